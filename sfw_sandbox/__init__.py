@@ -1,0 +1,51 @@
+"""Run untrusted commands under gVisor, with no Docker, image, root or daemon.
+
+The names in `__all__`, and those of `sfw_sandbox.aio`, are the whole public interface. Each is
+imported on first use, because the CLI and the worker both pass through here on every run.
+"""
+
+__version__ = "0.1.0"
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ._api.commands import run
+    from ._api.machine import is_sandboxed
+    from ._api.reexec import reexec
+    from ._policy.config import Config, Mount
+    from ._policy.errors import CommandError, SandboxError, UnknownIdError
+    from ._policy.limits import Limits
+    from ._policy.result import Result
+
+_HOMES = {
+    "_api.commands": ("run",),
+    "_api.machine": ("is_sandboxed",),
+    "_api.reexec": ("reexec",),
+    "_policy.config": ("Config", "Mount"),
+    "_policy.errors": ("CommandError", "SandboxError", "UnknownIdError"),
+    "_policy.limits": ("Limits",),
+    "_policy.result": ("Result",),
+}
+
+__all__ = [
+    "CommandError",
+    "Config",
+    "Limits",
+    "Mount",
+    "Result",
+    "SandboxError",
+    "UnknownIdError",
+    "is_sandboxed",
+    "reexec",
+    "run",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(__import__(f"{__name__}.{home}", fromlist=[name]), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

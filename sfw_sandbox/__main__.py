@@ -1,0 +1,18 @@
+"""The entry point on both sides: inside a sandbox, PID 1 is the worker; anything else is the CLI."""
+
+import posix
+
+from ._wire import layout
+
+
+def main() -> None:
+    sandbox_id = posix.environ.get(layout.ID_VARIABLE.encode(), b"")
+    if posix.getpid() == 1 and layout.marker_matches(sandbox_id):
+        from ._worker.main import main as start
+    else:
+        from ._cli.entry import main as start
+    start()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The operations that the public names and the CLI are made of."""

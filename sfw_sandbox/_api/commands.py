@@ -1,0 +1,56 @@
+"""One command in a sandbox of its own: boot, one job, close."""
+
+from __future__ import annotations
+
+from .machine import Machine, prepare
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._launch.foreground import Foreground
+    from .._launch.job import Argv
+    from .._launch.system import Flag
+    from .._policy.config import Config
+    from .._policy.result import Result
+    from .jobs import Observer
+
+
+def run(
+    argv: Argv,
+    config: Config | None = None,
+    *,
+    input: str | bytes | None = None,
+    check: bool = False,
+    text: bool = False,
+    on_stdout: Observer | None = None,
+    on_stderr: Observer | None = None,
+    _cancel: Flag | None = None,
+) -> Result:
+    """Run a command in a fresh sandbox and capture its output.
+
+    A non-zero exit or a limit is a `Result`, or a `CommandError` with `check=True`. Only the
+    launcher's own failures raise `SandboxError`. `on_stdout` and `on_stderr` are called from
+    another thread with each chunk of bytes as it arrives.
+    """
+    from .._launch import job
+    from . import jobs
+
+    words, data = job.checked_argv(argv), jobs.input_bytes(input)
+    with Machine(*prepare(config)) as machine:
+        order = job.from_plan(machine.plan, words)
+        process = jobs.start_captured(machine.ready(_cancel), order, data, (on_stdout, on_stderr))
+        result = machine.conclude(jobs.finish_captured(process, _cancel))
+    return jobs.deliver(result, check=check, text=text)
+
+
+def run_in_foreground(argv: Argv, machine: Machine, foreground: Foreground) -> Result:
+    """Run a command with this process's stdio, terminal and signals."""
+    # Imported here, while the sandbox boots.
+    from .._launch import job
+    from . import jobs
+
+    order = job.from_plan(machine.plan, job.checked_argv(argv))
+    try:
+        handle = machine.ready(foreground.interrupted)
+    finally:
+        foreground.check()
+    return machine.conclude(jobs.in_foreground(handle, order, foreground))

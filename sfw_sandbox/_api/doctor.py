@@ -1,0 +1,80 @@
+"""Checking that this machine can run sandboxes, by running one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import psutil
+
+from .._launch import job
+from .._launch.instance import BootError
+from .._policy import host
+from .._policy.caller import Caller
+from .._policy.config import Config
+from .._policy.errors import SandboxError
+from .._policy.units import MIB
+from .._runtime import runsc as runtimes
+from . import jobs
+from .machine import Machine, prepare
+
+_SCRIPT = "ls -l / >/dev/null && echo ok >/tmp/probe && ! touch /usr/probe && cat /tmp/probe"
+
+
+class _Examination:
+    def __init__(self) -> None:
+        self.runsc: dict[str, str | None] = {"path": None, "version": None}
+
+    def state_folder(self) -> str:
+        folder = host.state_folder("live")
+        if psutil.disk_usage(folder).free < MIB:
+            raise SandboxError(f"{host.state_path()} is full; free some space there")
+        return host.state_path()
+
+    def runtime(self) -> str:
+        caller = Caller()
+        self.runsc["path"] = next(iter(runtimes.candidates(caller)), None)
+        found = runtimes.find(caller)
+        self.runsc = {"path": found.path, "version": found.version}
+        return f"{found.version} at {found.path}"
+
+    def sandbox(self) -> str:
+        with Machine(*prepare(Config(cwd=False))) as machine:
+            handle = machine.ready()
+            order = job.from_plan(machine.plan, ["/bin/sh", "-c", _SCRIPT])
+            order = order.replace(limits=order.limits.replace(timeout=30))
+            result = jobs.finish_captured(jobs.start_captured(handle, order, None))
+            # The meter takes a short cut to the sandbox's processes; this is the long way.
+            family = psutil.Process(handle.meter.runsc).children(recursive=True)
+            missed = {process.pid for process in family} - set(handle.meter.processes())
+        if result.stdout != b"ok\n":
+            said = result.message or result.stderr.decode(errors="replace").strip()
+            raise BootError(f"a test command failed: {said}", "run `sfw-sandbox setup --force`")
+        if missed:
+            raise BootError("CPU time cannot be measured", "run `sfw-sandbox setup --force`")
+        return f"booted, ran a command and measured {result.peak_memory_mib:g} MiB"
+
+
+def examine() -> dict[str, Any]:
+    """The report of `doctor --json`. The boot is tried only if all else is in order."""
+    examination = _Examination()
+    steps = {
+        "state folder": examination.state_folder,
+        "runsc": examination.runtime,
+        "sandbox": examination.sandbox,
+    }
+    checks: list[dict[str, Any]] = []
+    for name, step in steps.items():
+        if name == "sandbox" and not all(check["ok"] for check in checks):
+            break
+        try:
+            detail, fix = step(), None
+        except BootError as error:
+            detail, fix = error.detail, error.fix
+        except SandboxError as error:
+            detail, _, fix = str(error).rpartition("; ")
+        checks.append({"name": name, "ok": fix is None, "detail": detail, "fix": fix})
+    return {
+        "ok": all(check["ok"] for check in checks),
+        "runsc": examination.runsc,
+        "checks": checks,
+    }

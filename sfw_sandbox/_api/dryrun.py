@@ -1,0 +1,44 @@
+"""What a run would expose, without running anything."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._policy import host
+from .._policy.plan import Plan
+from .._runtime import spec
+from .._runtime.runsc import Runsc
+from .._wire import layout
+
+
+def describe(runsc: Runsc, plan: Plan, argv: list[str]) -> dict[str, Any]:
+    folder = f"{host.state_path()}/live/ID"
+    mounts = []
+    for bind in plan.binds:
+        mode = "hidden" if not bind.source else "rw" if bind.writable else "ro"
+        mounts.append(
+            {
+                "source": bind.source or None,
+                "destination": bind.destination,
+                "mode": "cow" if bind.destination == plan.cow else mode,
+                "reason": bind.reason,
+            }
+        )
+    mounts += [
+        {"source": None, "destination": path, "mode": "tmpfs", "reason": "scratch"}
+        for path in spec.SCRATCH
+    ]
+    return {
+        "version": 1,
+        "argv": argv,
+        "workdir": plan.workdir,
+        "mounts": mounts,
+        "files": sorted([*plan.copied, *plan.generated]),
+        "links": plan.links,
+        "env": sorted([*plan.env, layout.ID_VARIABLE]),
+        "network": plan.network,
+        "allow_net": plan.allow_net,
+        "limits": plan.limits._asdict(),
+        "runsc": runsc.command(folder, "ID", spec.runsc_options(plan, lasting=False)),
+        "spec": spec.oci_spec(plan, folder, "ID", lasting=False),
+    }

@@ -1,0 +1,96 @@
+"""Running one job in a booted sandbox, with its output captured or in the foreground."""
+
+from __future__ import annotations
+
+import os
+
+from .._launch import inputs
+from .._launch.outputs import Capture
+from .._launch.process import Process
+from .._policy.errors import CommandError, SandboxError, describe
+from .._policy.limits import CAPTURED_OUTPUT, with_defaults
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from .._launch.foreground import Foreground
+    from .._launch.handle import Handle
+    from .._launch.job import Job
+    from .._launch.outputs import Output
+    from .._launch.system import Flag
+    from .._policy.result import Result
+
+    Observer = Callable[[bytes], object]
+
+
+def start(handle: Handle, job: Job, stdin: inputs.Input, outputs: Sequence[Output]) -> Process:
+    try:
+        return Process(handle, job, stdin, outputs)
+    except OSError as error:
+        raise SandboxError(
+            f"cannot start the job ({describe(error)}); check this process's `ulimit -n`"
+        ) from None
+
+
+def finish(process: Process, cancel: Flag | None = None) -> Result:
+    result = process.wait(cancel)
+    plan = process.handle.plan
+    found = list(plan.notices)
+    output = b"\n".join(stream.tail for stream in process.outputs)
+    program = process.job.argv[0] if process.could_not_start and process.job.argv else None
+    if not result.ok and (output.strip() or program or result.signal):
+        from .._policy import hints
+
+        found += hints.for_failure(plan, program, os.fsdecode(output), result.signal)
+    return result.replace(hints=found)
+
+
+def input_bytes(data: str | bytes | None) -> bytes | None:
+    if isinstance(data, str):
+        return data.encode(errors="surrogateescape")
+    if data is not None and not isinstance(data, bytes | bytearray | memoryview):
+        raise SandboxError("input must be bytes or str; read the file first")
+    return data and bytes(data)
+
+
+def start_captured(
+    handle: Handle,
+    job: Job,
+    data: bytes | None,
+    observers: tuple[Observer | None, Observer | None] = (None, None),
+    extra: Sequence[Output] = (),
+) -> Process:
+    job = job.replace(limits=with_defaults(job.limits, max_output=CAPTURED_OUTPUT))
+    outputs = [Capture(1, observers[0]), Capture(2, observers[1]), *extra]
+    return start(handle, job, inputs.from_data(data), outputs)
+
+
+def finish_captured(process: Process, cancel: Flag | None = None) -> Result:
+    result = finish(process, cancel)
+    stdout, stderr = (out.value() for out in process.outputs if isinstance(out, Capture))
+    return result.replace(stdout=stdout, stderr=stderr)
+
+
+def in_foreground(handle: Handle, job: Job, foreground: Foreground) -> Result:
+    foreground.check()
+    process = start(handle, job, *foreground.streams())
+    try:
+        foreground.attach(process)
+        return finish(process)
+    finally:
+        foreground.detach()
+
+
+def deliver(result: Result, *, check: bool, text: bool) -> Result:
+    """Apply the API's rule: the launcher's own failure raises, and the command's does on request."""
+    if result.status == "error":
+        raise SandboxError(result.message)
+    if text:
+        result = result.replace(
+            stdout=result.stdout.decode(errors="replace"),
+            stderr=result.stderr.decode(errors="replace"),
+        )
+    if check and not result.ok:
+        raise CommandError(result)
+    return result

@@ -1,0 +1,82 @@
+"""Letting a Python tool put itself in the sandbox."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from .._launch.foreground import Foreground, Interrupted, occupy_closed_descriptors
+from .._policy import paths
+from .._policy.caller import Caller
+from .._policy.config import Config, Mount
+from .._policy.errors import SandboxError, printable
+from .commands import run_in_foreground
+from .machine import Machine, checked_config, is_sandboxed, prepare
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+
+
+def reexec(config: Config | None = None) -> None:
+    """Call this first in a tool's `main()`. Inside a sandbox it returns at once.
+
+    Outside, it runs the same program with the same arguments, stdio and signals in a sandbox,
+    and exits as that run did. The interpreter, the program and its import path are mounted
+    read-only. Unlike the rest of the API it takes over the process, so it needs the main thread.
+    """
+    if is_sandboxed():
+        return
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
+    occupy_closed_descriptors()
+    try:
+        foreground = Foreground()
+        runsc, plan = prepare(_with_own_code(checked_config(config)), [sys.executable])
+        foreground.hold_signals()
+        with Machine(runsc, plan) as machine:
+            result = run_in_foreground(_own_command(), machine, foreground)
+        code, message = result.exit_code, result.message
+    except Interrupted as interruption:
+        code, message = interruption.verdict.exit_code, None
+    except SandboxError as error:
+        code, message = 125, str(error)
+    if message and sys.stderr:
+        print(f"sfw-sandbox: {printable(message)}", file=sys.stderr)
+    raise SystemExit(code)
+
+
+def _own_command() -> list[str]:
+    if not sys.argv or sys.argv[0] in ("", "-"):
+        raise SandboxError("reexec cannot rerun a program read from stdin; save it to a file")
+    command = [sys.executable, *sys.orig_argv[1:]]
+    # The script may be named relative to a directory that the sandbox does not start in.
+    position = len(command) - len(sys.argv)
+    if command[position] == sys.argv[0] and os.path.exists(sys.argv[0]):
+        command[position] = os.path.abspath(sys.argv[0])
+    return command
+
+
+def _with_own_code(config: Config) -> Config:
+    caller = Caller()
+    folders = [os.path.realpath(entry) for entry in sys.path if os.path.exists(entry or ".")]
+    prefixes = [os.path.realpath(prefix) for prefix in (sys.prefix, sys.base_prefix)]
+    extra = [folder for folder in folders if not paths.within_any(folder, prefixes)]
+    # Editable installs can load packages from folders that are not on the import path.
+    main = sys.modules["__main__"]
+    own = [_PACKAGE, getattr(main, "__file__", _PACKAGE)]
+    for name, module in list(sys.modules.items()):
+        if "." not in name and isinstance(where := vars(module).get("__path__"), list):
+            own += [path for path in where if os.path.exists(path)]
+    wanted = [folder for folder in extra if not caller.is_broad(folder)]
+    if config.cwd is False:
+        wanted = [folder for folder in wanted if not paths.within(caller.cwd, folder)]
+    shown = [*wanted, *prefixes]
+    wanted += [path for path in own if not paths.within_any(os.path.realpath(path), shown)]
+    named = [mount for mount in config.mounts if isinstance(mount, Mount) and not mount.destination]
+    covered = [os.path.realpath(mount.source) for mount in named]
+    mounts = [
+        Mount(path)
+        for path in dict.fromkeys(wanted)
+        if not paths.within_any(os.path.realpath(path), covered)
+    ]
+    env = [f"PYTHONPATH={':'.join(extra)}"] if extra else []
+    return config.replace(mounts=[*mounts, *config.mounts], env=[*env, *config.env])

@@ -1,0 +1,61 @@
+"""Drawing `run --dry-run`."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import Any
+
+from .._api import dryrun
+from .._api.machine import prepare
+from .._launch.foreground import accept_signals
+from .._policy.errors import printable
+from .._policy.units import format_duration
+from . import printing, running, tables
+from .settings import config_from
+
+_STYLES = {"rw": "bold red", "cow": "yellow", "hidden": "green", "tmpfs": "cyan"}
+
+
+def show(options: dict[str, Any], argv: list[str]) -> int:
+    accept_signals()
+    runsc, plan = prepare(config_from(options))
+    running.announce(plan, options)
+    facts = dryrun.describe(runsc, plan, argv)
+    if options["as_json"]:
+        printing.print_json(facts)
+        return 0
+    rows = [
+        [
+            _place(mount),
+            tables.Styled(mount["mode"], _STYLES.get(mount["mode"], "")),
+            mount["reason"],
+        ]
+        for mount in facts["mounts"]
+    ]
+    tables.show(["PATH", "MODE", "WHY"], rows)
+    print()
+    limits = [f"{name.replace('_', '-')}={_limit(name, n)}" for name, n in facts["limits"].items()]
+    for label, words in (
+        ("Starts in", [facts["workdir"]]),
+        ("Network", facts["allow_net"] or [facts["network"]]),
+        ("Limits", limits),
+        ("Variables", facts["env"]),
+        ("Files", facts["files"]),
+        ("OCI spec", ["shown with --json"]),
+    ):
+        lines = textwrap.wrap(
+            printable(" ".join(words)), 88, break_on_hyphens=False, break_long_words=False
+        )
+        print(f"{label:<11}" + f"\n{'':<11}".join(lines))
+    return 0
+
+
+def _place(mount: dict[str, str]) -> str:
+    moved = mount["source"] not in (None, mount["destination"])
+    return mount["destination"] + (f" (from {mount['source']})" if moved else "")
+
+
+def _limit(name: str, value: float | None) -> str:
+    if value is None:
+        return "none"
+    return format_duration(value) if name in ("timeout", "cpu_time") else str(value)

@@ -1,0 +1,56 @@
+"""Where the command line starts, and where every failure becomes one line and an exit code."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from .._launch import foreground
+from .._policy.errors import SandboxError, describe
+from .._wire.signals import signal
+from . import printing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+_FAILED = 125
+
+
+def main() -> NoReturn:
+    words = sys.argv[1:]
+    stands_in = words[:1] in (["run"], ["exec"])
+    if stands_in:
+        # Held back until the run can record them as its verdict.
+        signal.pthread_sigmask(signal.SIG_BLOCK, foreground.FORWARDED)
+    foreground.occupy_closed_descriptors()
+    code = _guarded(words)
+    if stands_in:
+        os._exit(code)  # Tearing the interpreter down would add a tenth to a warm run.
+    sys.exit(code)
+
+
+def _guarded(words: list[str]) -> int:
+    try:
+        code = _dispatch(words)
+        if sys.stdout:
+            sys.stdout.flush()
+        return code
+    except SandboxError as error:
+        printing.say(str(error))
+        return _FAILED
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except OSError as error:
+        # Python would try the failed flush again at exit, and print a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        if isinstance(error, BrokenPipeError):
+            return 128 + signal.SIGPIPE
+        printing.say(f"{describe(error)}; check the path, its rights and the free space")
+        return _FAILED
+
+
+def _dispatch(words: list[str]) -> int:
+    from .group import invoke
+
+    return invoke(words)

@@ -1,0 +1,54 @@
+"""The `sfw-sandbox` command group."""
+
+from __future__ import annotations
+
+import importlib
+
+import click
+
+from .. import __version__
+from .._policy.errors import SandboxError
+
+VERBS = ("run", "setup", "doctor")
+
+
+class _Verbs(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(VERBS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in VERBS:
+            return None
+        command: click.Command = importlib.import_module(f".{cmd_name}", __package__).command
+        return command
+
+
+@click.group(
+    "sfw-sandbox",
+    cls=_Verbs,
+    invoke_without_command=True,
+    subcommand_metavar="COMMAND [ARGS]...",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, message="%(prog)s %(version)s")
+@click.pass_context
+def group(context: click.Context) -> int:
+    """Run untrusted commands under gVisor, with no Docker, image, root or daemon.
+
+    Start with `sfw-sandbox setup`, then `sfw-sandbox run -- CMD`.
+    """
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help(), err=True)
+    return 125
+
+
+def invoke(words: list[str]) -> int:
+    try:
+        code = group.main(words, prog_name="sfw-sandbox", standalone_mode=False)
+    except click.ClickException as error:
+        verb = f" {words[0]}" if words and words[0] in VERBS else ""
+        problem = " ".join(error.format_message().split()).rstrip(".")
+        raise SandboxError(f"{problem}; see `sfw-sandbox{verb} --help`") from None
+    except click.Abort:
+        raise KeyboardInterrupt from None
+    return int(code or 0)

@@ -1,0 +1,101 @@
+"""Options that several verbs share, so that each means the same everywhere."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Options end at the command's first word.
+TAKES_COMMAND = {"allow_interspersed_args": False}
+# For completion only: the planner checks paths, with better messages.
+PATH = click.Path(readable=False)
+
+
+def _all_of(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def _paths(*names: str, metavar: str, help: str) -> Callable[[Any], Any]:
+    return click.option(*names, multiple=True, type=PATH, metavar=metavar, help=help)
+
+
+def _value(*names: str, metavar: str, help: str) -> Callable[[Any], Any]:
+    return click.option(*names, metavar=metavar, help=help)
+
+
+def flag(*names: str, help: str) -> Callable[[Function], Function]:
+    return click.option(*names, is_flag=True, help=help)
+
+
+as_json = flag("--json", "as_json", help="Print JSON.")
+quiet = flag("-q", "--quiet", help="Drop notices and hints.")
+
+
+def job(
+    timeout: str = "20m", output: str = "none; 100m when logged"
+) -> Callable[[Function], Function]:
+    """What each command has of its own. The arguments describe the verb's defaults."""
+    return _all_of(
+        _value("-w", "--workdir", metavar="DIR", help="Start in this directory inside."),
+        click.option(
+            "-e",
+            "--env",
+            multiple=True,
+            metavar="NAME[=VALUE]",
+            help="Pass a variable, or set one. The command can read it.",
+        ),
+        _paths("--env-file", metavar="FILE", help="Read NAME=VALUE lines from a file."),
+        _value("-t", "--timeout", metavar="DURATION", help=f"Wall time.  [default: {timeout}]"),
+        _value(
+            "--max-output", metavar="SIZE", help=f"stdout and stderr together.  [default: {output}]"
+        ),
+        _value("--stop-signal", metavar="NAME", help="Sent to every process at the timeout."),
+        _value("--kill-after", metavar="DURATION", help="Time from the stop signal until KILL."),
+    )
+
+
+def sandbox(memory: str = "3/4 of the host's") -> Callable[[Function], Function]:
+    """What is fixed when a sandbox boots."""
+    return _all_of(
+        _paths("--ro", metavar="SRC[:DST]", help="Mount a path read-only."),
+        _paths("--rw", metavar="SRC[:DST]", help="Mount a path writable: writes reach the host."),
+        _paths("--hide", metavar="PATH", help="Make a mounted file or folder appear empty."),
+        click.option("--cwd/--no-cwd", default=None, help="Mount the working directory, or not."),
+        flag("--no-toolchains", help="Do not mount the installations on PATH."),
+        click.option(
+            "--network",
+            type=click.Choice(["none", "host"]),
+            help="With host, the command reaches all that you can, local services too.",
+        ),
+        _value(
+            "-m",
+            "--total-memory-mib",
+            metavar="SIZE",
+            help=f"Memory of the whole sandbox, polled.  [default: {memory}]",
+        ),
+        _value(
+            "--memory-mib",
+            metavar="SIZE",
+            help="Address space of each process.  [default: 3/4 of the host's memory]",
+        ),
+        _value("--tmp-mib", metavar="SIZE", help="Size of /tmp, and of any file.  [default: 2048]"),
+        _value("--cpu-time", metavar="DURATION", help="CPU time of the whole sandbox, polled."),
+        _value("--max-processes", metavar="N", help="Processes and threads.  [default: 1024]"),
+        _value("--max-open-files", metavar="N", help="For each process.  [default: 4096]"),
+    )
+
+
+reporting = _all_of(
+    click.option("--report", type=PATH, metavar="FILE", help="Write the verdict as JSON."),
+    flag("--stats", help="Print time, memory and output figures on stderr."),
+    quiet,
+)

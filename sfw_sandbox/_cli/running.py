@@ -1,0 +1,75 @@
+"""What `run` does once its options are parsed."""
+
+from __future__ import annotations
+
+from .._api.commands import run_in_foreground
+from .._api.machine import Machine, prepare
+from .._launch.foreground import Foreground, Interrupted, accept_signals
+from .._policy.errors import SandboxError
+from .._policy.result import Result, ended_by
+from . import printing
+from .settings import config_from
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from .._policy.plan import Plan
+
+
+def run(options: dict[str, Any], argv: list[str]) -> int:
+    if options["dry_run"]:
+        from . import dryrun
+
+        return dryrun.show(options, argv)
+
+    def work(foreground: Foreground) -> Result:
+        if options["as_json"]:
+            raise SandboxError("--json would mix with the command's output; use --report FILE")
+        config = config_from(options)
+        require_command(argv)
+        runsc, plan = prepare(config)
+        announce(plan, options)
+        foreground.hold_signals()
+        with Machine(runsc, plan) as machine:
+            return run_in_foreground(argv, machine, foreground)
+
+    return stand_in(work, options)
+
+
+def require_command(argv: list[str]) -> None:
+    if not argv:
+        raise SandboxError("no command was given; name one after --, as in: -- ls -l")
+
+
+def announce(plan: Plan, options: dict[str, Any]) -> None:
+    """Say the plan's notices now, before the command runs, and not again as hints."""
+    options["announced"] = plan.notices
+    for notice in () if options["quiet"] else plan.notices:
+        printing.say(notice)
+
+
+def stand_in(work: Callable[[Foreground], Result], options: dict[str, Any]) -> int:
+    """Do a job in the foreground. However that ends, there is one verdict, said and reported."""
+    report = None
+    if options["report"] is not None:
+        from .._api.report import ReportFile
+
+        report = ReportFile(options["report"])
+    foreground = Foreground()
+    try:
+        try:
+            accept_signals()
+            result = work(foreground)
+        finally:
+            foreground.hold_signals()
+    except Interrupted as interruption:
+        result = Result(**interruption.verdict._asdict())
+    except SandboxError as error:
+        result = Result(**ended_by("error", str(error))._asdict())
+    unsaid = [hint for hint in result.hints if hint not in options.get("announced", ())]
+    printing.explain(result.replace(hints=unsaid), stats=options["stats"], quiet=options["quiet"])
+    if report:
+        report.write(result)
+    return result.exit_code

@@ -1,0 +1,31 @@
+"""From parsed options and variables to a `Config`."""
+
+from __future__ import annotations
+
+import os
+
+from .._policy import limits
+from .._policy.config import Config, parse_mount
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_SAME_NAME = ("workdir", "cwd", "hide", "env", "network", "allow_net", "cow")
+
+
+def config_from(options: dict[str, Any]) -> Config:
+    """An option that the verb lacks, or that was not given, keeps the field's default."""
+    mounts = [
+        parse_mount(text, writable=name == "rw")
+        for name in ("ro", "rw")
+        for text in options.get(name, ())
+    ]
+    names = (*_SAME_NAME, "stop_signal", "kill_after")
+    return Config(
+        mounts=mounts,
+        env_files=options.get("env_file", ()),
+        toolchains=not options.get("no_toolchains"),
+        limits=limits.from_flags(options, os.environ),
+        **{name: options[name] for name in names if options.get(name) is not None},
+    )

@@ -1,0 +1,67 @@
+"""Tables and progress bars: drawn with rich on a terminal, and plain or absent elsewhere."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from .._policy.errors import printable
+
+# rich takes about half a millisecond a row.
+_MOST_DRAWN_ROWS = 100
+
+
+class Styled(str):
+    """A cell with a rich style."""
+
+    style: str
+
+    def __new__(cls, text: str, style: str) -> Styled:
+        cell = super().__new__(cls, text)
+        cell.style = style
+        return cell
+
+
+def show(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    if os.isatty(1) and len(rows) <= _MOST_DRAWN_ROWS:
+        _draw(headings, rows)
+        return
+    lines = [[printable(cell) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    print("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
+def _draw(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell), getattr(cell, "style", "")) for cell in row))
+    Console().print(table)
+
+
+@contextmanager
+def progress(
+    *, in_bytes: bool, enabled: bool = True
+) -> Iterator[Callable[[str, int, int | None], None]]:
+    """A function to tell what is happening, how much is done, and of how much."""
+    if not enabled or not os.isatty(2):
+        yield lambda what, done, total: None
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    amount = bars.DownloadColumn(binary_units=True) if in_bytes else bars.MofNCompleteColumn()
+    columns = [bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), amount]
+    with bars.Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda what, done, total: bar.update(
+            task, description=printable(what), completed=done, total=total
+        )

@@ -1,0 +1,225 @@
+"""Booting a sandbox and tearing it down."""
+
+from __future__ import annotations
+
+import _socket
+import fcntl
+import marshal
+import os
+import select
+import time
+
+from .._policy import host
+from .._policy.errors import SandboxError, describe
+from .._runtime import bundle, spec
+from .._wire import messages
+from .._wire.signals import signal
+from . import meter, system
+from .handle import Handle
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._policy.plan import Plan
+    from .._runtime.runsc import Runsc
+
+BOOT_SECONDS = 30.0
+_TEARDOWN_SECONDS = 10.0
+_F_SETSIG = 10
+
+
+class BootError(SandboxError):
+    def __init__(self, detail: str, fix: str) -> None:
+        super().__init__(f"{detail}; {fix}")
+        self.detail = detail
+        self.fix = fix
+
+    def __reduce__(self) -> tuple[type[BootError], tuple[str, str]]:
+        return type(self), (self.detail, self.fix)
+
+
+class Instance:
+    """Owns one sandbox. Making it starts the boot; `ready` waits for that to finish."""
+
+    def __init__(self, runsc: Runsc, plan: Plan, *, lasting: bool = False) -> None:
+        self.id = host.new_id()
+        self.plan = plan
+        self._runsc = runsc
+        self._deadline = time.monotonic() + BOOT_SECONDS
+        self._bundle: bundle.Bundle | None = None
+        self._handle: Handle | None = None
+        self._channel: _socket.socket | None = None
+        self._lifeline: int | None = None
+        self._pid = 0
+        try:
+            self._start(lasting)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError):
+                raise BootError(
+                    f"cannot start the sandbox ({describe(error)})",
+                    f"check the space and rights in {host.state_path()}",
+                ) from None
+            raise
+
+    def _start(self, lasting: bool) -> None:
+        self._bundle = bundle.Bundle(self.id)
+        self._bundle.fill(self.plan, lasting=lasting)
+        options = spec.runsc_options(self.plan, lasting=lasting)
+        command = self._runsc.command(self._bundle.folder, self.id, options)
+        self._channel, inner = system.socket_pair(_socket.SOCK_SEQPACKET)
+        try:
+            self._spawn(command, inner.fileno(), self._bundle.folder + "/output")
+        finally:
+            inner.close()
+        setup = spec.worker_setup(self.plan, self._runsc, lasting=lasting)
+        try:
+            messages.send_packet(self._channel, marshal.dumps(setup))
+        except (BrokenPipeError, ConnectionResetError):
+            return  # runsc has failed already, and `ready` will say why.
+
+    def _spawn(self, command: list[str], channel: int, log: str) -> None:
+        """Start runsc so that it cannot outlive this process.
+
+        A parent-death signal would follow the spawning thread, and needs code between fork and
+        exec. Instead runsc holds the reading end of a pipe that is set to send it SIGKILL on any
+        activity. The only activity there can be is our end closing. runsc's own children then die
+        of their parent-death signals.
+        """
+        watched, self._lifeline = os.pipe()
+        # Above the numbers that they are about to be given.
+        copies = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 4) for fd in (channel, watched)]
+        try:
+            actions: list[tuple[int, ...] | tuple[int, int, str, int, int]] = [
+                (os.POSIX_SPAWN_DUP2, copies[0], 0),
+                (os.POSIX_SPAWN_OPEN, 1, log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600),
+                (os.POSIX_SPAWN_DUP2, 1, 2),
+                (os.POSIX_SPAWN_DUP2, copies[1], 3),
+                *((os.POSIX_SPAWN_CLOSE, fd) for fd in _inheritable() if fd > 3),
+            ]
+            # Its own process group keeps the terminal's signals from it.
+            self._pid = os.posix_spawn(
+                command[0],
+                command,
+                {},
+                file_actions=actions,
+                setpgroup=0,
+                setsigmask=(),
+                setsigdef=(signal.SIGCHLD,),
+            )
+            fcntl.fcntl(watched, fcntl.F_SETOWN, self._pid)
+            fcntl.fcntl(watched, _F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
+        finally:
+            for fd in (watched, *copies):
+                os.close(fd)
+
+    def ready(self, cancel: system.Flag | None = None) -> Handle:
+        """Wait for the worker's word: runsc's exit code cannot tell its failure from a command's."""
+        if self._handle:
+            return self._handle
+        assert self._channel and self._bundle
+        bundle.sweep()
+        waited = [self._channel.fileno(), *([cancel.fd] if cancel else [])]
+        if not system.poll(dict.fromkeys(waited, select.POLLIN), self._deadline - time.monotonic()):
+            raise BootError(
+                f"the sandbox did not boot within {BOOT_SECONDS:g}s",
+                "try again under less load, or run `sfw-sandbox doctor`",
+            )
+        if cancel and cancel.is_set:
+            raise SandboxError("cancelled while the sandbox booted")
+        try:
+            if self._channel.recv(64) == messages.READY:
+                self._handle = self._take_hold(self._channel, self._bundle.folder)
+                return self._handle
+        except (OSError, ValueError):
+            pass
+        from .._runtime import diagnosis
+
+        raise BootError(
+            *diagnosis.explain(diagnosis.logged_cause(self._bundle.folder), self._runsc.path)
+        )
+
+    def _take_hold(self, channel: _socket.socket, folder: str) -> Handle:
+        pid = int(host.read_text(folder + "/pid"))
+        sentry = system.open_pidfd(pid)
+        gauge = meter.Meter(self._pid, meter.open_memory_files(pid))
+        handle = Handle(self.id, self.plan, channel, sentry, gauge)
+        limits = self.plan.limits
+        # Checked after the pidfd was opened, this also proves that the pid was not reused.
+        if pid not in gauge.processes() or not handle.is_alive():
+            unmeasured = "the sandbox's processes", "check that /proc is mounted and readable"
+        elif limits.total_memory_mib and not gauge.memory_bytes():
+            unmeasured = "memory", "run `sfw-sandbox setup --force`, or add -m none"
+        else:
+            return handle
+        handle.close()
+        raise BootError(
+            f"cannot measure {unmeasured[0]} under runsc {self._runsc.version}, "
+            "so the limits would not hold",
+            unmeasured[1],
+        )
+
+    def close(self) -> None:
+        """Kill everything, and return when it has gone."""
+        pidfds = self._open_processes()
+        if self._lifeline is not None:
+            os.close(self._lifeline)
+            self._lifeline = None
+        for pidfd in pidfds:
+            system.signal_pidfd(pidfd, signal.SIGKILL)
+        deadline = time.monotonic() + _TEARDOWN_SECONDS
+        for pidfd in pidfds:
+            system.readable(pidfd, deadline - time.monotonic())
+            os.close(pidfd)
+        self._reap()
+        if self._handle:
+            self._handle.close()
+        if self._channel:
+            self._channel.close()
+        if self._bundle:
+            self._bundle.remove()
+            self._bundle = None
+
+    def _open_processes(self) -> list[int]:
+        """Pidfds for all of the sandbox, each checked to be ours after it was opened."""
+        if not self._pid or not self._is_child():
+            return []
+        gauge = self._handle.meter if self._handle else meter.Meter(self._pid, [])
+        opened = {}
+        for pid in gauge.processes():
+            try:
+                opened[pid] = system.open_pidfd(pid)
+            except OSError:
+                continue
+        for pid in opened.keys() - gauge.processes():
+            os.close(opened.pop(pid))
+        return list(opened.values())
+
+    def _is_child(self) -> bool:
+        """False in a caller that ignores SIGCHLD or reaps every child, once runsc has exited."""
+        try:
+            os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return False
+        return True
+
+    def _reap(self) -> None:
+        pid, self._pid = self._pid, 0
+        try:
+            if pid and os.waitpid(pid, os.WNOHANG)[0] == 0:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+        except ChildProcessError:
+            return
+
+
+def _inheritable() -> list[int]:
+    """The caller's descriptors that an exec would leak into gVisor."""
+    leaked = []
+    for name in os.listdir("/proc/self/fd"):
+        try:
+            if os.get_inheritable(int(name)):
+                leaked.append(int(name))
+        except OSError:
+            continue
+    return leaked

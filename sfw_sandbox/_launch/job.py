@@ -1,0 +1,73 @@
+"""What belongs to one job, as opposed to the sandbox that it runs in."""
+
+from __future__ import annotations
+
+import os
+
+from .._policy import environment
+from .._policy.config import as_list, path_text, variable_list
+from .._policy.errors import SandboxError
+from .._policy.value import Value
+from .._wire import layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+    from .._policy.limits import Limits
+    from .._policy.plan import Plan
+
+    Argv = Sequence[str | bytes | os.PathLike[str]]
+
+
+class Job(Value):
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    workdir: str
+    limits: Limits
+    stop_signal: int
+    kill_after: float
+    # Whether no other job shares the sandbox. If so, nothing that it starts outlives it.
+    alone: bool = True
+    # One of the worker's own file tasks, to run in place of `argv`.
+    task: Sequence[Any] = ()
+    # Made before the job starts; and a folder whose being empty is reported at its end.
+    folders: Sequence[str] = ()
+    files: Mapping[str, bytes] = {}
+    watch: str | None = None
+
+    def order(self, sandbox_id: str, umask: int) -> dict[str, Any]:
+        env = {**self.env, layout.ID_VARIABLE: sandbox_id}
+        return {
+            "argv": [os.fsencode(word) for word in self.argv],
+            "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+            "workdir": os.fsencode(self.workdir),
+            "umask": umask,
+            "alone": self.alone,
+            "task": list(self.task),
+            "folders": [os.fsencode(folder) for folder in self.folders],
+            "files": {os.fsencode(path): content for path, content in self.files.items()},
+            "watch": self.watch and os.fsencode(self.watch),
+        }
+
+
+def checked_argv(argv: Argv) -> list[str]:
+    words = as_list(argv, "the command")
+    if not words:
+        raise SandboxError("no command was given; name one, as in: sfw-sandbox run -- ls -l")
+    try:
+        words = [os.fsdecode(word) for word in words]
+        if not any(b"\0" in os.fsencode(word) for word in words):
+            return words
+    except (TypeError, UnicodeError):
+        pass
+    raise SandboxError("each word of the command must be text without NUL; check the arguments")
+
+
+def from_plan(plan: Plan, argv: Sequence[str], env: Any = None, workdir: Any = None) -> Job:
+    """A job with the sandbox's defaults, and any variables or directory of its own."""
+    variables = plan.env | environment.chosen(variable_list(env or ()), os.environ)
+    start = "." if workdir is None else path_text(workdir, "working directory")
+    start = os.path.normpath(os.path.join(plan.workdir, start))
+    return Job(argv, variables, start, plan.limits, plan.stop_signal, plan.kill_after)

@@ -1,0 +1,98 @@
+"""Measuring a whole sandbox from the host, without root or cgroups."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import time
+
+from .._policy import host
+
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+
+
+def parent_of(pid: int) -> int:
+    fields = host.read_text(f"/proc/{pid}/stat", 1024).rpartition(")")[2].split()
+    return int(fields[1]) if fields else 0
+
+
+def open_memory_files(sentry: int) -> list[int]:
+    """The sentry's `statm`, and the file that backs all memory inside; or nothing."""
+    try:
+        for name in sorted(os.listdir(f"/proc/{sentry}/fd"), key=int):
+            path = f"/proc/{sentry}/fd/{name}"
+            if os.path.islink(path) and os.readlink(path).startswith("/memfd:runsc-memory"):
+                return [os.open(f"/proc/{sentry}/statm", os.O_RDONLY), os.open(path, os.O_PATH)]
+    except OSError:
+        return []
+    return []
+
+
+class Meter:
+    def __init__(self, runsc: int, memory_files: list[int]) -> None:
+        self.runsc = runsc
+        self.memory_files = memory_files
+        self._lock = _thread.allocate_lock()
+        self._sessions: dict[int, bool] = {}
+        self._cpu: dict[int, float] = {}
+        self._cpu_of_ended = 0.0
+
+    def memory_bytes(self) -> int:
+        """Processes, tmpfs and shared memory, plus the heap that holds pipes and inodes.
+
+        RSS and PSS would miss pages that nothing maps, and count the mounted files' cache.
+        """
+        if not self.memory_files:
+            return 0
+        statm, backing = self.memory_files
+        try:
+            _, resident, shared, *_ = map(int, os.pread(statm, 256, 0).split())
+        except (OSError, ValueError):
+            return 0  # The sentry has gone.
+        return os.fstat(backing).st_blocks * 512 + (resident - shared) * _PAGE
+
+    def cpu_seconds(self) -> float:
+        """CPU time of all the sandbox's host processes. The figure seen inside is far too high."""
+        with self._lock:
+            current = {}
+            for pid in self._processes():
+                try:
+                    # The clock that `clock_getcpuclockid` would give.
+                    current[pid] = time.clock_gettime(~pid << 3 | 2)
+                except OSError:
+                    continue
+            self._cpu_of_ended += sum(s for pid, s in self._cpu.items() if pid not in current)
+            self._cpu = current
+            return self._cpu_of_ended + sum(current.values())
+
+    def processes(self) -> list[int]:
+        with self._lock:
+            return self._processes()
+
+    def _processes(self) -> list[int]:
+        """runsc and its descendants.
+
+        They all live in sessions that they made, so only session leaders need a look at their
+        parent. That is ten times quicker than reading the whole process tree.
+        """
+        sessions = {}
+        for name in os.listdir("/proc"):
+            if name.isdigit():
+                try:
+                    sessions[int(name)] = os.getsid(int(name))
+                except OSError:
+                    continue
+        live = set(sessions.values())
+        self._sessions = {sid: ours for sid, ours in self._sessions.items() if sid in live}
+        return [
+            pid for pid, sid in sessions.items() if pid == self.runsc or self._owns(sid, sessions)
+        ]
+
+    def _owns(self, session: int, sessions: dict[int, int]) -> bool:
+        if session not in self._sessions:
+            self._sessions[session] = False
+            parent = parent_of(session) if session in sessions else 0
+            self._sessions[session] = parent == self.runsc or (
+                parent in sessions and self._owns(sessions[parent], sessions)
+            )
+        return self._sessions[session]

@@ -1,0 +1,144 @@
+"""A job's output. Each stream is drained by its own thread, so a stalled reader delays no deadline."""
+
+from __future__ import annotations
+
+import _thread
+import errno
+import os
+import select
+import stat
+
+from . import system
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_CHUNK = 64 * 1024
+_BULK = 1024 * 1024
+_TAIL = 8 * 1024
+
+
+class Budget:
+    """The bytes that a job's streams may carry together."""
+
+    def __init__(self, limit: int | None) -> None:
+        self.limit = limit
+        self.exceeded = False
+        self._left = limit or 0
+        self._lock = _thread.allocate_lock()
+
+    def take(self, wanted: int) -> int:
+        if self.limit is None:
+            return wanted
+        with self._lock:
+            granted = min(wanted, self._left)
+            self._left -= granted
+            self.exceeded |= granted < wanted
+        return granted
+
+
+class Output:
+    """Hands what the job writes to the descriptors `numbers` to `write`, a chunk at a time."""
+
+    def __init__(self, numbers: list[int], write: Callable[[bytes], object]) -> None:
+        self.numbers = numbers
+        self.count = 0
+        # The end of the stream, from which hints are drawn.
+        self.tail = b""
+        self._write = write
+        self._bulk = False
+
+    def pump(self, pipe: int, budget: Budget, abandoned: system.Flag) -> None:
+        """Run until the stream ends, the budget is spent or the job is abandoned."""
+        self._abandoned = abandoned
+        while self._wait_for_data(pipe) and self._move(pipe, budget):
+            pass
+
+    def _wait_for_data(self, pipe: int) -> bool:
+        system.poll({pipe: select.POLLIN, self._abandoned.fd: select.POLLIN}, None)
+        return not self._abandoned.is_set
+
+    def _move(self, pipe: int, budget: Budget) -> bool:
+        data = os.read(pipe, _BULK if self._bulk else _CHUNK)
+        if len(data) == _CHUNK and not self._bulk:
+            # Only now: large pipes count against a quota that all of the user's programs share.
+            self._bulk = True
+            system.resize_pipe(pipe, _BULK)
+        kept = data[: budget.take(len(data))]
+        if kept:
+            self.tail = (self.tail + kept[-_TAIL:])[-_TAIL:]
+            self._write(kept)
+            self.count += len(kept)
+        return bool(data) and len(kept) == len(data)
+
+
+class Capture(Output):
+    def __init__(self, number: int, observe: Callable[[bytes], object] | None = None) -> None:
+        self._chunks = bytearray()
+        chunks = self._chunks
+
+        def keep(data: bytes) -> None:
+            chunks.extend(data)
+            if observe:
+                observe(data)
+
+        super().__init__([number], keep)
+
+    def value(self) -> bytes:
+        return bytes(self._chunks)
+
+
+class ToDescriptor(Output):
+    """Writes to one of the caller's descriptors, leaving its flags and offset to the kernel."""
+
+    def __init__(self, numbers: list[int], fd: int) -> None:
+        super().__init__(numbers, self._write_all)
+        self._fd = fd
+        self._is_pipe = stat.S_ISFIFO(os.fstat(fd).st_mode)
+
+    def pump(self, pipe: int, budget: Budget, abandoned: system.Flag) -> None:
+        try:
+            super().pump(pipe, budget, abandoned)
+        except OSError as error:
+            # The reader has gone. Our end closes next, which the worker turns into a SIGPIPE.
+            hung_up = error.errno == errno.EIO and stat.S_ISCHR(os.fstat(self._fd).st_mode)
+            if error.errno not in (errno.EPIPE, errno.ECONNRESET) and not hung_up:
+                raise
+
+    def _wait_for_data(self, pipe: int) -> bool:
+        interests = {pipe: select.POLLIN, self._abandoned.fd: select.POLLIN}
+        ready = system.poll(interests | ({self._fd: 0} if self._is_pipe else {}), None)
+        return not self._abandoned.is_set and self._fd not in ready
+
+    def _move(self, pipe: int, budget: Budget) -> bool:
+        waiting = system.unread_bytes(pipe) if self._bulk and self._is_pipe else 0
+        if waiting < _CHUNK or budget.limit is not None:
+            return super()._move(pipe, budget)
+        # Between pipes, bulk data moves without being copied.
+        try:
+            self.count += os.splice(pipe, self._fd, waiting)
+        except BlockingIOError:
+            self._wait_for_room()
+        return True
+
+    def _write_all(self, data: bytes) -> None:
+        view = memoryview(data)
+        while view and not self._abandoned.is_set:
+            try:
+                view = view[os.write(self._fd, view) :]
+            except BlockingIOError:
+                self._wait_for_room()
+
+    def _wait_for_room(self) -> None:
+        system.poll({self._fd: select.POLLOUT, self._abandoned.fd: select.POLLIN}, None)
+
+
+def to_descriptors(stdout: int | None, stderr: int | None) -> list[Output]:
+    """One pipe serves both where they are the same file, which keeps their order."""
+    if stdout is not None and stderr is not None:
+        status = os.fstat(stdout)
+        is_null = stat.S_ISCHR(status.st_mode) and status.st_rdev == os.makedev(1, 3)
+        if os.path.sameopenfile(stdout, stderr) and not is_null:
+            return [ToDescriptor([1, 2], stdout)]
+    return [ToDescriptor([n], fd) for n, fd in ((1, stdout), (2, stderr)) if fd is not None]

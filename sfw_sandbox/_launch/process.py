@@ -1,0 +1,287 @@
+"""A running job as the host sees it: its streams, its deadline and its one verdict."""
+
+from __future__ import annotations
+
+import _socket
+import os
+import select
+import time
+
+from .._policy.result import Result, Verdict, ended_by, signaled
+from .._policy.units import MIB
+from .._wire import messages
+from .._wire.signals import signal
+from . import system, verdicts
+from .outputs import Budget
+from .watchdog import Watchdog
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from .handle import Handle
+    from .inputs import Input
+    from .job import Job
+    from .outputs import Output
+
+# How long the worker gets to carry out a KILL before the whole sandbox is killed instead.
+_KILL_PATIENCE = 2.0
+# How long the last output may take to be delivered once a run has been cut short.
+_DRAIN_SECONDS = 0.5
+# How far over its memory limit a sandbox may go while it is ended gently, to save its changes.
+_MEMORY_LEASH = 64 * MIB
+_NEVER = float("inf")
+
+
+class Process:
+    """Making it starts the job, and `wait` sees it through.
+
+    `send_signal`, `stop` and `resize` may be called from any thread, or from a signal handler.
+    """
+
+    def __init__(self, handle: Handle, job: Job, stdin: Input, outputs: Sequence[Output]) -> None:
+        self.handle = handle
+        self.job = job
+        self.outputs = outputs
+        self.on_started: Callable[[], None] = lambda: None
+        self.on_stopped: Callable[[], None] = lambda: None
+        self.could_not_start = False
+        self.left_files = False
+        self.watchdog = Watchdog(handle.meter, job.limits)
+        self._stdin = stdin
+        self._budget = Budget(job.limits.max_output)
+        self._events = messages.EventDecoder()
+        self._wake, self._abandoned = system.Flag(), system.Flag()
+        self._pumps: list[system.Task] = []
+        self._stop_requests: list[tuple[Verdict, int]] = []
+        # Why the launcher ended the job, and how the worker says that it ended. The first wins.
+        self._cut_short: Verdict | None = None
+        self._reported: Verdict | None = None
+        self._over = False
+        self._deadline = _NEVER
+        self._next_step: tuple[float, Callable[[], None]] | None = None
+        self._control, inner = system.socket_pair(_socket.SOCK_STREAM)
+        self._began = time.monotonic()
+        try:
+            self._start(inner.detach())
+        except BaseException:
+            self._release()
+            raise
+        self._deadline = self._began + (job.limits.timeout or _NEVER)
+
+    def _start(self, control: int) -> None:
+        passed = [control]
+        try:
+            order = self.job.order(self.handle.id, self.handle.plan.umask)
+            order["terminal"] = getattr(self._stdin, "description", lambda: None)()
+            order["stdin"] = self._stdin.mode
+            order["outputs"] = [output.numbers for output in self.outputs]
+            if (stdin := self._stdin.open()) is not None:
+                passed.append(stdin)
+            readers = []
+            try:
+                for _ in self.outputs:
+                    reader, writer = os.pipe()
+                    readers.append(reader)
+                    passed.append(writer)
+                self._send_job(passed, order)
+            finally:
+                self._pumps = list(map(self._pump, self.outputs, readers))
+        finally:
+            for fd in passed:
+                os.close(fd)
+
+    def _send_job(self, descriptors: list[int], order: dict[str, Any]) -> None:
+        try:
+            self.handle.request(messages.JOB, descriptors)
+            self._control.settimeout(10)
+            self._control.sendall(messages.encode_order(("start", order)), _socket.MSG_NOSIGNAL)
+        except OSError:
+            self.handle.kill()  # Dead already, or its worker takes no orders.
+        self._control.setblocking(False)
+
+    def _pump(self, output: Output, pipe: int) -> system.Task:
+        budget, abandoned = self._budget, self._abandoned
+
+        def work() -> None:
+            try:
+                output.pump(pipe, budget, abandoned)
+            finally:
+                os.close(pipe)
+
+        return system.Task(work, self._wake.set)
+
+    def _order(self, *order: object) -> None:
+        try:
+            self._control.send(messages.encode_order(order), _socket.MSG_NOSIGNAL)
+        except OSError:
+            return  # The job is over, or the worker is stuck and a deadline will deal with it.
+
+    def send_signal(self, number: int, scope: str) -> None:
+        """`scope` is "first" (process), "group" or "all"."""
+        self._order("signal", int(number), scope)
+
+    def resize(self, size: bytes) -> None:
+        self._order("resize", size)
+
+    def stop(self, verdict: Verdict, number: int = signal.SIGKILL) -> None:
+        """End every process of the job, whatever the worker does."""
+        self._stop_requests.append((verdict, int(number)))
+        self._wake.set()
+
+    def hurry(self, verdict: Verdict) -> None:
+        """If only undelivered output is left, give up on it soon, with this verdict."""
+        if self._over:
+            self._gave_up = verdict
+            self._after(_DRAIN_SECONDS, self._give_up)
+
+    def _give_up(self) -> None:
+        self._cut_short = self._cut_short or self._gave_up
+        self._abandoned.set()
+
+    def wait(self, cancel: system.Flag | None = None) -> Result:
+        try:
+            while not self._is_finished():
+                self._turn(cancel)
+            ended = time.monotonic()
+            figures: dict[str, Any] = self.watchdog.figures()
+            self._notice_output_trouble()
+        finally:
+            self._release()
+        for pump in self._pumps:
+            if pump.error and not isinstance(pump.error, OSError):
+                raise pump.error
+        verdict = self._cut_short or self._reported or self.handle.cause_of_death()
+        counts = {output.numbers[0]: output.count for output in self.outputs}
+        return Result(
+            **verdict._asdict(),
+            **figures,
+            id=self.handle.id,
+            wall_seconds=round(ended - self._began, 3),
+            stdout_bytes=counts.get(1, 0),
+            stderr_bytes=counts.get(2, 0),
+            limits=self.job.limits,
+        )
+
+    def _is_finished(self) -> bool:
+        return self._over and (self._abandoned.is_set or all(pump.done for pump in self._pumps))
+
+    def _turn(self, cancel: system.Flag | None) -> None:
+        waited = [self._wake.fd]
+        if not self._over:
+            waited += [self._control.fileno(), self.handle.sentry]
+        if cancel and not self._cut_short:
+            waited.append(cancel.fd)
+        due = min(self.watchdog.due, self._next_step[0] if self._next_step else self._deadline)
+        ready = system.poll(dict.fromkeys(waited, select.POLLIN), due - time.monotonic())
+        if self._wake.fd in ready:
+            self._wake.clear()
+            self._notice_output_trouble()
+        if ready and not self._over:
+            self._read_events(sandbox_died=self.handle.sentry in ready)
+        if cancel and cancel.fd in ready:
+            self._cut(signaled(signal.SIGKILL, "the job was cancelled"), signal.SIGKILL)
+        while self._stop_requests:
+            self._cut(*self._stop_requests.pop(0))
+        if not self._is_finished():
+            self._keep_time()
+
+    def _keep_time(self) -> None:
+        now = time.monotonic()
+        if now >= self.watchdog.due and (broken := self.watchdog.check()) and self.job.alone:
+            self._enforce(broken)
+        if self._next_step and now >= self._next_step[0]:
+            step, self._next_step = self._next_step[1], None
+            step()
+        elif now >= self._deadline:
+            self._cut(verdicts.timed_out(self.job.limits), self.job.stop_signal)
+
+    def _enforce(self, broken: Verdict) -> None:
+        allowed = (self.job.limits.total_memory_mib or 0) * MIB + _MEMORY_LEASH
+        gently = self.handle.plan.cow and (broken.status == "cpu" or self.watchdog.memory < allowed)
+        if not self._cut_short:
+            self._cut(broken, signal.SIGKILL)
+        if not gently:
+            self._kill_sandbox()
+
+    def _notice_output_trouble(self) -> None:
+        if self._cut_short:
+            return
+        if self._budget.exceeded:
+            self._cut(verdicts.too_much_output(self.job.limits), signal.SIGKILL)
+        for output, pump in zip(self.outputs, self._pumps, strict=True):
+            if pump.error:
+                self._cut(verdicts.undelivered(output.numbers[0], pump.error), signal.SIGKILL)
+
+    def _read_events(self, *, sandbox_died: bool) -> None:
+        try:
+            data = self._control.recv(4096)
+        except BlockingIOError:
+            if not sandbox_died:
+                return
+            data = b""
+        except OSError:
+            data = b""
+        try:
+            events = self._events.feed(data)
+        except messages.ProtocolError as error:
+            self._cut(ended_by("error", f"the sandbox sent {error} and was killed"), signal.SIGKILL)
+            self._kill_sandbox()
+            events, data = [], b""
+        for name, numbers in events:
+            self._on_event(name, numbers)
+        if not data and not self._over:
+            self._job_is_over()
+
+    def _on_event(self, name: str, numbers: list[int]) -> None:
+        if name == "started":
+            self.on_started()
+        elif name == "stopped":
+            self.on_stopped()
+        elif not self._over:
+            self.could_not_start = name != "exited"
+            self.left_files = name == "exited" and bool(numbers[1])
+            self._reported = verdicts.reported(name, numbers[0], self.job)
+            self._job_is_over()
+
+    def _job_is_over(self) -> None:
+        self._over = True
+        if self._cut_short or not self._reported:
+            self._after(_DRAIN_SECONDS, self._abandoned.set)
+
+    def _cut(self, verdict: Verdict, number: int) -> None:
+        self._cut_short = self._cut_short or verdict
+        self._deadline = _NEVER
+        if self._over:
+            # Only its output is left, which a stalled reader is not taking.
+            self._after(_DRAIN_SECONDS, self._abandoned.set)
+        elif number == signal.SIGKILL:
+            self._kill_job()
+        else:
+            self._order("stop", number)
+            self._after(self.job.kill_after, self._kill_job)
+
+    def _kill_job(self) -> None:
+        self._order("stop", int(signal.SIGKILL))
+        self._after(_KILL_PATIENCE * (1 if self.job.alone else 5), self._kill_sandbox)
+
+    def _kill_sandbox(self) -> None:
+        self.watchdog.cpu_seconds()  # The clocks go with the processes.
+        self.handle.kill()
+
+    def _after(self, seconds: float, step: Callable[[], None]) -> None:
+        """Schedule the next step of ending the job. Asking again does not put a step off."""
+        if not self._next_step or self._next_step[1] != step:
+            self._next_step = (time.monotonic() + seconds, step)
+
+    def _release(self) -> None:
+        """Closing the control stream makes the worker end the job, if it still runs."""
+        self._control.close()
+        self._abandoned.set()
+        for pump in self._pumps:
+            pump.join(0.1)
+        # These refer back to us, and would keep descriptors open until a garbage collection.
+        self._next_step = None
+        self.on_started = self.on_stopped = lambda: None
+        self._stdin.close()

@@ -1,0 +1,51 @@
+"""The wording of each way that a job can end."""
+
+from __future__ import annotations
+
+import errno
+import os
+
+from .._policy.errors import printable
+from .._policy.result import Verdict, ended_by, signaled
+from .._policy.units import format_duration, format_size
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._policy.limits import Limits
+    from .job import Job
+
+
+def timed_out(limits: Limits) -> Verdict:
+    limit = format_duration(limits.timeout or 0)
+    return ended_by("timeout", f"timeout running program: stopped after {limit}; raise --timeout")
+
+
+def too_much_output(limits: Limits) -> Verdict:
+    limit = format_size(limits.max_output or 0)
+    return ended_by("output", f"output too large: stopped after {limit}; raise --max-output")
+
+
+def undelivered(number: int, error: BaseException) -> Verdict:
+    reason = getattr(error, "strerror", None) or error
+    stream = "stderr" if number == 2 else "stdout"
+    return ended_by(
+        "error", f"cannot write the command's {stream}: {reason}; free space or write elsewhere"
+    )
+
+
+def reported(event: str, number: int, job: Job) -> Verdict:
+    """The verdict for the worker's last event, whose number is a wait status or an errno."""
+    if event == "exited":
+        if number & 0x7F:
+            return signaled(number & 0x7F)
+        return Verdict("exited", number >> 8 & 0xFF)
+    if event == "no-folder":
+        return ended_by(
+            "error",
+            f"cannot start in {printable(job.workdir)}: {os.strerror(number)}; "
+            "choose a folder that exists inside the sandbox, or mount it with --ro",
+        )
+    program = printable(job.argv[0]) if job.argv else "the file task"
+    if number == errno.ENOENT:
+        return Verdict("exited", 127, None, f"{program}: command not found in the sandbox")
+    return Verdict("exited", 126, None, f"{program}: cannot execute: {os.strerror(number)}")

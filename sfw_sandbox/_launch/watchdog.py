@@ -1,0 +1,68 @@
+"""Polling a sandbox's memory and CPU time against its limits."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from .._policy.result import Verdict, ended_by
+from .._policy.units import MIB, format_duration
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._policy.limits import Limits
+    from .meter import Meter
+
+# Polls come closer together as the room runs out, on the assumption of this many bytes a second.
+_FASTEST_GROWTH = 4000 * MIB
+_QUICKEST_POLL, _IDLE_POLL, _SLOWEST_POLL = 0.005, 0.012, 0.025
+_CORES = os.cpu_count() or 1
+
+
+class Watchdog:
+    """Measures from the moment it is made. Its owner calls `check` when `due` comes."""
+
+    def __init__(self, meter: Meter, limits: Limits) -> None:
+        self._meter = meter
+        self._limits = limits
+        self._cpu_at_start = meter.cpu_seconds()
+        self._cpu = 0.0
+        self._cpu_due = self.due = time.monotonic()
+        self.memory = self.peak = meter.memory_bytes()
+
+    def check(self) -> Verdict | None:
+        now = time.monotonic()
+        limits = self._limits
+        before, self.memory = self.memory, self._meter.memory_bytes()
+        self.peak = max(self.peak, self.memory)
+        room = limits.total_memory_mib * MIB - self.memory if limits.total_memory_mib else 1 << 60
+        quickest = _QUICKEST_POLL if self.memory > before else _IDLE_POLL
+        self.due = now + min(max(room / _FASTEST_GROWTH, quickest), _SLOWEST_POLL)
+        if room < 0:
+            return ended_by(
+                "memory",
+                f"out of memory: the sandbox went over {limits.total_memory_mib} MiB; "
+                "raise --total-memory-mib",
+            )
+        if now >= self._cpu_due:
+            left = (limits.cpu_time or 1e9) - self.cpu_seconds()
+            # Also without a limit: a process that dies takes its clock with it.
+            self._cpu_due = now + min(max(left / _CORES, 0.02), 0.5)
+            if limits.cpu_time and left < 0:
+                return ended_by(
+                    "cpu",
+                    f"out of CPU time: the sandbox used over {format_duration(limits.cpu_time)}; "
+                    "raise --cpu-time",
+                )
+        return None
+
+    def cpu_seconds(self) -> float:
+        self._cpu = max(self._cpu, self._meter.cpu_seconds() - self._cpu_at_start)
+        return self._cpu
+
+    def figures(self) -> dict[str, float]:
+        self.peak = max(self.peak, self._meter.memory_bytes())
+        return {
+            "cpu_seconds": round(self.cpu_seconds(), 3),
+            "peak_memory_mib": round(self.peak / MIB, 1),
+        }

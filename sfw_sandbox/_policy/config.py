@@ -1,0 +1,148 @@
+"""What the user asks of a sandbox."""
+
+from __future__ import annotations
+
+import os
+
+from . import units
+from .errors import SandboxError
+from .limits import Limits, parse_limit
+from .value import Value
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+    StrPath = str | os.PathLike[str]
+    Variables = Mapping[str, str] | Sequence[str]
+
+
+class Mount(Value):
+    """A host file or folder to show inside, at its own path unless `destination` is given."""
+
+    source: StrPath
+    destination: StrPath | None = None
+    writable: bool = False
+
+    def _checked(self, given: dict[str, Any]) -> dict[str, Any]:
+        for name in ("source", "destination"):
+            if given.get(name) is not None:
+                given[name] = path_text(given[name], f"mount {name}")
+        return given
+
+
+def parse_mount(text: str, *, writable: bool) -> Mount:
+    """Read `SRC[:DST]`. Text that names an existing path as a whole is not split."""
+    if ":" not in text or os.path.lexists(text):
+        return Mount(text, None, writable)
+    cuts = [index for index, char in enumerate(text) if char == ":"]
+    cut = next((cut for cut in reversed(cuts) if os.path.lexists(text[:cut])), cuts[0])
+    source, destination = text[:cut], text[cut + 1 :]
+    if destination.rpartition(":")[2] in ("ro", "rw"):
+        raise SandboxError(f"mount {text!r} ends in a mode; choose that with --ro or --rw instead")
+    return Mount(source, destination, writable)
+
+
+class Config(Value):
+    """What a sandbox can see and use. The defaults are those of `sfw-sandbox run`.
+
+    mounts: `Mount`s, or paths and "SRC:DST" strings, which are read-only.
+    workdir: where commands start, as a path inside.
+    cwd: whether the caller's directory is mounted. By default it is, except for snippets.
+    hide: paths that appear empty inside.
+    env: a mapping, or a list of "NAME" (the caller's value) and "NAME=VALUE".
+    env_files: files of NAME=VALUE lines; `env` overrides them.
+    toolchains: whether the installations on the caller's PATH are mounted.
+    network: "none", or "host" for all that the host can reach.
+    allow_net: "HOST[:PORT]" patterns that can be reached through a proxy.
+    cow: make the caller's directory writable, keeping the writes as a change set.
+    stop_signal, kill_after: what a timeout sends first, and how long until KILL follows.
+    """
+
+    mounts: Sequence[Mount | StrPath] = ()
+    workdir: StrPath | None = None
+    limits: Limits = Limits()
+    cwd: bool | None = None
+    hide: Sequence[StrPath] = ()
+    env: Variables = ()
+    env_files: Sequence[StrPath] = ()
+    toolchains: bool = True
+    network: str = "none"
+    allow_net: Sequence[str] = ()
+    cow: bool = False
+    stop_signal: str | int = "TERM"
+    kill_after: float = 2.0
+
+    def _checked(self, given: dict[str, Any]) -> dict[str, Any]:
+        for name in ("mounts", "hide", "env_files", "allow_net"):
+            if name in given:
+                given[name] = tuple(_as_item(name, item) for item in as_list(given[name], name))
+        if given.get("workdir") is not None:
+            given["workdir"] = path_text(given["workdir"], "working directory")
+        if "env" in given:
+            given["env"] = variable_list(given["env"])
+        if "kill_after" in given:
+            given["kill_after"] = parse_limit("kill_after", given["kill_after"], "--kill-after")
+        if "stop_signal" in given:
+            signal_number(given["stop_signal"], "--stop-signal")
+        if not isinstance(given.get("limits", self.limits), Limits):
+            raise SandboxError("limits must be a Limits object, such as Limits(timeout=30)")
+        if given.get("cwd") not in (None, True, False):
+            raise SandboxError("cwd says whether to mount the caller's directory; set workdir")
+        if given.get("network", "none") not in ("none", "host"):
+            raise SandboxError(f"invalid --network {given['network']!r}: use none or host")
+        if given.get("network") == "host" and given.get("allow_net"):
+            raise SandboxError("--network host would bypass --allow-net; give only one of them")
+        if given.get("cow") and given.get("cwd") is False:
+            raise SandboxError("--cow needs the working directory; drop --no-cwd")
+        return given
+
+    def __repr__(self) -> str:
+        shown = self._asdict() | {"env": [entry.partition("=")[0] for entry in self.env]}
+        return f"Config({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
+
+
+def _as_item(field: str, item: Any) -> Mount | str:
+    if field == "mounts" and isinstance(item, Mount):
+        return item
+    text = path_text(item, f"entry of {field}")
+    return parse_mount(text, writable=False) if field == "mounts" else text
+
+
+def as_list(items: Any, what: str) -> list[Any]:
+    if isinstance(items, str | bytes) or not hasattr(items, "__iter__"):
+        raise SandboxError(f"{what} must be a list, such as [{items!r}]")
+    return list(items)
+
+
+def path_text(path: Any, what: str) -> str:
+    text = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else ""
+    if not text or "\0" in text:
+        raise SandboxError(f"invalid {what} {path!r}: give a non-empty path")
+    return text
+
+
+def variable_list(variables: Any) -> tuple[str, ...]:
+    """Variables in the form of the `-e` flag, checked."""
+    if hasattr(variables, "items"):
+        for name, value in variables.items():
+            if not isinstance(name, str | bytes) or "=" in os.fsdecode(name):
+                raise SandboxError(f"invalid variable name {name!r}: give text without '='")
+            if not isinstance(value, str | bytes | os.PathLike):
+                raise SandboxError(f"the value of the variable {name!r} must be a string")
+        variables = [f"{os.fsdecode(k)}={os.fsdecode(v)}" for k, v in variables.items()]
+    entries = tuple(as_list(variables, "env"))
+    for entry in entries:
+        if not isinstance(entry, str) or not entry.partition("=")[0]:
+            raise SandboxError("a variable has no name; write NAME or NAME=VALUE")
+        if "\0" in entry:
+            raise SandboxError(f"the variable {entry.partition('=')[0]!r} holds a NUL; remove it")
+    return entries
+
+
+def signal_number(name: str | int, origin: str) -> int:
+    try:
+        return units.parse_signal(name)
+    except ValueError as error:
+        raise SandboxError(f"invalid {origin} {name!r}: {error}") from None

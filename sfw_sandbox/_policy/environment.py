@@ -1,0 +1,40 @@
+"""Which variables a command gets."""
+
+from __future__ import annotations
+
+from .._wire import layout
+from .errors import SandboxError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+
+_PASSED = frozenset(
+    (
+        *("PATH", "TERM", "TZ", "CI", "LANG", "LANGUAGE"),
+        *("COLORTERM", "COLORFGBG", "NO_COLOR", "FORCE_COLOR", "CLICOLOR", "CLICOLOR_FORCE"),
+        *("LS_COLORS", "PY_COLORS", "CARGO_TERM_COLOR"),
+        *("LC_ALL", "LC_ADDRESS", "LC_COLLATE", "LC_CTYPE", "LC_IDENTIFICATION", "LC_MEASUREMENT"),
+        *("LC_MESSAGES", "LC_MONETARY", "LC_NAME", "LC_NUMERIC", "LC_PAPER", "LC_TELEPHONE"),
+        *("LC_TIME", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
+        *("NUMEXPR_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
+    )
+)
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def base(environ: Mapping[str, str]) -> dict[str, str]:
+    passed = {name: value for name, value in environ.items() if name in _PASSED}
+    return {"PATH": _DEFAULT_PATH, **passed, "HOME": layout.HOME, "TMPDIR": "/tmp"}
+
+
+def chosen(entries: Iterable[str], environ: Mapping[str, str]) -> dict[str, str]:
+    """`NAME=VALUE` entries, and each bare `NAME` that the caller has set."""
+    variables = {}
+    for entry in entries:
+        name, has_value, value = entry.partition("=")
+        if name == layout.ID_VARIABLE:
+            raise SandboxError(f"{name} is set by the sandbox itself; do not pass it")
+        if has_value or name in environ:
+            variables[name] = value if has_value else environ[name]
+    return variables

@@ -1,0 +1,46 @@
+"""The launcher's own failures, and making outside text safe to print."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .result import Result
+
+
+class SandboxError(Exception):
+    """The launcher failed, as opposed to the command. The message names the cause and the fix."""
+
+
+class UnknownIdError(SandboxError):
+    """No run, sandbox or change set has this id."""
+
+
+class CommandError(SandboxError):
+    """A command run with `check=True` did not succeed. `result` holds what it produced."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result.message or f"the command exited with code {result.exit_code}")
+        self.result = result
+
+    def __reduce__(self) -> tuple[type[CommandError], tuple[Result]]:
+        return type(self), (self.result,)
+
+
+def printable(text: str) -> str:
+    """The text on one line, with nothing in it that a terminal would obey."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else _escape(char) for char in text)
+
+
+def _escape(char: str) -> str:
+    if 0xDC80 <= ord(char) <= 0xDCFF:  # A byte that is not UTF-8.
+        return f"\\x{ord(char) - 0xDC00:02x}"
+    return char.encode("unicode_escape").decode()
+
+
+def describe(error: OSError) -> str:
+    reason = error.strerror or str(error)
+    if isinstance(error.filename, bytes):
+        return f"{error.filename.decode(errors='replace')}: {reason}"
+    return f"{error.filename}: {reason}" if isinstance(error.filename, str) else reason

@@ -1,0 +1,47 @@
+"""Writing and removing the launcher's own files."""
+
+from __future__ import annotations
+
+import os
+
+
+def write_all(fd: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[os.write(fd, view) :]
+
+
+def write_new(path: str, data: bytes, mode: int = 0o600, *, durable: bool = False) -> None:
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        write_all(fd, data)
+        if durable:
+            os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def write_atomically(path: str, data: bytes, mode: int = 0o600, *, durable: bool = False) -> None:
+    """Readers see the old content or the new, and a failure keeps the old."""
+    temporary = os.path.join(os.path.dirname(path), f".sfw-{os.urandom(6).hex()}.tmp")
+    try:
+        write_new(temporary, data, mode, durable=durable)
+        os.rename(temporary, path)
+    except BaseException:
+        remove(temporary)
+        raise
+
+
+def remove(path: str) -> None:
+    """Remove a file or a tree that only we write to, as far as it can be done."""
+    try:
+        os.unlink(path)
+    except IsADirectoryError:
+        try:
+            for name in os.listdir(path):
+                remove(f"{path}/{name}")
+            os.rmdir(path)
+        except OSError:
+            return
+    except OSError:
+        return

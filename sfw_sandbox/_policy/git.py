@@ -1,0 +1,63 @@
+"""Git folders: finding a worktree's own, and those to protect under a writable mount."""
+
+from __future__ import annotations
+
+import os
+
+from . import host, paths
+
+_MAX_DEPTH = 3
+_MAX_ENTRIES = 5000
+
+
+def _pointer(folder: str, name: str, prefix: str = "") -> str | None:
+    """The resolved path that one of git's one-line files holds."""
+    text = host.read_text(f"{folder}/{name}", 4096).rstrip("\r\n")
+    if not text or not text.startswith(prefix) or "\0" in text:
+        return None
+    return paths.trace(os.path.join(folder, text.removeprefix(prefix)))[0]
+
+
+def outside_folder(worktree: str) -> str | None:
+    """The git folder of a linked worktree or a submodule.
+
+    The `.git` file is the project's own claim, so the folder that it names must point back.
+    """
+    folder = _pointer(worktree, ".git", "gitdir: ")
+    if not folder or paths.within(folder, worktree) or not os.path.isfile(folder + "/HEAD"):
+        return None
+    if _pointer(folder, "gitdir") == worktree + "/.git":
+        common, _, _ = folder.rpartition("/worktrees/")
+        agreed = common == _pointer(folder, "commondir") and os.path.isdir(common + "/objects")
+        return common if agreed else None
+    for line in host.read_text(folder + "/config").splitlines():
+        key, _, value = line.partition("=")
+        if key.strip() == "worktree" and os.path.isdir(folder + "/objects"):
+            return (
+                folder if paths.trace(os.path.join(folder, value.strip()))[0] == worktree else None
+            )
+    return None
+
+
+def folders_below(root: str) -> list[str]:
+    """Each `.git` in the top levels of a tree. The search is bounded to keep start-up flat."""
+    found = []
+    level = [root]
+    budget = _MAX_ENTRIES
+    for depth in range(_MAX_DEPTH + 1):
+        found += [git for folder in level if os.path.lexists(git := folder + "/.git")]
+        below = []
+        for folder in level if depth < _MAX_DEPTH else ():
+            try:
+                with os.scandir(folder) as entries:
+                    for entry in entries:
+                        budget -= 1
+                        if budget < 0:
+                            break
+                        skipped = entry.name in (".git", "node_modules")
+                        if not skipped and entry.is_dir(follow_symlinks=False):
+                            below.append(entry.path)
+            except OSError:
+                continue
+        level = below
+    return found

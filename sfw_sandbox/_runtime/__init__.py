@@ -1,0 +1,1 @@
+"""Everything that knows about runsc: finding it, installing it, and the bundle that it runs."""

@@ -1,0 +1,111 @@
+"""One sandbox's private folder: the OCI bundle, and runsc's state while it runs.
+
+The owner holds a lock on the folder, so one that nobody holds is a killed launcher's leftover.
+It is simply removed. `runsc delete -force` would kill whoever has the recorded pid by now.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+
+from .._policy import files, host, paths
+from .._wire import layout
+from . import program, spec
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._policy.plan import Plan
+
+
+class Bundle:
+    def __init__(self, sandbox_id: str) -> None:
+        self._id = sandbox_id
+        self.folder = f"{host.state_folder('live')}/{sandbox_id}"
+        while True:
+            os.mkdir(self.folder, 0o700)
+            # A sweep may take the folder between its creation and its lock.
+            if (lock := _lock(self.folder, wait=True)) is not None:
+                self._lock = lock
+                return
+
+    def fill(self, plan: Plan, *, lasting: bool) -> None:
+        root = self.folder + "/root"
+        contents = {path: os.fsencode(text) for path, text in plan.generated.items()}
+        contents[layout.MARKER] = self._id.encode()
+        contents[layout.PROGRAM] = program.compiled()
+        for path in plan.copied:
+            with open(path, "rb") as file:
+                contents[path] = file.read()
+        links = {p: t for p, t in plan.links.items() if not paths.within_any(p, spec.SCRATCH)}
+        for folder in {os.path.dirname(root + path) for path in (*contents, *links)}:
+            os.makedirs(folder, 0o755, exist_ok=True)
+        for path, content in contents.items():
+            files.write_new(root + path, content, 0o444)
+        for path, target in links.items():
+            os.symlink(target, root + path)
+        self._make_masks(plan)
+        oci_spec = spec.oci_spec(plan, self.folder, self._id, lasting=lasting)
+        files.write_new(self.folder + "/config.json", _json(oci_spec).encode())
+
+    def _make_masks(self, plan: Plan) -> None:
+        view = plan.view()
+        for bind in plan.binds:
+            if not bind.source:
+                _make_empty(f"{self.folder}/{spec.mask_name(plan, bind)}", bind.is_folder)
+            if (outer := view.above(bind.destination)) and not outer.source:
+                mask = f"{self.folder}/{spec.mask_name(plan, outer)}"
+                _make_empty(paths.rebase(bind.destination, outer.destination, mask), bind.is_folder)
+
+    def remove(self) -> None:
+        files.remove(self.folder)
+        os.close(self._lock)
+
+
+def _make_empty(path: str, is_folder: bool) -> None:
+    os.makedirs(path if is_folder else os.path.dirname(path), 0o755, exist_ok=True)
+    if not is_folder:
+        files.write_new(path, b"", 0o444)
+
+
+def _lock(folder: str, *, wait: bool) -> int | None:
+    try:
+        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except FileNotFoundError:
+        return None
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        if os.path.samestat(os.fstat(fd), os.stat(folder)):
+            return fd
+    except (BlockingIOError, FileNotFoundError):
+        pass
+    except BaseException:
+        os.close(fd)
+        raise
+    os.close(fd)
+    return None
+
+
+def sweep() -> None:
+    """Remove the folders of launchers that were killed."""
+    live = host.state_folder("live")
+    for name in host.list_folder(live):
+        try:
+            lock = _lock(f"{live}/{name}", wait=False)
+        except OSError:
+            continue
+        if lock is not None:
+            files.remove(f"{live}/{name}")
+            os.close(lock)
+
+
+_ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), ord('"'), ord("\\"))}
+
+
+def _json(value: object) -> str:
+    """Enough JSON for the spec: importing `json` would hold the boot up by 10 ms."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_json(key)}:{_json(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_json, value)) + "]"
+    return f'"{value.translate(_ESCAPES)}"' if isinstance(value, str) else str(value).lower()

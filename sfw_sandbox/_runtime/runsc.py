@@ -1,0 +1,123 @@
+"""Finding runsc, judging its version, and the one command line that starts it."""
+
+from __future__ import annotations
+
+import os
+
+from .._policy import host
+from .._policy.errors import SandboxError, describe
+from .._policy.plan import identity
+from .._policy.value import Value
+from . import cache
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._policy.caller import Caller
+
+VARIABLE = "SFW_SANDBOX_RUNSC"
+SUPPORTED_FROM = 20240729
+# Debian 12's own build fails `ls -l`, and has neither systrap nor a usable pty.
+_BROKEN_UNTIL = 20221219
+_SETUP = "run `sfw-sandbox setup`"
+
+
+class Runsc(Value):
+    path: str
+    version: str
+    flags: list[str]
+
+    @property
+    def date(self) -> int | None:
+        """The date in `0.0~20240729.0` or `release-20260817.0`. Other builds have none."""
+        for word in self.version.replace("~", ".").replace("-", ".").split("."):
+            if len(word) == 8 and word.isdigit() and word.startswith("20"):
+                return int(word)
+        return None
+
+    @property
+    def is_supported(self) -> bool:
+        """Any other build must pass the worker's probe at each boot."""
+        return (self.date or 0) >= SUPPORTED_FROM
+
+    def command(self, folder: str, sandbox_id: str, options: list[str]) -> list[str]:
+        """Run the bundle in `folder`, attached, keeping all of runsc's state there too."""
+        if "gofer-network-namespace" in self.flags:
+            # By default, newer builds leave a bind mount under --root.
+            options = [*options, "--gofer-network-namespace=new"]
+        root, enter = folder, []
+        if len(os.fsencode(f"{folder}/runsc-{sandbox_id}.sock")) > 100:
+            # runsc would put an overlong socket in /run or /tmp instead, and leave it there.
+            root, enter = "/proc/self/cwd", ["/bin/sh", "-c", 'cd "$0" && exec "$@"', folder]
+        return [
+            *(*enter, self.path, "--rootless", "--ignore-cgroups", "--overlay2=none", *options),
+            *(f"--root={root}", f"--log={folder}/errors"),
+            *("run", f"--bundle={folder}", f"--pid-file={folder}/pid", sandbox_id),
+        ]
+
+
+def installed_path() -> str:
+    return host.data_folder() + "/runtime/current/runsc"
+
+
+def candidates(caller: Caller) -> list[str]:
+    if chosen := caller.environ.get(VARIABLE, "").strip():
+        return [os.path.abspath(chosen)]
+    found = [installed_path()]
+    for folder in caller.environ.get("PATH", "").split(":"):
+        # A runsc in the project, say in an active venv, would be the untrusted code itself.
+        path = folder + "/runsc"
+        if os.path.isabs(folder) and os.path.exists(path):
+            if not any(map(caller.in_project, (path, os.path.realpath(path)))):
+                found.append(path)
+    return [path for path in found if os.path.exists(path)]
+
+
+def find(caller: Caller) -> Runsc:
+    """The first usable runsc: the chosen one, else the one from `setup`, else one on PATH."""
+    failure = None
+    for path in candidates(caller):
+        try:
+            return inspect(path)
+        except SandboxError as error:
+            chosen = caller.environ.get(VARIABLE, "").strip()
+            failure = (
+                failure or f"{error}; " + (f"unset {VARIABLE} and " if chosen else "") + _SETUP
+            )
+    raise SandboxError(failure or f"gVisor's runsc is not installed; {_SETUP}")
+
+
+def inspect(path: str) -> Runsc:
+    """What the binary says of itself, remembered for as long as it is the same file."""
+    path = os.path.realpath(path)
+    stamp = identity(path, by_content=True)
+    answers = cache.load("runsc", path, stamp)
+    if answers is None:
+        answers = _ask(path)
+        cache.store("runsc", path, stamp, answers)
+    runsc = Runsc(path, *answers)
+    if runsc.date and runsc.date <= _BROKEN_UNTIL:
+        raise SandboxError(
+            f"runsc {runsc.version} at {path} is too old ({SUPPORTED_FROM} or later is needed)"
+        )
+    return runsc
+
+
+def _ask(path: str) -> tuple[str, list[str]]:
+    import re
+    import subprocess
+
+    def output(argument: str) -> str:
+        done = subprocess.run(
+            [path, argument], stdin=subprocess.DEVNULL, capture_output=True, timeout=10, env={}
+        )
+        return (done.stdout + done.stderr).decode(errors="replace")
+
+    try:
+        version = re.search(r"^runsc version (\S+)", output("--version"), re.MULTILINE)
+        if not version:
+            raise SandboxError(f"{path} is not gVisor's runsc")
+        return version[1], re.findall(r"^\s+--?([\w-]+)", output("flags"), re.MULTILINE)
+    except OSError as error:
+        raise SandboxError(f"cannot execute runsc ({describe(error)})") from None
+    except subprocess.TimeoutExpired:
+        raise SandboxError(f"{path} does not answer as runsc would") from None

@@ -1,0 +1,25 @@
+"""Fixed places inside every sandbox."""
+
+import posix
+
+ID_VARIABLE = "SFW_SANDBOX_ID"
+PRIVATE = "/.sfw-sandbox"
+MARKER = PRIVATE + "/id"
+PROGRAM = PRIVATE + "/worker"
+HOME = "/tmp/home"
+UPPER_LAYER = "/tmp/.sfw-cow"
+PROXY_PORT = 61080
+
+
+def marker_matches(sandbox_id: bytes) -> bool:
+    """Whether the read-only marker of a sandbox is here and holds this id."""
+    try:
+        marker = posix.open(MARKER, posix.O_RDONLY)
+    except OSError:
+        return False
+    try:
+        # gVisor's statfs leaves out the mount flags, but its access check is honest.
+        writable = posix.access(MARKER, posix.W_OK)
+        return bool(sandbox_id) and not writable and posix.read(marker, 256) == sandbox_id
+    finally:
+        posix.close(marker)

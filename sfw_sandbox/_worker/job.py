@@ -1,0 +1,214 @@
+"""One job inside the sandbox, from the order that describes it to its exit status."""
+
+import errno
+import posix
+
+from .._wire import messages
+from .._wire.signals import signal
+from . import members, spawn
+from .loop import Loop
+from .relay import OutputRelay
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .terminal import Terminal
+
+
+class Job:
+    def __init__(self, loop: Loop, descriptors: list[int], setup: "dict[str, Any]") -> None:
+        self._loop = loop
+        self._control, *self._passed = descriptors
+        self._setup = setup
+        self._orders = messages.OrderDecoder()
+        self._members: members.Everyone | members.Tagged = members.Everyone()
+        self._outputs: list[OutputRelay] = []
+        self._terminal: Terminal | None = None
+        self._watched: bytes | None = None
+        self._status: int | None = None
+        # What happens to the other processes when the first one ends: "leave", "await" or "kill".
+        self._rest = "leave"
+        self.pid = 0
+        self.done = False
+        posix.set_blocking(self._control, False)
+        loop.readers[self._control] = self._receive
+
+    def _receive(self) -> None:
+        try:
+            data = posix.read(self._control, messages.MAX_PACKET)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            self._abandon()
+        for verb, *arguments in self._orders.feed(data):
+            if not self.done:
+                getattr(self, f"_on_{verb}")(*arguments)
+
+    def _abandon(self) -> None:
+        """Whoever asked for this job has gone, so it ends."""
+        del self._loop.readers[self._control]
+        if self.pid:
+            self._on_stop(signal.SIGKILL)
+        else:
+            self._finish()
+
+    def _on_start(self, order: "dict[str, Any]") -> None:
+        if order["alone"]:
+            self._rest = "kill"
+        else:
+            self._members = members.Tagged()
+        self._watched = order["watch"]
+        try:
+            posix.umask(order["umask"])
+            _enter(order["folders"], order["files"], order["workdir"])
+        except OSError as error:
+            self._finish("no-folder", error.errno or errno.EIO)
+            return
+        try:
+            self.pid = self._start_task(order) if order["task"] else self._start_command(order)
+        except OSError as error:
+            self._finish("no-program", error.errno or errno.EIO)
+        else:
+            self._tell("started")
+        finally:
+            posix.chdir("/")
+            self._close_passed()
+
+    def _start_task(self, order: "dict[str, Any]") -> int:
+        from . import tasks
+
+        return tasks.start(order["task"], self._streams(order), self._setup)
+
+    def _start_command(self, order: "dict[str, Any]") -> int:
+        keyboard = self._open_terminal(order) if order["terminal"] else None
+        command = spawn.Command(order["argv"], order["env"], self._streams(order))
+        rlimits = self._setup["rlimits"]
+        if self._terminal and keyboard is not None:
+            try:
+                return command.fork(self._terminal.attach, rlimits)
+            finally:
+                self._terminal.connect(keyboard)
+        if rlimits:
+            return command.fork(lambda: posix.setpgid(0, 0), rlimits)
+        return command.spawn()
+
+    def _open_terminal(self, order: "dict[str, Any]") -> int:
+        from .terminal import Terminal
+
+        settings, size = order["terminal"]
+        self._terminal = Terminal(self._loop, settings, size, order["alone"])
+        return self._passed.pop(0)
+
+    def _streams(self, order: "dict[str, Any]") -> dict[int, int]:
+        """The descriptors for the job. What stays in `_passed` is closed once it has started."""
+        streams = {}
+        if self._terminal:
+            streams[0] = self._terminal.replica
+        elif order["stdin"] != "closed":
+            if order["stdin"] == "null":
+                self._passed.insert(0, posix.open("/dev/null", posix.O_RDONLY))
+            streams[0] = self._passed[0]
+            posix.set_blocking(streams[0], True)
+        first = len(self._passed) - len(order["outputs"])
+        for numbers in order["outputs"]:
+            sink = self._passed[first]
+            if order["task"]:
+                posix.set_blocking(sink, True)
+                end, first = sink, first + 1
+            else:
+                source, end = self._output_pair(numbers)
+                self._outputs.append(OutputRelay(self._loop, source, self._passed.pop(first)))
+                self._passed.append(end)
+            streams.update(dict.fromkeys(numbers, end))
+        return streams
+
+    def _output_pair(self, numbers: list[int]) -> tuple[int, int]:
+        if self._terminal and 1 in numbers:
+            return posix.dup(self._terminal.master), posix.dup(self._terminal.replica)
+        return posix.pipe()
+
+    def _on_signal(self, number: int, scope: str) -> None:
+        if scope == "all":
+            self._members.signal(number)
+        elif scope == "group" and self._terminal:
+            self._terminal.signal_foreground(number)
+        elif self._status is None:
+            members.send(-self.pid if scope == "group" else self.pid, number)
+
+    def _on_stop(self, number: int) -> None:
+        """Signal every process, and report only when the last has ended."""
+        self._rest = "kill" if number == signal.SIGKILL else "await"
+        self._members.signal(number)
+        if number != signal.SIGKILL:
+            self._members.signal(signal.SIGCONT)
+
+    def _on_resize(self, size: bytes) -> None:
+        if self._terminal:
+            self._terminal.resize(size)
+
+    def reaped(self, status: int) -> None:
+        """The first process has ended or stopped."""
+        if not posix.WIFSTOPPED(status):
+            self._status = status
+            self._close_terminal()
+        elif posix.WSTOPSIG(status) == signal.SIGTSTP and self._terminal:
+            self._tell("stopped")
+
+    def settle(self) -> None:
+        """Report the end if it has come. Called whenever processes were reaped."""
+        if self._status is None or self.done:
+            return
+        if self._rest != "leave" and self._members.remain():
+            if self._rest == "kill":
+                self._members.signal(signal.SIGKILL)
+            return
+        self._finish("exited", self._status, _holds_something(self._watched))
+
+    def _finish(self, event: str = "", *numbers: int) -> None:
+        self.done = True
+        self._close_passed()
+        self._close_terminal()
+        for output in self._outputs:
+            output.finish()
+        if event:
+            self._tell(event, *numbers)
+        self._loop.close(self._control)
+
+    def _close_passed(self) -> None:
+        while self._passed:
+            posix.close(self._passed.pop())
+
+    def _close_terminal(self) -> None:
+        if self._terminal:
+            self._terminal.close()
+            self._terminal = None
+
+    def _tell(self, event: str, *numbers: int) -> None:
+        try:
+            posix.write(self._control, messages.encode_event(event, *numbers))
+        except OSError:
+            return  # The host has gone, which `_receive` will notice.
+
+
+def _enter(folders: list[bytes], files: dict[bytes, bytes], workdir: bytes) -> None:
+    for folder in folders:
+        posix.mkdir(folder, 0o700)
+    for path, content in files.items():
+        with open(path, "xb") as file:
+            file.write(content)
+    posix.chdir(workdir)
+
+
+def _holds_something(folder: bytes | None) -> int:
+    if folder is None:
+        return 0
+    try:
+        with posix.scandir(folder) as entries:
+            return int(next(entries, None) is not None or posix.lstat(folder).st_mode >> 12 != 4)
+    except FileNotFoundError:
+        return int(posix.access(folder, posix.F_OK, follow_symlinks=False))
+    except OSError:
+        return 1

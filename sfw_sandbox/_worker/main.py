@@ -1,0 +1,98 @@
+"""PID 1: sets the sandbox up, starts jobs on request and reaps every orphan."""
+
+import _socket
+import marshal
+import posix
+
+from .._wire import messages
+from .._wire.signals import signal
+from . import mounts, privileges
+from .job import Job
+from .loop import Loop
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+    from .forwarder import Forwarder
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._loop = Loop()
+        self._jobs: list[Job] = []
+        self._forwarder: Forwarder | None = None
+        self._channel = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, 0)
+        self._channel.setblocking(True)
+        self._setup = marshal.loads(messages.receive_packet(self._channel)[0])
+        # These take descriptors 3 and 4 for good, so no job's stream is overwritten by another.
+        self._children, wake = posix.pipe2(posix.O_NONBLOCK | posix.O_CLOEXEC)
+        signal.signal(signal.SIGCHLD, lambda number, frame: None)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.pthread_sigmask(signal.SIG_SETMASK, set(range(1, 32)) - {signal.SIGCHLD})
+
+    def set_up(self) -> None:
+        setup = self._setup
+        if setup["probe"]:
+            from .probe import probe
+
+            probe()
+        mounts.furnish_scratch(setup["links"])
+        if setup["cow"]:
+            setup["upper"] = mounts.overlay(setup["cow"], setup["keep"])
+        if setup["proxy"]:
+            from .forwarder import Forwarder
+
+            self._forwarder = Forwarder(self._loop)
+        privileges.lock_down(setup["capabilities"], setup["filter"])
+        # Descriptors 1 and 2 are a log on the host, which a job could reopen and fill.
+        null = posix.open("/dev/null", posix.O_RDWR)
+        posix.dup2(null, 1, inheritable=False)
+        posix.dup2(null, 2, inheritable=False)
+        posix.close(null)
+        posix.set_inheritable(0, False)
+
+    def serve(self) -> "NoReturn":
+        self._channel.send(messages.READY)
+        self._loop.readers[0] = self._take_request
+        self._loop.readers[self._children] = self._reap
+        while True:
+            self._loop.turn()
+
+    def _take_request(self) -> None:
+        request, descriptors = messages.receive_packet(self._channel)
+        kind, _, argument = request.partition(b" ")
+        if not request:
+            # The launcher is gone. When PID 1 exits, the whole sandbox ends.
+            posix._exit(0)
+        elif kind == messages.JOB:
+            self._jobs = [job for job in self._jobs if not job.done]
+            self._jobs.append(Job(self._loop, descriptors, self._setup))
+        elif kind == messages.ACCEPT and self._forwarder:
+            self._forwarder.accept_into(descriptors[0])
+        elif kind == messages.DIAL and self._forwarder:
+            self._forwarder.dial(argument.decode(), descriptors[0])
+
+    def _reap(self) -> None:
+        try:
+            posix.read(self._children, 4096)
+        except BlockingIOError:
+            pass  # A job can reopen this pipe through /proc and drain it.
+        while True:
+            try:
+                pid, status = posix.waitpid(-1, posix.WNOHANG | posix.WUNTRACED)
+            except ChildProcessError:
+                break
+            if not pid:
+                break
+            for job in self._jobs:
+                if job.pid == pid and not job.done:
+                    job.reaped(status)
+        for job in self._jobs:
+            job.settle()
+
+
+def main() -> "NoReturn":
+    worker = Worker()
+    worker.set_up()
+    worker.serve()

@@ -1,0 +1,103 @@
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import Cli, eventually, processes_of
+from hypothesis import HealthCheck, settings
+
+from sfw_sandbox._policy.caller import Caller
+from sfw_sandbox._runtime import runsc as runtimes
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+# Needs no account, which is how many containers run too.
+ORDINARY_UID = 23456
+USERS = ["root", "ordinary"] if os.geteuid() == 0 else ["ordinary"]
+OWN_PROGRAM = Path(sys.executable).with_name("sfw-sandbox")
+
+
+@pytest.fixture(scope="session")
+def runsc():
+    """The real runtime. Without one, every sandbox test fails here."""
+    return runtimes.find(Caller()).path
+
+
+@pytest.fixture(scope="session")
+def public_install(runsc):
+    """The package on the system's Python, and runsc, where any user can reach them."""
+    with tempfile.TemporaryDirectory(prefix="sfw-public-") as name:
+        folder = Path(name)
+        folder.chmod(0o755)
+        venv = folder / "venv"
+        subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", venv], check=True)
+        (packages,) = venv.glob("lib/python3*/site-packages")
+        for package in ("sfw_sandbox", "click", "h11", "psutil", "rich", "pygments"):
+            source = Path(importlib.util.find_spec(package).origin).parent
+            shutil.copytree(source, packages / package, ignore=shutil.ignore_patterns("*.pyc"))
+        compiled = [packages / "sfw_sandbox", packages / "click"]
+        subprocess.run([venv / "bin/python", "-m", "compileall", "-q", *compiled], check=True)
+        program = venv / "bin/sfw-sandbox"
+        program.write_text(f"#!{venv}/bin/python\nfrom sfw_sandbox.__main__ import main\nmain()\n")
+        program.chmod(0o755)
+        shutil.copy(runsc, folder / "runsc")
+        if (helpers := Path(runsc).with_name("gvisor-bin")).is_dir():
+            shutil.copytree(helpers, folder / "gvisor-bin")
+        yield program, folder / "runsc"
+
+
+def _cli(request, user):
+    program, runsc, uid = OWN_PROGRAM, request.getfixturevalue("runsc"), None
+    if user == "ordinary" and os.geteuid() == 0:
+        (program, runsc), uid = request.getfixturevalue("public_install"), ORDINARY_UID
+    with tempfile.TemporaryDirectory(prefix="sfw-") as name:
+        cli = Cli(Path(name), program, runsc, uid)
+        yield cli
+        if (cli.state / "runs").exists() or (cli.state / "spares").exists():
+            cli("rm", "--force", *(path.name for path in cli.state.glob("runs/[!.]*")))
+            cli("prune")
+        eventually(lambda: not cli.processes())
+
+
+@pytest.fixture(params=USERS)
+def sfw(request):
+    """The command, once as root and once as an ordinary user. Nothing may be left running."""
+    yield from _cli(request, request.param)
+
+
+@pytest.fixture
+def own_sfw(request):
+    """The command as whoever runs the tests, for where the user makes no difference."""
+    yield from _cli(request, "self")
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, runsc):
+    """For the Python API: this process, in a project, home and state folder of its own."""
+    folder = tmp_path / "home" / "project"
+    folder.mkdir(parents=True)
+    for name in [name for name in os.environ if name.startswith("SFW_") or "proxy" in name.lower()]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(folder.parent))
+    monkeypatch.setenv("PATH", "/usr/local/bin:/usr/bin:/bin")
+    monkeypatch.setenv("SFW_SANDBOX_RUNSC", runsc)
+    monkeypatch.setenv("SFW_SANDBOX_STATE_DIR", str(tmp_path / "state"))
+    monkeypatch.chdir(folder)
+    yield folder
+    eventually(lambda: not processes_of(tmp_path / "state"))
+
+
+@pytest.fixture
+def state(project, tmp_path):
+    return tmp_path / "state"

@@ -1,0 +1,132 @@
+import json
+
+import pytest
+from harness import role
+
+
+def test_the_timeout_is_graceful_for_every_process_then_final(sfw):
+    child = "trap 'sleep 0.3; echo child; exit' TERM; sleep 600 & wait"
+    report = sfw.report("-t", "1.5s", "sh", "-c", f'echo first; setsid sh -c "{child}" & wait')
+    assert (report["status"], report["exit_code"]) == ("timeout", 124)
+    assert report["stdout"] == "first\nchild\n"
+    assert "timeout running program" in report["stderr"]
+    assert "1.5s" in report["stderr"]
+    assert sfw.sh("trap '' TERM; sleep 600", "-t", "0.5", "--kill-after=0.2").returncode == 124
+
+
+def test_the_stop_signal_can_be_chosen(sfw):
+    done = sfw.sh("trap 'echo usr1' USR1; sleep 600 & wait", "-t1", "--stop-signal=SIGUSR1")
+    assert (done.returncode, done.stdout) == (124, "usr1\n")
+
+
+def test_the_timeout_holds_when_the_worker_is_stopped(sfw):
+    with sfw.start("run", "-t1", "--kill-after=0.1", "sh", "-c", "echo; sleep 600") as run:
+        run.stdout.readline()
+        role(sfw.processes(), "boot").suspend()
+        assert run.wait(30) == 124
+
+
+@pytest.mark.parametrize("command", ["yes", "head -c 100000 /dev/zero"])
+def test_the_timeout_holds_when_the_reader_has_stalled(sfw, command):
+    with sfw.start("run", "-t1", *command.split()) as run:
+        assert run.wait(30) == 124
+
+
+def test_one_verdict_wins_a_race_with_the_deadline(own_sfw):
+    for timeout in ("90ms", "105ms", "115ms", "130ms"):
+        report = own_sfw.report("-t", timeout, "sleep", "0.1")
+        verdict = (report["status"], report["exit_code"], "timeout" in report["stderr"])
+        assert verdict in [("exited", 0, False), ("timeout", 124, True)]
+
+
+def test_max_output_keeps_exactly_the_first_bytes(sfw):
+    report = sfw.report("--max-output=1k", "yes")
+    assert (report["status"], report["exit_code"], report["stdout"]) == ("output", 153, "y\n" * 512)
+    assert "output too large" in report["stderr"]
+    assert sfw.sh("printf 123; printf 45 >&2", "--max-output=5").returncode == 0
+    assert sfw.sh("printf 123; printf 456 >&2", "--max-output=5").returncode == 153
+
+
+@pytest.mark.parametrize(
+    ("flag", "tight", "loose", "code"),
+    [
+        ("--memory-mib", "32", "400", "bytearray(200 << 20)"),
+        ("--memory-mib", "200", "none", "bytearray(200 << 20)"),
+        (
+            "--tmp-mib",
+            "2",
+            "8",
+            "[open(f'/tmp/{n}', 'wb').write(bytes(1 << 20)) for n in range(4)]",
+        ),
+        (
+            "--tmp-mib",
+            "2",
+            "8",
+            "[open(f'/dev/shm/{n}', 'wb').write(bytes(1 << 20)) for n in range(4)]",
+        ),
+        ("--tmp-mib", "2", "8", "open('big', 'wb').write(bytes(4 << 20))"),
+        ("--max-open-files", "16", "64", "[open('/dev/null') for _ in range(30)]"),
+        ("--max-processes", "1", "2", "import os; os.fork()"),
+        (
+            "--max-processes",
+            "4",
+            "16",
+            "import subprocess as s; [s.Popen(['sleep', '9']) for _ in range(8)]",
+        ),
+    ],
+)
+def test_resource_limits(sfw, flag, tight, loose, code):
+    done = sfw.py(f"print(1, flush=True); {code}", "--rw=.", flag, tight)
+    assert (done.returncode, done.stdout) == (1, "1\n")
+    assert sfw.py(code, "--rw=.", flag, loose).returncode == 0
+
+
+def test_limits_come_from_variables_too(own_sfw):
+    env = {"SFW_SANDBOX_MEMORY_MIB": "512", "SFW_SANDBOX_TMP_MIB": "3", "SFW_SANDBOX_TIMEOUT": "1s"}
+    done = own_sfw.sh("ulimit -v; ulimit -f; ulimit -v unlimited || sleep 600", env=env)
+    assert (done.returncode, done.stdout) == (124, "524288\n6144\n")
+
+
+FILLERS = {
+    "processes": "import os, time; os.fork(); os.fork(); a = b'x' * (120 << 20); time.sleep(2)",
+    "tmpfs": "f = open('/tmp/a', 'wb'); [f.write(bytes(1 << 20)) for _ in range(400)]",
+    "dev": "f = open('/dev/a', 'wb'); [f.write(bytes(1 << 20)) for _ in range(400)]",
+    "memfd": "import os; f = os.memfd_create('a'); [os.write(f, bytes(1 << 20)) for _ in range(400)]",
+    "pipes": "import os, fcntl\nfor _ in range(400):\n"
+    " w = os.pipe()[1]; fcntl.fcntl(w, 1031, 1 << 20); os.write(w, b'x' * (1 << 20))",
+}
+
+
+@pytest.mark.parametrize("kind", FILLERS)
+def test_total_memory_bounds_the_whole_sandbox(sfw, kind):
+    report = sfw.report("-m", "256", "python3", "-c", FILLERS[kind])
+    assert (report["status"], report["exit_code"]) == ("memory", 137)
+    assert report["peak_memory_mib"] >= 256
+    report = sfw.report("-m", "2g", "python3", "-c", FILLERS[kind])
+    assert report["exit_code"] == 0
+    assert report["peak_memory_mib"] > 300
+
+
+def test_empty_files_count_as_memory(own_sfw):
+    code = "import os\nfor n in range(400_000): os.mknod(f'/tmp/{n}')"
+    assert own_sfw.report("-m", "64", "python3", "-c", code)["status"] == "memory"
+
+
+def test_cpu_time_counts_forked_children_but_not_sleep(sfw):
+    spin = "while :; do (i=0; while [ $i -lt 20000 ]; do i=$((i+1)); done); done"
+    report = sfw.report("--cpu-time=1s", "sh", "-c", spin)
+    assert (report["status"], report["exit_code"]) == ("cpu", 152)
+    assert 1 <= report["cpu_seconds"] < 2
+    assert sfw.report("--cpu-time=1s", "sleep", "1.5")["cpu_seconds"] < 0.7
+
+
+def test_stats_and_report(sfw):
+    done = sfw.sh("echo ab; echo c >&2; exit 3", "--stats", "--report=r")
+    report = json.loads((sfw.project / "r").read_text())
+    assert set(report) == {
+        *("version", "id", "status", "exit_code", "signal", "message", "wall_seconds", "hints"),
+        *("cpu_seconds", "peak_memory_mib", "stdout_bytes", "stderr_bytes", "limits"),
+    }
+    assert (report["version"], report["stdout_bytes"], report["stderr_bytes"]) == (1, 3, 2)
+    assert (report["exit_code"], report["limits"]["timeout"]) == (3, 1200)
+    assert "MiB peak memory" in done.stderr

@@ -1,0 +1,94 @@
+import json
+import os
+import random
+import signal
+import time
+
+import psutil
+import pytest
+from harness import eventually, role
+
+COUNT = """
+import signal, sys, time
+seen = []
+signal.signal(int(sys.argv[1]), lambda *_: seen.append(1))
+print(flush=True)
+while not seen:
+    time.sleep(0.01)
+time.sleep(0.3)
+print(len(seen))
+"""
+
+
+@pytest.mark.parametrize("name", ["HUP", "INT", "QUIT", "TERM", "USR1", "USR2"])
+def test_a_signal_reaches_the_command_once(sfw, name):
+    number = signal.Signals["SIG" + name]
+    argv = ["env", "--default-signal", sfw.program, "run", "python3", "-c", COUNT, str(int(number))]
+    with sfw.popen(argv, start_new_session=True) as run:
+        run.stdout.readline()
+        os.killpg(run.pid, number)
+        assert run.communicate() == (b"1\n", b"")
+    assert run.returncode == 0
+
+
+def test_an_unhandled_signal_is_the_verdict(sfw):
+    with sfw.start("run", "--report=r", "sh", "-c", "echo; exec sleep 600") as run:
+        run.stdout.readline()
+        run.terminate()
+        assert run.communicate() == (b"", b"")
+    report = json.loads((sfw.project / "r").read_text())
+    assert (run.returncode, report["status"], report["signal"]) == (143, "signaled", 15)
+
+
+def test_a_signal_during_boot_means_that_the_command_never_starts(sfw):
+    slow = sfw.write(
+        sfw.base / "slow-runsc",
+        f'#!/bin/sh\ncase "$*" in *" run "*) touch {sfw.base}/booting; sleep 1;; esac\n'
+        f'exec {sfw.env["SFW_SANDBOX_RUNSC"]} "$@"\n',
+        0o755,
+    )
+    args, env = ["run", "--rw=.", "--report=r", "touch", "ran"], {"SFW_SANDBOX_RUNSC": str(slow)}
+    with sfw.start(*args, env=env) as run:
+        eventually((sfw.base / "booting").exists)
+        run.terminate()
+    assert run.returncode == 143
+    assert json.loads((sfw.project / "r").read_text())["status"] == "signaled"
+    assert not (sfw.project / "ran").exists()
+    assert sfw(*args, env=env).returncode == 0
+    assert (sfw.project / "ran").exists()
+
+
+def test_nothing_survives_a_killed_launcher_and_a_later_run_clears_up(sfw):
+    delays = random.Random(2)
+    for _ in range(12):
+        with sfw.start("run", "sleep", "600") as run:
+            time.sleep(delays.uniform(0, 0.4))
+            run.kill()
+        eventually(lambda: not sfw.processes())
+    assert sfw("run", "true").returncode == 0
+    assert list((sfw.state / "live").iterdir()) == []
+
+
+def test_a_frozen_sandbox_dies_with_its_launcher(sfw):
+    with sfw.start("run", "sh", "-c", "echo; sleep 600") as run:
+        run.stdout.readline()
+        family = psutil.Process(run.pid).children(recursive=True)
+        role(sfw.processes(), "boot").suspend()
+        run.kill()
+
+    def gone(process):
+        try:
+            return process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    eventually(lambda: all(map(gone, family)))
+
+
+@pytest.mark.parametrize("victim", ["boot", "gofer"])
+def test_a_dead_sandbox_is_an_error_not_an_exit_code(sfw, victim):
+    with sfw.start("run", "sh", "-c", "echo; sleep 600") as run:
+        run.stdout.readline()
+        role(sfw.processes(), victim).kill()
+        assert b"sandbox died" in run.stderr.read()
+    assert run.returncode == 125
