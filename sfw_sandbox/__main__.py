@@ -1,4 +1,4 @@
-"""The entry point on both sides: inside a sandbox, PID 1 is the worker; anything else is the CLI."""
+"""The entry point on both sides: PID 1 of a sandbox is the worker, and all else is the CLI."""
 
 import posix
 

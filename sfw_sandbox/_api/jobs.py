@@ -83,7 +83,7 @@ def in_foreground(handle: Handle, job: Job, foreground: Foreground) -> Result:
 
 
 def deliver(result: Result, *, check: bool, text: bool) -> Result:
-    """Apply the API's rule: the launcher's own failure raises, and the command's does on request."""
+    """The API's rule: the launcher's own failure raises, and the command's does on request."""
     if result.status == "error":
         raise SandboxError(result.message)
     if text:

@@ -40,10 +40,14 @@ class BootError(SandboxError):
 class Instance:
     """Owns one sandbox. Making it starts the boot; `ready` waits for that to finish."""
 
-    def __init__(self, runsc: Runsc, plan: Plan, *, lasting: bool = False) -> None:
+    def __init__(
+        self, runsc: Runsc, plan: Plan, *, lasting: bool = False, verbose: bool = False
+    ) -> None:
         self.id = host.new_id()
         self.plan = plan
         self._runsc = runsc
+        self._lasting = lasting
+        self._verbose = verbose
         self._deadline = time.monotonic() + BOOT_SECONDS
         self._bundle: bundle.Bundle | None = None
         self._handle: Handle | None = None
@@ -65,6 +69,8 @@ class Instance:
         self._bundle = bundle.Bundle(self.id)
         self._bundle.fill(self.plan, lasting=lasting)
         options = spec.runsc_options(self.plan, lasting=lasting)
+        if self._verbose:
+            options.append(f"--debug-log={self._bundle.folder}/debug")
         command = self._runsc.command(self._bundle.folder, self.id, options)
         self._channel, inner = system.socket_pair(_socket.SOCK_SEQPACKET)
         try:
@@ -114,7 +120,7 @@ class Instance:
                 os.close(fd)
 
     def ready(self, cancel: system.Flag | None = None) -> Handle:
-        """Wait for the worker's word: runsc's exit code cannot tell its failure from a command's."""
+        """Wait for the worker's word, the only proof of a start that runsc allows."""
         if self._handle:
             return self._handle
         assert self._channel and self._bundle
@@ -133,11 +139,23 @@ class Instance:
                 return self._handle
         except (OSError, ValueError):
             pass
+        raise self._diagnose(self._bundle.folder)
+
+    def _diagnose(self, folder: str) -> BootError:
         from .._runtime import diagnosis
 
-        raise BootError(
-            *diagnosis.explain(diagnosis.logged_cause(self._bundle.folder), self._runsc.path)
-        )
+        cause = diagnosis.logged_cause(folder)
+        if diagnosis.is_vague(cause) and not self._verbose:
+            # The gofer's errors only reach the debug log, which is too slow and too easily
+            # filled to keep always. So the boot is repeated with it; no command is run.
+            again = Instance(self._runsc, self.plan, lasting=self._lasting, verbose=True)
+            try:
+                again.ready()
+            except BootError as error:
+                return error
+            finally:
+                again.close()
+        return BootError(*diagnosis.explain(cause, self._runsc.path))
 
     def _take_hold(self, channel: _socket.socket, folder: str) -> Handle:
         pid = int(host.read_text(folder + "/pid"))

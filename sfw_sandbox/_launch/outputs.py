@@ -1,4 +1,4 @@
-"""A job's output. Each stream is drained by its own thread, so a stalled reader delays no deadline."""
+"""A job's output. Each stream has its own thread, so a stalled reader delays no deadline."""
 
 from __future__ import annotations
 

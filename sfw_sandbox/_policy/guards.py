@@ -69,6 +69,13 @@ def hide(view: View, real: str, reason: str, *, unless_named: bool) -> None:
             return
         if bind.source and paths.within(bind.source, real) and not bind.named:
             del view.binds[bind.destination]
+    # runsc cannot mount on a file that it cannot read, and neither can the command read it.
+    if (
+        os.path.isfile(real)
+        and not os.access(real, os.R_OK)
+        and os.stat(real).st_uid != os.getuid()
+    ):
+        return
     for place in view.places_of(real):
         view.add(Bind("", place, reason, is_folder=os.path.isdir(real)))
 

@@ -13,7 +13,7 @@ STATE_VARIABLE = "SFW_SANDBOX_STATE_DIR"
 
 
 def read_text(path: str, limit: int = 64 * 1024) -> str:
-    """The start of a regular file, or nothing: a pipe or a device planted there must not hang us."""
+    """The start of a regular file, or nothing: a pipe planted there must not hang us."""
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     except (OSError, ValueError):

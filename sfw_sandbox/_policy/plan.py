@@ -57,8 +57,10 @@ class Plan(Value):
 
     @classmethod
     def unpack(cls, packed: dict[str, Any]) -> Plan:
-        binds = [Bind(**bind) for bind in packed["binds"]]
-        return cls(**packed | {"binds": binds, "limits": Limits(**packed["limits"])})
+        fields = dict(packed)
+        fields["binds"] = [Bind(**bind) for bind in packed["binds"]]
+        fields["limits"] = Limits(**packed["limits"])
+        return cls(**fields)
 
 
 def identity(path: str, *, by_content: bool = False) -> tuple[int, ...]:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
 _CACHE_VARIABLE = "SFW_TYPE_CACHE"
+_ASKED = ("--ro", "--rw", _CACHE_VARIABLE)
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
@@ -166,9 +167,9 @@ class _Planner:
                 f"mount something narrower, or elsewhere: {flag} SRC:/data"
             )
         earlier = self._view.binds.get(destination)
-        if earlier and earlier.reason in ("--ro", "--rw", _CACHE_VARIABLE):
-            if (earlier.source, earlier.writable) != (source, mount.writable):
-                raise SandboxError(f"two different mounts are given for {destination}; keep one")
+        clashes = earlier and (earlier.source, earlier.writable) != (source, mount.writable)
+        if earlier and clashes and earlier.reason in _ASKED:
+            raise SandboxError(f"two different mounts are given for {destination}; keep one")
         self._view.add(Bind(source, destination, flag, mount.writable, os.path.isdir(source), True))
 
     def _drop_redundant(self) -> None:
@@ -176,7 +177,7 @@ class _Planner:
         view = self._view
         for destination in sorted(view.binds, key=len):
             bind = view.binds[destination]
-            if view.above(destination) and bind.reason not in ("--ro", "--rw", _CACHE_VARIABLE):
+            if view.above(destination) and bind.reason not in _ASKED:
                 del view.binds[destination]
 
     def _guard(self, python: str) -> None:

@@ -63,7 +63,7 @@ class Result(Value):
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--report` writes. It holds no output."""
-        report = {"version": REPORT_VERSION, "id": self.id}
+        report: dict[str, Any] = {"version": REPORT_VERSION, "id": self.id}
         report |= {name: getattr(self, name) for name in Result._fields[:-2]}
         report |= {"limits": self.limits and self.limits._asdict(), "hints": list(self.hints)}
         for name in ("denied_hosts", "changes"):
@@ -74,4 +74,5 @@ class Result(Value):
 
 def from_report(report: dict[str, Any]) -> Result:
     fields = {name: report[name] for name in Result._fields if name in report}
-    return Result(**fields | {"limits": report.get("limits") and Limits(**report["limits"])})
+    fields["limits"] = report.get("limits") and Limits(**report["limits"])
+    return Result(**fields)

@@ -1,4 +1,4 @@
-"""Immutable records that act like frozen dataclasses, without the 25 ms that importing those takes."""
+"""Immutable records that act like frozen dataclasses, without the 25 ms import of those."""
 
 from __future__ import annotations
 

@@ -15,12 +15,16 @@ _NAMESPACE_FAILURE = re.compile(
     re.IGNORECASE,
 )
 _NOISE = re.compile(r"goroutine \d|\s|[\w./*()\[\]]+\(.*\)$|created by |Traceback|$")
-_SYMPTOM = "cannot read client sync file"
+
+
+def is_vague(cause: str) -> bool:
+    return not cause or "cannot read client sync file" in cause
 
 
 def logged_cause(folder: str) -> str:
     """runsc's first real complaint. Its last is usually just that a child hung up."""
-    causes = []
+    debug = host.read_text(folder + "/debug", 1 << 20)
+    causes = re.findall(r"(?m)(?:FATAL ERROR: |^panic: )(.+)", debug)
     for line in host.read_text(folder + "/errors").splitlines():
         try:
             causes.append(str(json.loads(line)["msg"]))
@@ -28,7 +32,7 @@ def logged_cause(folder: str) -> str:
             continue
     output = host.read_text(folder + "/output").splitlines()
     causes += [line for line in output if not _NOISE.match(line)]
-    causes.sort(key=lambda cause: _SYMPTOM in cause)
+    causes.sort(key=is_vague)
     return printable(causes[0].strip().partition("\n")[0][:300]) if causes else ""
 
 

@@ -66,9 +66,9 @@ def candidates(caller: Caller) -> list[str]:
     for folder in caller.environ.get("PATH", "").split(":"):
         # A runsc in the project, say in an active venv, would be the untrusted code itself.
         path = folder + "/runsc"
-        if os.path.isabs(folder) and os.path.exists(path):
-            if not any(map(caller.in_project, (path, os.path.realpath(path)))):
-                found.append(path)
+        exists = os.path.isabs(folder) and os.path.exists(path)
+        if exists and not any(map(caller.in_project, (path, os.path.realpath(path)))):
+            found.append(path)
     return [path for path in found if os.path.exists(path)]
 
 

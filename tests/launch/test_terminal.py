@@ -118,7 +118,9 @@ def test_colour_and_redirected_streams(shell, sfw):
 
 
 def test_typed_lines_reach_a_redirected_command(shell):
-    shell.sendline("sfw-sandbox run sh -c 'echo go$((1+1)); while read x; do echo $x | rev; done' | cat")
+    shell.sendline(
+        "sfw-sandbox run sh -c 'echo go$((1+1)); while read x; do echo $x | rev; done' | cat"
+    )
     shell.expect_exact("go2")
     shell.sendline("abc")
     shell.expect_exact("cba")

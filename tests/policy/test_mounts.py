@@ -65,7 +65,7 @@ def test_a_mount_of_the_root_hides_credentials_state_and_processes(sfw):
     sfw.write(sfw.home / ".aws/credentials", "secret")
     sfw.write("a", "public")
     done = sfw.sh(
-        f"cat /host{sfw.project}/a; find /host{sfw.home}/.aws /host{sfw.state} /host/proc -mindepth 1",
+        f"cd /host; cat .{sfw.project}/a; find .{sfw.home}/.aws .{sfw.state} proc -mindepth 1",
         "--ro=/:/host",
     )
     assert (done.stdout, done.stderr) == ("public", "")

@@ -67,7 +67,8 @@ def test_the_hosts_network_is_reachable_only_on_request(sfw):
 
 
 def test_the_sandbox_has_a_loopback_of_its_own(sfw):
-    code = "import socket as s; a = s.create_server(('localhost', 0)); s.create_connection(a.getsockname())"
+    code = "import socket as s; a = s.create_server(('localhost', 0))\n"
+    code += "s.create_connection(a.getsockname())"
     assert sfw.py(code).returncode == 0
 
 
