@@ -39,6 +39,16 @@ EXAMPLES = {
         ("run --rw build -m 512 -t 90s -- make", "Build, with one writable folder and limits."),
     ],
     "setup": [("setup", "Install runsc, unless a supported one is present.")],
+    "ps": [("ps --json", "List everything, for a script.")],
+    "status": [("status --json nightly", "Get the verdict and the byte counts.")],
+    "logs": [("logs --offset 4096 --max-bytes 64k nightly", "Read on from where you stopped.")],
+    "wait": [("wait --timeout 1m nightly", "Wait for at most a minute.")],
+    "kill": [("kill -s INT nightly", "Interrupt every process of the run.")],
+    "rm": [("rm --force dev", "Destroy a live sandbox.")],
+    "prune": [("prune --older-than 24h", "Remove what ended over a day ago.")],
+    "create": [("create --id dev -t 8h", "Boot a sandbox for a working day.")],
+    "exec": [("exec dev -t 30s -- make test", "Run one command in it.")],
+    "cp": [("cp dev:/tmp/out ./results", "Fetch a folder.")],
     "doctor": [("doctor --json", "Check this machine from a script.")],
 }
 

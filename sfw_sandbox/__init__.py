@@ -8,20 +8,28 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ._api.background import Run, prune, ps, start
     from ._api.commands import run
+    from ._api.files import FileInfo
     from ._api.machine import is_sandboxed
     from ._api.reexec import reexec
+    from ._api.sandbox import Sandbox
+    from ._api.status import Status
     from ._policy.config import Config, Mount
-    from ._policy.errors import CommandError, SandboxError, UnknownIdError
+    from ._policy.errors import CommandError, SandboxError, UnknownIdError, WaitTimeoutError
     from ._policy.limits import Limits
     from ._policy.result import Result
 
 _HOMES = {
+    "_api.background": ("Run", "prune", "ps", "start"),
     "_api.commands": ("run",),
+    "_api.files": ("FileInfo",),
     "_api.machine": ("is_sandboxed",),
     "_api.reexec": ("reexec",),
+    "_api.sandbox": ("Sandbox",),
+    "_api.status": ("Status",),
     "_policy.config": ("Config", "Mount"),
-    "_policy.errors": ("CommandError", "SandboxError", "UnknownIdError"),
+    "_policy.errors": ("CommandError", "SandboxError", "UnknownIdError", "WaitTimeoutError"),
     "_policy.limits": ("Limits",),
     "_policy.result": ("Result",),
 }
@@ -29,14 +37,22 @@ _HOMES = {
 __all__ = [
     "CommandError",
     "Config",
+    "FileInfo",
     "Limits",
     "Mount",
     "Result",
+    "Run",
+    "Sandbox",
     "SandboxError",
+    "Status",
     "UnknownIdError",
+    "WaitTimeoutError",
     "is_sandboxed",
+    "prune",
+    "ps",
     "reexec",
     "run",
+    "start",
 ]
 
 if not TYPE_CHECKING:

@@ -8,7 +8,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._launch.foreground import Foreground
     from .._launch.job import Argv
-    from .._launch.system import Flag
     from .._policy.config import Config
     from .._policy.result import Result
     from .jobs import Observer
@@ -23,7 +22,6 @@ def run(
     text: bool = False,
     on_stdout: Observer | None = None,
     on_stderr: Observer | None = None,
-    _cancel: Flag | None = None,
 ) -> Result:
     """Run a command in a fresh sandbox and capture its output.
 
@@ -37,12 +35,14 @@ def run(
     words, data = job.checked_argv(argv), jobs.input_bytes(input)
     with Machine(*prepare(config)) as machine:
         order = job.from_plan(machine.plan, words)
-        process = jobs.start_captured(machine.ready(_cancel), order, data, (on_stdout, on_stderr))
-        result = machine.conclude(jobs.finish_captured(process, _cancel))
+        process = jobs.start_captured(machine.ready(), order, data, (on_stdout, on_stderr))
+        result = machine.conclude(jobs.finish_captured(process))
     return jobs.deliver(result, check=check, text=text)
 
 
-def run_in_foreground(argv: Argv, machine: Machine, foreground: Foreground) -> Result:
+def run_in_foreground(
+    argv: Argv, machine: Machine, foreground: Foreground, *, captured: bool = False
+) -> Result:
     """Run a command with this process's stdio, terminal and signals."""
     # Imported here, while the sandbox boots.
     from .._launch import job
@@ -53,4 +53,4 @@ def run_in_foreground(argv: Argv, machine: Machine, foreground: Foreground) -> R
         handle = machine.ready(foreground.interrupted)
     finally:
         foreground.check()
-    return machine.conclude(jobs.in_foreground(handle, order, foreground))
+    return machine.conclude(jobs.in_foreground(handle, order, foreground, captured=captured))

@@ -11,7 +11,7 @@ from .._runtime.runsc import Runsc
 from .._wire import layout
 
 
-def describe(runsc: Runsc, plan: Plan, argv: list[str]) -> dict[str, Any]:
+def describe(runsc: Runsc, plan: Plan, argv: list[str], *, lasting: bool) -> dict[str, Any]:
     folder = f"{host.state_path()}/live/ID"
     mounts = []
     for bind in plan.binds:
@@ -39,6 +39,6 @@ def describe(runsc: Runsc, plan: Plan, argv: list[str]) -> dict[str, Any]:
         "network": plan.network,
         "allow_net": plan.allow_net,
         "limits": plan.limits._asdict(),
-        "runsc": runsc.command(folder, "ID", spec.runsc_options(plan, lasting=False)),
-        "spec": spec.oci_spec(plan, folder, "ID", lasting=False),
+        "runsc": runsc.command(folder, "ID", spec.runsc_options(plan, lasting=lasting)),
+        "spec": spec.oci_spec(plan, folder, "ID", lasting=lasting),
     }

@@ -9,6 +9,7 @@ from .._launch.outputs import Capture
 from .._launch.process import Process
 from .._policy.errors import CommandError, SandboxError, describe
 from .._policy.limits import CAPTURED_OUTPUT, with_defaults
+from . import cancellation
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def start(handle: Handle, job: Job, stdin: inputs.Input, outputs: Sequence[Outpu
 
 
 def finish(process: Process, cancel: Flag | None = None) -> Result:
-    result = process.wait(cancel)
+    result = process.wait(cancel or cancellation.current())
     plan = process.handle.plan
     found = list(plan.notices)
     output = b"\n".join(stream.tail for stream in process.outputs)
@@ -46,12 +47,24 @@ def finish(process: Process, cancel: Flag | None = None) -> Result:
     return result.replace(hints=found)
 
 
+def with_denials(result: Result, denied: list[str] | None) -> Result:
+    if denied is None:
+        return result
+    hints = [f"{host} was refused; to allow it, add --allow-net {host}" for host in denied[:3]]
+    return result.replace(denied_hosts=denied, hints=[*result.hints, *hints])
+
+
 def input_bytes(data: str | bytes | None) -> bytes | None:
     if isinstance(data, str):
         return data.encode(errors="surrogateescape")
     if data is not None and not isinstance(data, bytes | bytearray | memoryview):
         raise SandboxError("input must be bytes or str; read the file first")
     return data and bytes(data)
+
+
+def capped(job: Job) -> Job:
+    """Output that is kept, in memory or on disk, has a cap unless the user lifted it."""
+    return job.replace(limits=with_defaults(job.limits, max_output=CAPTURED_OUTPUT))
 
 
 def start_captured(
@@ -61,23 +74,26 @@ def start_captured(
     observers: tuple[Observer | None, Observer | None] = (None, None),
     extra: Sequence[Output] = (),
 ) -> Process:
-    job = job.replace(limits=with_defaults(job.limits, max_output=CAPTURED_OUTPUT))
     outputs = [Capture(1, observers[0]), Capture(2, observers[1]), *extra]
-    return start(handle, job, inputs.from_data(data), outputs)
+    return start(handle, capped(job), inputs.from_data(data), outputs)
 
 
-def finish_captured(process: Process, cancel: Flag | None = None) -> Result:
-    result = finish(process, cancel)
+def finish_captured(process: Process) -> Result:
+    result = finish(process)
     stdout, stderr = (out.value() for out in process.outputs if isinstance(out, Capture))
     return result.replace(stdout=stdout, stderr=stderr)
 
 
-def in_foreground(handle: Handle, job: Job, foreground: Foreground) -> Result:
+def in_foreground(
+    handle: Handle, job: Job, foreground: Foreground, *, captured: bool = False
+) -> Result:
     foreground.check()
-    process = start(handle, job, *foreground.streams())
+    process = start(
+        handle, capped(job) if captured else job, *foreground.streams(captured=captured)
+    )
     try:
         foreground.attach(process)
-        return finish(process)
+        return finish_captured(process) if captured else finish(process)
     finally:
         foreground.detach()
 

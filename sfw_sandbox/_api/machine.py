@@ -11,6 +11,7 @@ from .._policy.errors import SandboxError
 from .._policy.planner import make_plan
 from .._runtime import runsc as runtimes
 from .._wire import layout
+from . import cancellation
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from .._policy.plan import Plan
     from .._policy.result import Result
     from .._runtime.runsc import Runsc
+    from .._store.records import Record
 
 
 def is_sandboxed() -> bool:
@@ -54,9 +56,15 @@ class Machine:
         self._instance = Instance(runsc, plan, lasting=lasting)
 
     def ready(self, cancel: Flag | None = None) -> Handle:
-        return self._instance.ready(cancel)
+        return self._instance.ready(cancel or cancellation.current())
 
-    def conclude(self, result: Result) -> Result:
+    def denied_since(self, moment: float) -> list[str] | None:
+        return None
+
+    def save_changes(self, record: Record) -> None:
+        return None
+
+    def conclude(self, result: Result, record: Record | None = None) -> Result:
         """Add to a job's result what only the host's side knows."""
         return result
 

@@ -16,11 +16,11 @@ from .settings import config_from
 _STYLES = {"rw": "bold red", "cow": "yellow", "hidden": "green", "tmpfs": "cyan"}
 
 
-def show(options: dict[str, Any], argv: list[str]) -> int:
+def show(options: dict[str, Any], argv: list[str], *, lasting: bool = False) -> int:
     accept_signals()
     runsc, plan = prepare(config_from(options))
     running.announce(plan, options)
-    facts = dryrun.describe(runsc, plan, argv)
+    facts = dryrun.describe(runsc, plan, argv, lasting=lasting)
     if options["as_json"]:
         printing.print_json(facts)
         return 0

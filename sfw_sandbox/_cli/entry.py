@@ -38,6 +38,9 @@ def _guarded(words: list[str]) -> int:
         return code
     except SandboxError as error:
         printing.say(str(error))
+        if "--json" in words[: words.index("--") if "--" in words else None]:
+            verdict = {"status": "error", "exit_code": _FAILED}
+            printing.print_json(verdict | printing.failure_fields(error))
         return _FAILED
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

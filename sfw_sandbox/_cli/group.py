@@ -9,7 +9,11 @@ import click
 from .. import __version__
 from .._policy.errors import SandboxError
 
-VERBS = ("run", "setup", "doctor")
+VERBS = (
+    *("run", "setup", "doctor"),
+    *("ps", "status", "logs", "wait", "kill", "rm", "prune"),
+    *("create", "exec", "cp"),
+)
 
 
 class _Verbs(click.Group):

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
+from .._policy import host
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Options end at the command's first word.
@@ -94,8 +96,15 @@ def sandbox(memory: str = "3/4 of the host's") -> Callable[[Function], Function]
     )
 
 
+def complete_id(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    names = host.list_folder(host.state_path() + "/runs")
+    return [name for name in names if name.startswith(typed) and not name.startswith(".")]
+
+
+id_argument = click.argument("run_id", metavar="ID", shell_complete=complete_id)
+run_id = _value("--id", metavar="ID", help="Name it. Starting the same id again starts nothing.")
+dry_run = flag("--dry-run", help="Show what would be exposed and why; run nothing.")
+report = click.option("--report", type=PATH, metavar="FILE", help="Write the verdict as JSON.")
 reporting = _all_of(
-    click.option("--report", type=PATH, metavar="FILE", help="Write the verdict as JSON."),
-    flag("--stats", help="Print time, memory and output figures on stderr."),
-    quiet,
+    report, flag("--stats", help="Print time, memory and output figures on stderr."), quiet
 )

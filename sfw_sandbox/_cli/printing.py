@@ -6,11 +6,15 @@ import os
 import select
 
 from .._launch import system
-from .._policy.errors import printable
+from .._policy.errors import SandboxError, UnknownIdError, printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from .._policy.result import Result
+
+_MOST_LINES = 10
 
 
 def say(text: str) -> None:
@@ -23,10 +27,28 @@ def say(text: str) -> None:
         return
 
 
+def say_some(what: str, lines: list[str]) -> None:
+    for line in lines[:_MOST_LINES]:
+        say(f"{what} {line}")
+    if len(lines) > _MOST_LINES:
+        say(f"{what} {len(lines) - _MOST_LINES} more; --json lists them all")
+
+
+def announce_changes(changes: dict[str, Any] | None) -> None:
+    if changes:
+        count = f"{changes['count']} change" + ("" if changes["count"] == 1 else "s")
+        say(f"{count} kept; see `sfw-sandbox diff {changes['id']}`, then `apply` or `rm`")
+
+
+def failure_fields(error: SandboxError) -> dict[str, str]:
+    kind = "unknown_id" if isinstance(error, UnknownIdError) else "failed"
+    return {"error": kind, "message": str(error)}
+
+
 def print_json(value: object) -> None:
     import json
 
-    print(json.dumps(value, indent=2 if os.isatty(1) else None))
+    print(json.dumps(value, indent=2 if os.isatty(1) else None), flush=True)
 
 
 def explain(result: Result, *, stats: bool = False, quiet: bool = False) -> None:
@@ -36,6 +58,7 @@ def explain(result: Result, *, stats: bool = False, quiet: bool = False) -> None
     if not quiet and os.isatty(2):
         for hint in result.hints:
             say(f"hint: {hint}")
+    announce_changes(result.changes)
     if stats:
         say(
             f"{result.status} {result.exit_code}, {result.wall_seconds:.2f}s wall, "

@@ -13,8 +13,12 @@ from . import options, running
 @options.sandbox()
 @options.job()
 @options.reporting
-@options.flag("--dry-run", help="Show what would be exposed and why; run nothing.")
-@options.flag("--json", "as_json", help="Print JSON, with --dry-run.")
+@options.flag("-d", "--detach", help="Run in the background, and print the id.")
+@options.run_id
+@options.dry_run
+@options.flag(
+    "--json", "as_json", help="Capture the output, and print it with the verdict as JSON."
+)
 @click.argument("argv", nargs=-1, type=click.UNPROCESSED, metavar="[--] CMD [ARG]...")
 def command(argv: tuple[str, ...], **given: Any) -> int:
     """Run a command in a fresh sandbox.

@@ -24,16 +24,21 @@ def run(options: dict[str, Any], argv: list[str]) -> int:
 
         return dryrun.show(options, argv)
 
+    if options["detach"]:
+        from . import starting
+
+        return starting.start(options, argv)
+
     def work(foreground: Foreground) -> Result:
-        if options["as_json"]:
-            raise SandboxError("--json would mix with the command's output; use --report FILE")
+        if options["id"] is not None:
+            raise SandboxError("--id names a background run; add -d")
         config = config_from(options)
         require_command(argv)
         runsc, plan = prepare(config)
         announce(plan, options)
         foreground.hold_signals()
         with Machine(runsc, plan) as machine:
-            return run_in_foreground(argv, machine, foreground)
+            return run_in_foreground(argv, machine, foreground, captured=options["as_json"])
 
     return stand_in(work, options)
 
@@ -72,4 +77,8 @@ def stand_in(work: Callable[[Foreground], Result], options: dict[str, Any]) -> i
     printing.explain(result.replace(hints=unsaid), stats=options["stats"], quiet=options["quiet"])
     if report:
         report.write(result)
+    if options["as_json"]:
+        from .._api import encoding
+
+        printing.print_json(encoding.with_output(result))
     return result.exit_code

@@ -64,19 +64,21 @@ class Foreground:
         if self._held:
             raise Interrupted(self._held[0])
 
-    def streams(self) -> tuple[inputs.Input, list[outputs.Output]]:
+    def streams(self, *, captured: bool) -> tuple[inputs.Input, list[outputs.Output]]:
         # Python notes at start-up which of the three were closed.
         stdin, stdout, stderr = (
             None if stream is None else fd
             for fd, stream in enumerate((sys.__stdin__, sys.__stdout__, sys.__stderr__))
         )
         source: inputs.Input
-        if os.isatty(0) and os.isatty(1):
+        if os.isatty(0) and os.isatty(1) and not captured:
             from .terminal import Terminal
 
             source = self._terminal = Terminal(0)
         else:
             source = inputs.Closed() if stdin is None else inputs.from_descriptor(0)
+        if captured:
+            return source, [outputs.Capture(1), outputs.Capture(2)]
         return source, outputs.to_descriptors(stdout, stderr)
 
     def attach(self, process: Process) -> None:

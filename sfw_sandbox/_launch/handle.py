@@ -7,7 +7,6 @@ import os
 import select
 
 from .._policy.plan import Plan
-from .._policy.result import Verdict, ended_by
 from .._wire import messages
 from .._wire.signals import signal
 from . import system
@@ -15,14 +14,10 @@ from .meter import Meter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Sequence
     from typing import Any
 
 _PATIENCE = 10.0
-
-
-def died() -> Verdict:
-    return ended_by("error", "the sandbox died while the command ran; run `sfw-sandbox doctor`")
 
 
 class Handle:
@@ -34,8 +29,6 @@ class Handle:
         self.channel = channel
         self.sentry = sentry
         self.meter = meter
-        # Set where another process watches the sandbox's limits, and so knows why it ended.
-        self.cause_of_death: Callable[[], Verdict] = died
         self._open = True
 
     def request(self, message: bytes, descriptors: Sequence[int]) -> None:
@@ -73,3 +66,6 @@ class Handle:
             files, self.meter.memory_files = self.meter.memory_files, []
             for fd in (self.sentry, *files):
                 os.close(fd)
+
+    def __del__(self) -> None:
+        self.close()

@@ -92,32 +92,13 @@ class Instance:
         of their parent-death signals.
         """
         watched, self._lifeline = os.pipe()
-        # Above the numbers that they are about to be given.
-        copies = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 4) for fd in (channel, watched)]
         try:
-            actions: list[tuple[int, ...] | tuple[int, int, str, int, int]] = [
-                (os.POSIX_SPAWN_DUP2, copies[0], 0),
-                (os.POSIX_SPAWN_OPEN, 1, log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600),
-                (os.POSIX_SPAWN_DUP2, 1, 2),
-                (os.POSIX_SPAWN_DUP2, copies[1], 3),
-                *((os.POSIX_SPAWN_CLOSE, fd) for fd in _inheritable() if fd > 3),
-            ]
-            # Its own process group keeps the terminal's signals from it.
-            self._pid = os.posix_spawn(
-                command[0],
-                command,
-                {},
-                file_actions=actions,
-                setpgroup=0,
-                setsigmask=(),
-                setsigdef=(signal.SIGCHLD,),
-            )
+            self._pid = system.spawn(command, {}, channel, log, watched)
             fcntl.fcntl(watched, fcntl.F_SETOWN, self._pid)
             fcntl.fcntl(watched, _F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
         finally:
-            for fd in (watched, *copies):
-                os.close(fd)
+            os.close(watched)
 
     def ready(self, cancel: system.Flag | None = None) -> Handle:
         """Wait for the worker's word, the only proof of a start that runsc allows."""
@@ -229,15 +210,3 @@ class Instance:
                 os.waitpid(pid, 0)
         except ChildProcessError:
             return
-
-
-def _inheritable() -> list[int]:
-    """The caller's descriptors that an exec would leak into gVisor."""
-    leaked = []
-    for name in os.listdir("/proc/self/fd"):
-        try:
-            if os.get_inheritable(int(name)):
-                leaked.append(int(name))
-        except OSError:
-            continue
-    return leaked

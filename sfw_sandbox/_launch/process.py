@@ -37,7 +37,7 @@ _NEVER = float("inf")
 class Process:
     """Making it starts the job, and `wait` sees it through.
 
-    `send_signal`, `stop` and `resize` may be called from any thread, or from a signal handler.
+    `send_signal` and `resize` may be called from any thread, or from a signal handler.
     """
 
     def __init__(self, handle: Handle, job: Job, stdin: Input, outputs: Sequence[Output]) -> None:
@@ -54,9 +54,8 @@ class Process:
         self._events = messages.EventDecoder()
         self._wake, self._abandoned = system.Flag(), system.Flag()
         self._pumps: list[system.Task] = []
-        self._stop_requests: list[tuple[Verdict, int]] = []
         # Why the launcher ended the job, and how the worker says that it ended. The first wins.
-        self._cut_short: Verdict | None = None
+        self.cut_short: Verdict | None = None
         self._reported: Verdict | None = None
         self._over = False
         self._deadline = _NEVER
@@ -125,11 +124,6 @@ class Process:
     def resize(self, size: bytes) -> None:
         self._order("resize", size)
 
-    def stop(self, verdict: Verdict, number: int = signal.SIGKILL) -> None:
-        """End every process of the job, whatever the worker does."""
-        self._stop_requests.append((verdict, int(number)))
-        self._wake.set()
-
     def hurry(self, verdict: Verdict) -> None:
         """If only undelivered output is left, give up on it soon, with this verdict."""
         if self._over:
@@ -137,7 +131,7 @@ class Process:
             self._after(_DRAIN_SECONDS, self._give_up)
 
     def _give_up(self) -> None:
-        self._cut_short = self._cut_short or self._gave_up
+        self.cut_short = self.cut_short or self._gave_up
         self._abandoned.set()
 
     def wait(self, cancel: system.Flag | None = None) -> Result:
@@ -152,7 +146,7 @@ class Process:
         for pump in self._pumps:
             if pump.error and not isinstance(pump.error, OSError):
                 raise pump.error
-        verdict = self._cut_short or self._reported or self.handle.cause_of_death()
+        verdict = self.cut_short or self._reported or verdicts.DIED
         counts = {output.numbers[0]: output.count for output in self.outputs}
         return Result(
             **verdict._asdict(),
@@ -171,7 +165,7 @@ class Process:
         waited = [self._wake.fd]
         if not self._over:
             waited += [self._control.fileno(), self.handle.sentry]
-        if cancel and not self._cut_short:
+        if cancel and not self.cut_short:
             waited.append(cancel.fd)
         due = min(self.watchdog.due, self._next_step[0] if self._next_step else self._deadline)
         ready = system.poll(dict.fromkeys(waited, select.POLLIN), due - time.monotonic())
@@ -181,9 +175,7 @@ class Process:
         if ready and not self._over:
             self._read_events(sandbox_died=self.handle.sentry in ready)
         if cancel and cancel.fd in ready:
-            self._cut(signaled(signal.SIGKILL, "the job was cancelled"), signal.SIGKILL)
-        while self._stop_requests:
-            self._cut(*self._stop_requests.pop(0))
+            self._cut(signaled(int(signal.SIGKILL)), signal.SIGKILL)
         if not self._is_finished():
             self._keep_time()
 
@@ -200,13 +192,13 @@ class Process:
     def _enforce(self, broken: Verdict) -> None:
         allowed = (self.job.limits.total_memory_mib or 0) * MIB + _MEMORY_LEASH
         gently = self.handle.plan.cow and (broken.status == "cpu" or self.watchdog.memory < allowed)
-        if not self._cut_short:
+        if not self.cut_short:
             self._cut(broken, signal.SIGKILL)
         if not gently:
             self._kill_sandbox()
 
     def _notice_output_trouble(self) -> None:
-        if self._cut_short:
+        if self.cut_short:
             return
         if self._budget.exceeded:
             self._cut(verdicts.too_much_output(self.job.limits), signal.SIGKILL)
@@ -247,11 +239,11 @@ class Process:
 
     def _job_is_over(self) -> None:
         self._over = True
-        if self._cut_short or not self._reported:
+        if self.cut_short or not self._reported:
             self._after(_DRAIN_SECONDS, self._abandoned.set)
 
     def _cut(self, verdict: Verdict, number: int) -> None:
-        self._cut_short = self._cut_short or verdict
+        self.cut_short = self.cut_short or verdict
         self._deadline = _NEVER
         if self._over:
             # Only its output is left, which a stalled reader is not taking.

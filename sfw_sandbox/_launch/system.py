@@ -38,12 +38,54 @@ def signal_pidfd(pidfd: int, number: int) -> None:
         return
 
 
+def spawn(command: list[str], env: dict[str, str], stdin: int, log: str, *more: int) -> int:
+    """Start a program with none of our descriptors but those given; `more` become 3 and up.
+
+    Its own process group keeps the terminal's signals from it.
+    """
+    first_free = 3 + len(more)
+    # Copied above the numbers that they are about to be given.
+    copies = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, first_free) for fd in (stdin, *more)]
+    try:
+        actions: list[tuple[int, ...] | tuple[int, int, str, int, int]] = [
+            (os.POSIX_SPAWN_DUP2, copies[0], 0),
+            (os.POSIX_SPAWN_OPEN, 1, log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600),
+            (os.POSIX_SPAWN_DUP2, 1, 2),
+            *((os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(copies[1:], 3)),
+            *((os.POSIX_SPAWN_CLOSE, fd) for fd in _inheritable() if fd >= first_free),
+        ]
+        defaults = (signal.SIGCHLD, signal.SIGTERM)
+        return os.posix_spawn(
+            command[0],
+            command,
+            env,
+            file_actions=actions,
+            setpgroup=0,
+            setsigmask=(),
+            setsigdef=defaults,
+        )
+    finally:
+        for fd in copies:
+            os.close(fd)
+
+
+def _inheritable() -> list[int]:
+    found = []
+    for name in os.listdir("/proc/self/fd"):
+        try:
+            if os.get_inheritable(int(name)):
+                found.append(int(name))
+        except OSError:
+            continue
+    return found
+
+
 def poll(interests: Mapping[int, int], timeout: float | None) -> dict[int, int]:
     """The events on each ready descriptor. Errors and hang-ups are always reported."""
     poller = select.poll()
     for fd, events in interests.items():
         poller.register(fd, events)
-    return dict(poller.poll(None if timeout is None else min(max(timeout, 0), 3600) * 1000))
+    return dict(poller.poll(None if timeout is None else min(max(timeout, 0), 86400) * 1000))
 
 
 def readable(fd: int, timeout: float | None = 0) -> bool:

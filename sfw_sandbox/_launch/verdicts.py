@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from .job import Job
 
 
+DIED = ended_by("error", "the sandbox died while the command ran; run `sfw-sandbox doctor`")
+
+
 def timed_out(limits: Limits) -> Verdict:
     limit = format_duration(limits.timeout or 0)
     return ended_by("timeout", f"timeout running program: stopped after {limit}; raise --timeout")

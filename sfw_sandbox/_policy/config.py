@@ -83,7 +83,7 @@ class Config(Value):
         if "env" in given:
             given["env"] = variable_list(given["env"])
         if "kill_after" in given:
-            given["kill_after"] = parse_limit("kill_after", given["kill_after"], "--kill-after")
+            given["kill_after"] = parse_limit("delay", given["kill_after"], "--kill-after")
         if "stop_signal" in given:
             signal_number(given["stop_signal"], "--stop-signal")
         if not isinstance(given.get("limits", self.limits), Limits):

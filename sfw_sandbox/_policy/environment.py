@@ -9,6 +9,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
+    from .caller import Caller
+    from .config import StrPath
+
 _PASSED = frozenset(
     (
         *("PATH", "TERM", "TZ", "CI", "LANG", "LANGUAGE"),
@@ -37,4 +40,23 @@ def chosen(entries: Iterable[str], environ: Mapping[str, str]) -> dict[str, str]
             raise SandboxError(f"{name} is set by the sandbox itself; do not pass it")
         if has_value or name in environ:
             variables[name] = value if has_value else environ[name]
+    return variables
+
+
+def from_files(env_files: Iterable[StrPath], caller: Caller) -> dict[str, str]:
+    variables: dict[str, str] = {}
+    for path in map(str, env_files):
+        from . import envfile
+
+        # Checked, but opened by its own name: /dev/fd/63 does not resolve to a path.
+        real, _ = caller.named_path(path, "--env-file")
+        entries = envfile.read(caller.absolute(path))
+        # A bare name in the project's own file would let it choose among the caller's secrets.
+        bare = [entry for entry in entries if "=" not in entry]
+        if bare and caller.in_project(real):
+            raise SandboxError(
+                f"--env-file {path} is in the project and asks for your {bare[0]}; "
+                f"give it a value there, or pass it with -e {bare[0]}"
+            )
+        variables |= chosen(entries, caller.environ)
     return variables

@@ -15,6 +15,10 @@ class UnknownIdError(SandboxError):
     """No run, sandbox or change set has this id."""
 
 
+class WaitTimeoutError(SandboxError, TimeoutError):
+    """A background run did not end in time. It is still running."""
+
+
 class CommandError(SandboxError):
     """A command run with `check=True` did not succeed. `result` holds what it produced."""
 

@@ -4,11 +4,7 @@ from __future__ import annotations
 
 import os
 
-
-def write_all(fd: int, data: bytes) -> None:
-    view = memoryview(data)
-    while view:
-        view = view[os.write(fd, view) :]
+from .._wire.unpacking import write_all
 
 
 def write_new(path: str, data: bytes, mode: int = 0o600, *, durable: bool = False) -> None:

@@ -27,7 +27,11 @@ _RANGES: dict[str, tuple[str, float, float]] = {
     "max_processes": ("count", 1, 1 << 22),
     "max_open_files": ("count", 8, 1 << 30),
     "max_output": ("bytes", 1, 1 << 50),
-    "kill_after": ("duration", 0, _LONGEST),
+    # For other options that read the same way.
+    "delay": ("duration", 0, _LONGEST),
+    "offset": ("bytes", 0, 1 << 60),
+    "bytes": ("bytes", 0, 1 << 60),
+    "count": ("count", 0, 1 << 40),
 }
 
 
@@ -97,8 +101,8 @@ def parse_limit(name: str, value: Any, origin: str, *, bare_seconds: bool = True
     kind, least, most = _RANGES[name]
     try:
         if value is None or (isinstance(value, str) and value.strip().lower() == "none"):
-            if name in ("tmp_mib", "kill_after"):
-                raise ValueError("this limit cannot be lifted; give a value")
+            if name in ("tmp_mib", "delay", "offset"):
+                raise ValueError("it cannot be lifted; give a value")
             return None
         number = _to_number(kind, value, bare_seconds)
         if not number >= least:

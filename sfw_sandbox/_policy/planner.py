@@ -253,20 +253,7 @@ class _Planner:
         bind = self._view.covering(caller.cwd)
         if self._config.toolchains and bind and not bind.writable and not cow:
             self._env |= cache_redirects(caller)
-        for path in self._config.env_files:
-            from . import envfile
-
-            # Checked, but opened by its own name: /dev/fd/63 does not resolve to a path.
-            caller.named_path(str(path), "--env-file")
-            entries = envfile.read(caller.absolute(str(path)))
-            # A bare name in the project's own file would let it choose among the caller's secrets.
-            bare = [entry for entry in entries if "=" not in entry]
-            if bare and caller.in_project(paths.trace(caller.absolute(str(path)))[0]):
-                raise SandboxError(
-                    f"--env-file {path} is in the project and asks for your {bare[0]}; "
-                    f"give it a value there, or pass it with -e {bare[0]}"
-                )
-            self._env |= environment.chosen(entries, caller.environ)
+        self._env |= environment.from_files(self._config.env_files, caller)
         self._env |= environment.chosen(self._config.env, caller.environ)
 
     def _is_free(self, path: str) -> bool:

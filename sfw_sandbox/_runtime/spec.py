@@ -33,14 +33,14 @@ def _capabilities(plan: Plan, lasting: bool) -> dict[str, int]:
     return _CAPABILITIES | (_MORE_CAPABILITIES if lasting or plan.cow else {})
 
 
-def _rlimits(plan: Plan) -> dict[str, int]:
+def _rlimits(plan: Plan, lasting: bool) -> dict[str, int]:
     limits = plan.limits
     values = {
         "AS": limits.memory_mib and limits.memory_mib * MIB,
         "FSIZE": limits.tmp_mib * MIB,
         "NOFILE": limits.max_open_files or min(limit_rules.host_open_files(), 1 << 20),
-        # The worker counts as one.
-        "NPROC": limits.max_processes and limits.max_processes + 1,
+        # The worker counts too, and so does the process that keeps a long-lived sandbox open.
+        "NPROC": limits.max_processes and limits.max_processes + 1 + lasting,
     }
     return {"CORE": 0} | {name: value for name, value in values.items() if value}
 
@@ -63,7 +63,9 @@ def oci_spec(plan: Plan, folder: str, sandbox_id: str, *, lasting: bool) -> dict
             {"destination": bind.destination, "type": "bind", "source": source, "options": options}
         )
     capabilities = [f"CAP_{name}" for name in _capabilities(plan, lasting)]
-    rlimits = {name: max(n, _WORKER_FLOORS.get(name, 0)) for name, n in _rlimits(plan).items()}
+    rlimits = {
+        name: max(n, _WORKER_FLOORS.get(name, 0)) for name, n in _rlimits(plan, lasting).items()
+    }
     # No user namespace: runsc makes its own, whereas one named here would need `newuidmap`.
     namespaces = ["pid", "mount", "ipc", "uts", *(["network"] if plan.network == "none" else [])]
     variables = [f"{layout.ID_VARIABLE}={sandbox_id}", "LC_ALL=C"]
@@ -100,7 +102,7 @@ def runsc_options(plan: Plan, *, lasting: bool) -> list[str]:
 
 
 def worker_setup(plan: Plan, runsc: Runsc, *, lasting: bool) -> dict[str, Any]:
-    rlimits = _rlimits(plan)
+    rlimits = _rlimits(plan, lasting)
     in_cow = [b for b in plan.binds if plan.cow and paths.within(b.destination, plan.cow)]
     # Masks need no keeping: the host's side of the lower layer shows them too.
     keep = [b.destination for b in in_cow if b.named and b.destination != plan.cow]

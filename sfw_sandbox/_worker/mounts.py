@@ -3,21 +3,13 @@
 import posix
 
 from .._wire import layout, libc
+from .._wire.unpacking import make_folders
 
 _MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_BIND = 1, 2, 4, 4096
 
 
 def bind(source: bytes, destination: bytes) -> None:
     libc.call("mount", source, destination, None, _MS_BIND, None)
-
-
-def make_folders(path: bytes) -> None:
-    parts = path.split(b"/")
-    for end in range(2, len(parts) + 1):
-        try:
-            posix.mkdir(b"/".join(parts[:end]), 0o755)
-        except FileExistsError:
-            continue
 
 
 def furnish_scratch(links: dict[bytes, bytes]) -> None:

@@ -42,5 +42,4 @@ def become_job_user() -> None:
 
 def drop_capabilities() -> None:
     """For a forked child that runs the worker's own code with only a job's rights."""
-    become_job_user()
     libc.call("capset", _CAPABILITY_VERSION_3.to_bytes(4, sys.byteorder) + bytes(4), bytes(24))

@@ -91,7 +91,7 @@ FILLERS = {
     "processes": "import os, time; os.fork(); os.fork(); a = b'x' * (120 << 20); time.sleep(2)",
     "tmpfs": "f = open('/tmp/a', 'wb'); [f.write(bytes(1 << 20)) for _ in range(400)]",
     "dev": "f = open('/dev/a', 'wb'); [f.write(bytes(1 << 20)) for _ in range(400)]",
-    "memfd": "import os; f = os.memfd_create('a'); [os.write(f, bytes(8 << 20)) for _ in range(50)]",
+    "memfd": "import os; f = os.memfd_create('a'); [os.write(f, bytes(8<<20)) for _ in range(50)]",
     "pipes": "import os, fcntl\nfor _ in range(400):\n"
     " w = os.pipe()[1]; fcntl.fcntl(w, 1031, 1 << 20); os.write(w, b'x' * (1 << 20))",
 }

@@ -1,0 +1,212 @@
+"""The files of a long-lived sandbox."""
+
+from __future__ import annotations
+
+import builtins
+import errno
+import os
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .._launch.handle import Handle
+from .._policy.config import path_text
+from .._policy.errors import SandboxError, describe, printable
+from .._policy.value import Value
+from .._wire import entries, unpacking
+from .._wire.packing import Packer
+from . import jobs, transfer
+from .transfer import MAX_BYTES, MAX_FILES
+
+if TYPE_CHECKING:
+    from .._policy.config import StrPath
+
+Answer = TypeVar("Answer")
+Progress = Callable[[int, int | None], None]
+
+_TYPES = {
+    entries.FILE: "file",
+    entries.UNREAD: "file",
+    entries.FOLDER: "directory",
+    entries.LINK: "symlink",
+}
+
+
+class FileInfo(Value):
+    """`type` is "file", "directory", "symlink" or "other"; `mtime` is in seconds since 1970."""
+
+    name: str
+    type: str
+    size: int
+    mode: int
+    mtime: float
+
+
+class Files:
+    """Paths inside are relative to the sandbox's working directory, and have a command's rights.
+
+    A failure inside raises an error that is both a `SandboxError` and an `OSError`. Transfers are
+    refused beyond `max_bytes` (1 GiB) and `max_files` (100,000); None lifts either.
+    """
+
+    def __init__(self, handle: Callable[[], Handle]) -> None:
+        self._handle = handle
+
+    def _task(
+        self,
+        verb: str,
+        path: StrPath,
+        arguments: tuple[object, ...],
+        consume: Callable[[entries.Reader], Answer],
+        **options: Any,
+    ) -> Answer:
+        handle = self._handle()
+        inside = os.path.join(handle.plan.workdir, path_text(path, "path"))
+        return transfer.run_task(
+            handle, (verb, os.fsencode(inside), *arguments), consume, **options
+        )
+
+    def read(self, path: StrPath, *, max_bytes: int | None = MAX_BYTES) -> bytes:
+        def consume(reader: entries.Reader) -> bytes:
+            entry = _top(reader, path)
+            if entry.kind != entries.FILE:
+                code = errno.EISDIR if entry.kind == entries.FOLDER else errno.EINVAL
+                raise transfer.file_error(code, os.fsdecode(path))
+            return reader.content()
+
+        return self._task("pack", path, ({"depth": 0}, False), consume, max_bytes=max_bytes)
+
+    def write(self, path: StrPath, data: bytes | str, *, mode: int | None = None) -> None:
+        """Write a file, making the folders above it."""
+        feed = [jobs.input_bytes(data) or b""]
+        self._task("write", path, (mode,), transfer.expect_success(os.fsdecode(path)), feed=feed)
+
+    def list(
+        self, path: StrPath = ".", *, max_files: int | None = MAX_FILES
+    ) -> builtins.list[FileInfo]:
+        def consume(reader: entries.Reader) -> builtins.list[FileInfo]:
+            if _top(reader, path).kind != entries.FOLDER:
+                raise transfer.file_error(errno.ENOTDIR, os.fsdecode(path))
+            return [
+                FileInfo(
+                    os.fsdecode(e.name), _TYPES.get(e.kind, "other"), e.size, e.mode, e.time / 1e9
+                )
+                for e in reader
+                if e.kind != entries.FAILURE
+            ]
+
+        options = {"depth": 1, "largest": -1}
+        return self._task("pack", path, (options, False), consume, max_files=max_files)
+
+    def exists(self, path: StrPath) -> bool:
+        try:
+            options = {"depth": 0, "largest": -1}
+            self._task("pack", path, (options, False), lambda reader: _top(reader, path))
+        except transfer.FileError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                raise
+            return False
+        return True
+
+    def remove(self, path: StrPath, *, recursive: bool = False) -> None:
+        """Remove a file, a link or an empty folder; or with `recursive`, any folder."""
+        self._task("remove", path, (recursive,), transfer.expect_success(os.fsdecode(path)))
+
+    def upload(
+        self,
+        source: StrPath,
+        destination: StrPath,
+        *,
+        max_bytes: int | None = MAX_BYTES,
+        max_files: int | None = MAX_FILES,
+        progress: Progress | None = None,
+    ) -> builtins.list[str]:
+        """Copy a file or folder in, as `cp -r` would. Returns a line for each thing left out."""
+        origin = path_text(source, "source")
+        packer = Packer(os.fsencode(origin))
+        total = packer.total()
+        if max_bytes is not None and total.size > max_bytes:
+            raise transfer.too_large("bytes", max_bytes, max_files)
+        if max_files is not None and total.time > max_files:
+            raise transfer.too_large("files", max_bytes, max_files)
+        left_out: builtins.list[tuple[bytes, str]] = []
+        chunks = packer.chunks()
+        reader = entries.Reader(lambda size: next(chunks))
+        reader.total = total.size
+        reader.on_progress = progress or reader.on_progress
+        _check_readable(origin)
+
+        def feed() -> Iterator[bytes]:
+            for entry in reader:
+                if entry.kind in (entries.FAILURE, entries.SPECIAL):
+                    why = (
+                        os.strerror(entry.mode)
+                        if entry.kind == entries.FAILURE
+                        else "a special file"
+                    )
+                    left_out.append((os.path.join(os.fsencode(origin), entry.name), why))
+                else:
+                    yield entry.encode()
+                    yield from map(bytes, reader.chunks())
+            yield entries.Entry(entries.END).encode()
+
+        check = transfer.expect_success(os.fsdecode(destination))
+        self._task("unpack", destination, (_last_name(origin),), check, feed=feed())
+        return _lines(left_out)
+
+    def download(
+        self,
+        source: StrPath,
+        destination: StrPath,
+        *,
+        max_bytes: int | None = MAX_BYTES,
+        max_files: int | None = MAX_FILES,
+        progress: Progress | None = None,
+    ) -> builtins.list[str]:
+        """Copy a file or folder out, as `cp -r` would. Returns a line for each thing left out.
+
+        Nothing is written outside `destination`. Special files, setuid bits, write access for
+        others, and links that lead out of the copy are left out.
+        """
+        target = path_text(destination, "destination")
+        folder, top = unpacking.destination(os.fsencode(target), _last_name(os.fsdecode(source)))
+
+        def consume(reader: entries.Reader) -> builtins.list[tuple[bytes, str]]:
+            reader.on_progress = progress or reader.on_progress
+            try:
+                unpacking.make_folders(folder)
+                with unpacking.Tree(folder) as tree:
+                    return unpacking.unpack(reader, tree, top, trusted=False)
+            except unpacking.SourceError as error:
+                raise transfer.file_error(error.args[0], os.fsdecode(source)) from None
+            except OSError as error:
+                raise SandboxError(
+                    f"cannot write to {target} ({printable(describe(error))}); "
+                    "choose another destination"
+                ) from None
+
+        caps = {"max_bytes": max_bytes, "max_files": max_files}
+        return _lines(self._task("pack", source, ({}, True), consume, **caps))
+
+
+def _top(reader: entries.Reader, path: StrPath) -> entries.Entry:
+    entry = next(iter(reader), entries.Entry(entries.FAILURE, mode=errno.EIO))
+    if entry.kind == entries.FAILURE:
+        raise transfer.file_error(entry.mode, os.fsdecode(path))
+    return entry
+
+
+def _check_readable(path: str) -> None:
+    try:
+        os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+    except OSError as error:
+        raise transfer.file_error(error.errno or errno.EIO, path) from None
+
+
+def _last_name(path: str) -> bytes:
+    """Empty for `dir/.`, which means the folder's contents."""
+    name = os.fsencode(os.path.basename(path.rstrip("/")))
+    return name if entries.is_safe_name(name) else b""
+
+
+def _lines(left_out: list[tuple[bytes, str]]) -> list[str]:
+    return [f"{printable(os.fsdecode(name))}: {why}" for name, why in left_out]

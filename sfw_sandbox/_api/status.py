@@ -1,0 +1,81 @@
+"""The state of a stored run, sandbox or change set."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from .._policy.errors import SandboxError
+from .._policy.result import REPORT_VERSION
+from .._policy.value import Value
+from .._store.records import Record
+from . import supervised
+
+_FIGURES = ("cpu_seconds", "peak_memory_mib", "memory_mib", "denied_hosts")
+
+
+class Status(Value):
+    """Where a run stands. Fields that `Result` has too mean the same.
+
+    status: "running", a final verdict, "lost" (its supervisor died or the machine restarted),
+        or in `ps` "damaged".
+    kind: "run", "sandbox", "changes" or "spare".
+    created_at, ended_at: seconds since 1970.
+    memory_mib: the memory in use now, while it runs.
+    """
+
+    id: str
+    status: str
+    kind: str = "run"
+    command: Sequence[str] = ()
+    directory: str | None = None
+    created_at: float | None = None
+    ended_at: float | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    message: str | None = None
+    wall_seconds: float | None = None
+    cpu_seconds: float | None = None
+    peak_memory_mib: float | None = None
+    memory_mib: float | None = None
+    stdout_bytes: int = 0
+    stderr_bytes: int = 0
+    limits: dict[str, Any] | None = None
+    hints: Sequence[str] = ()
+    denied_hosts: Sequence[str] | None = None
+    changes: dict[str, Any] | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `status --json` prints."""
+        report = {"version": REPORT_VERSION, **self._asdict()}
+        for name in ("denied_hosts", "changes"):
+            if report[name] is None:
+                del report[name]
+        return report
+
+
+def of(record: Record) -> Status:
+    fields = record.read()
+    if fields["state"] == "ended":
+        fields |= fields["result"]
+    else:
+        fields |= {f"{stream}_bytes": record.log_size(stream) for stream in ("stdout", "stderr")}
+        fields |= _lost(record) if fields["state"] == "lost" else _running(record, fields)
+    fields["id"] = record.id
+    return Status(**{name: fields[name] for name in Status._fields if name in fields})
+
+
+def _lost(record: Record) -> dict[str, Any]:
+    message = f"{record.id} is lost: its supervisor died or the machine restarted; start it anew"
+    return {"status": "lost", "message": message}
+
+
+def _running(record: Record, fields: dict[str, Any]) -> dict[str, Any]:
+    elapsed = time.time() - fields.get("started_at", time.time())
+    figures = {"status": "running", "wall_seconds": round(elapsed, 3)}
+    with suppress(SandboxError):
+        if answer := supervised.ask(record, "progress", 0.0, timeout=1):
+            figures |= {name: answer[0].get(name) for name in _FIGURES}
+    return figures

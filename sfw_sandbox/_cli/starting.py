@@ -1,0 +1,43 @@
+"""What `run -d` and `create` do once their options are parsed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._api import supervised
+from .._api.background import Run
+from .._api.machine import prepare
+from .._api.report import ReportFile
+from .._launch.foreground import accept_signals
+from .._launch.job import checked_argv
+from .._policy.errors import SandboxError
+from .._policy.result import Result, ended_by
+from . import printing, running
+from .settings import config_from
+
+
+def start(options: dict[str, Any], argv: list[str] | None) -> int:
+    """With no `argv`, a long-lived sandbox."""
+    accept_signals()
+    report = None if options["report"] is None else ReportFile(options["report"])
+    try:
+        if report and report.is_stream:
+            raise SandboxError("a background run holds none of your streams; give --report a file")
+        if options.get("stats"):
+            raise SandboxError(
+                "--stats needs a foreground run; use `status --json` for the figures"
+            )
+        command = [] if argv is None else checked_argv(argv)
+        runsc, plan = prepare(config_from(options))
+    except SandboxError as error:
+        if report:
+            report.write(Result(**ended_by("error", str(error))._asdict()))
+        raise
+    running.announce(plan, options)
+    record, link = supervised.launch(runsc, plan, command, options["id"], report=report)
+    link.close()
+    if options["as_json"]:
+        printing.print_json(Run(record.id).status().to_dict())
+    else:
+        print(record.id)
+    return 0

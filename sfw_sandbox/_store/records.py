@@ -1,0 +1,124 @@
+"""One record: a folder with `record.json`, and any logs, socket and change set.
+
+Its owner holds a lock on the folder. The kernel drops that when the owner dies or the machine
+restarts, so an unfinished record without a lock is lost, and no pid is ever remembered.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import time
+from typing import Any
+
+from .._policy import files
+from .._policy.errors import SandboxError
+from .._policy.result import Result
+
+VERSION = 1
+_REQUIRED: dict[str, Any] = {
+    "id": str,
+    "kind": str,
+    "state": str,
+    "command": list,
+    "created_at": (int, float),
+}
+# Room for the verdict, set aside at the start so that a full disk cannot swallow it.
+_RESERVE = 32 * 1024
+
+
+class DamagedRecordError(SandboxError):
+    pass
+
+
+class Record:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.id = os.path.basename(folder)
+        self._lock: int | None = None
+
+    def read(self) -> dict[str, Any]:
+        """The stored fields, with the state "lost" where due. May raise FileNotFoundError."""
+        fields = self._load()
+        if fields["state"] != "ended" and not self.is_owned():
+            fields = self._load()  # It may have ended in between.
+            if fields["state"] != "ended":
+                fields["state"] = "lost"
+        return fields
+
+    def _load(self) -> dict[str, Any]:
+        try:
+            with open(self.folder + "/record.json", "rb", buffering=0) as file:
+                fields: dict[str, Any] = json.loads(file.read())
+            if fields["version"] > VERSION:
+                raise DamagedRecordError(f"{self.id} was stored by a newer sfw-sandbox; upgrade")
+            sound = all(isinstance(fields[name], kind) for name, kind in _REQUIRED.items())
+            sound = sound and all(isinstance(word, str) for word in fields["command"])
+            if fields["state"] == "ended":
+                sound = sound and isinstance(fields["result"]["status"], str)
+                sound = sound and isinstance(fields["result"]["exit_code"], int)
+            if sound:
+                return fields
+        except (OSError, ValueError, LookupError, TypeError, RecursionError):
+            if not os.path.lexists(self.folder):
+                raise FileNotFoundError(self.folder) from None
+        raise DamagedRecordError(
+            f"the record of {self.id} is damaged; remove it with `sfw-sandbox rm {self.id}`"
+        )
+
+    def is_owned(self) -> bool:
+        try:
+            fd = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError:
+            return False
+        try:
+            fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(fd)
+        return False
+
+    def log_path(self, stream: str) -> str:
+        return f"{self.folder}/{stream}"
+
+    def log_size(self, stream: str) -> int:
+        try:
+            return os.path.getsize(self.log_path(stream))
+        except OSError:
+            return 0
+
+    def begin(self, fields: dict[str, Any]) -> None:
+        """Make the folder and become its owner."""
+        os.mkdir(self.folder, 0o700)
+        self._lock = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        self._fields = {
+            "version": VERSION,
+            "state": "starting",
+            "created_at": time.time(),
+            **fields,
+        }
+        self.update()
+        files.write_new(self.folder + "/reserve", b" " * (len(self._encoded()) + _RESERVE))
+
+    def update(self, **changes: Any) -> None:
+        self._fields |= changes
+        files.write_atomically(self.folder + "/record.json", self._encoded(), durable=True)
+
+    def end(self, result: Result) -> None:
+        self._fields |= {"state": "ended", "ended_at": time.time(), "result": result.to_dict()}
+        with open(self.folder + "/reserve", "r+b") as file:
+            file.write(self._encoded())
+            file.truncate()
+            os.fsync(file.fileno())
+        os.rename(self.folder + "/reserve", self.folder + "/record.json")
+
+    def release(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def _encoded(self) -> bytes:
+        return json.dumps(self._fields).encode() + b"\n"

@@ -1,0 +1,134 @@
+"""The ids in use, and the tombstones of those that were removed."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from .._policy import files, host
+from .._policy.errors import SandboxError, UnknownIdError, describe
+from .records import Record
+
+TOMBSTONE_SECONDS = 3600
+_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
+
+
+def is_valid_id(text: object) -> bool:
+    return isinstance(text, str) and bool(_ID.fullmatch(text))
+
+
+def check_id(text: str) -> str:
+    if not is_valid_id(text):
+        raise SandboxError(
+            f"invalid id {text!r}: use up to 128 letters, digits, '.', '_' and '-', "
+            "starting with a letter or digit"
+        )
+    return text
+
+
+class Registry:
+    def __init__(self) -> None:
+        self._runs = host.state_folder("runs")
+        self._tombstones = host.state_folder("tombstones")
+
+    def record(self, run_id: str) -> Record:
+        """The place of a record, whether or not there is one."""
+        return Record(f"{self._runs}/{check_id(run_id)}")
+
+    def records(self) -> list[Record]:
+        names = host.list_folder(self._runs)
+        return [Record(f"{self._runs}/{name}") for name in names if is_valid_id(name)]
+
+    def unknown(self, run_id: str) -> UnknownIdError:
+        why = ": it was removed" if self.is_buried(run_id) else ""
+        return UnknownIdError(f"unknown id {run_id}{why}; `sfw-sandbox ps` lists those that exist")
+
+    def is_buried(self, run_id: str) -> bool:
+        try:
+            return (
+                time.time() - os.path.getmtime(f"{self._tombstones}/{run_id}") < TOMBSTONE_SECONDS
+            )
+        except FileNotFoundError:
+            return False
+
+    def claim(
+        self, fields: dict[str, Any], furnish: Callable[[str], None] = lambda folder: None
+    ) -> Record | None:
+        """A new record that we own, or None if the id has one. It appears whole, or not at all."""
+        final = self.record(fields["id"])
+        with self._exclusively():
+            self._expire_tombstones()
+            if self.is_buried(final.id):
+                raise SandboxError(
+                    f"{final.id} was removed within the last hour, so nothing was started; "
+                    "use another id"
+                )
+            if os.path.lexists(final.folder):
+                return None
+            record = Record(self._runs + "/.new")
+            files.remove(record.folder)
+            try:
+                record.begin(fields)
+                furnish(record.folder)
+                os.rename(record.folder, final.folder)
+            except OSError as error:
+                record.release()
+                files.remove(record.folder)
+                raise SandboxError(
+                    f"cannot store a record ({describe(error)}); free some space with "
+                    "`sfw-sandbox prune`"
+                ) from None
+        record.folder, record.id = final.folder, final.id
+        return record
+
+    def bury(self, run_id: str) -> None:
+        """From now on no start with this id will run."""
+        with self._exclusively():
+            self._expire_tombstones()
+            self._mark(check_id(run_id))
+
+    def _mark(self, run_id: str) -> None:
+        with open(f"{self._tombstones}/{run_id}", "wb"):
+            os.utime(f"{self._tombstones}/{run_id}")
+
+    def delete(self, record: Record) -> None:
+        """Bury and remove a record. It vanishes in one step, so nobody reads half of it."""
+        gone = f"{self._runs}/.gone-{host.new_id()}"
+        with self._exclusively():
+            try:
+                self._mark(record.id)
+            except OSError:
+                # The disk is full, and this is the way to get space back.
+                for stream in ("stdout", "stderr"):
+                    files.remove(record.log_path(stream))
+                self._mark(record.id)
+            with suppress(FileNotFoundError):
+                os.rename(record.folder, gone)
+        files.remove(gone)
+
+    def tidy(self) -> None:
+        """Clear what interrupted commands left behind."""
+        with self._exclusively():
+            self._expire_tombstones()
+            for name in host.list_folder(self._runs):
+                if name.startswith("."):
+                    files.remove(f"{self._runs}/{name}")
+
+    def _expire_tombstones(self) -> None:
+        for name in host.list_folder(self._tombstones):
+            if not self.is_buried(name):
+                files.remove(f"{self._tombstones}/{name}")
+
+    @contextmanager
+    def _exclusively(self) -> Iterator[None]:
+        fd = os.open(self._runs, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(fd)

@@ -1,0 +1,149 @@
+"""Files as a stream: the format of transfers, artifacts and copy-on-write changes.
+
+Each entry is a header, a name, and for files and links their content. Names are relative, and the
+top of the tree has the empty name. The reader checks everything, since the writer may be hostile.
+"""
+
+from .messages import ProtocolError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+FILE, FOLDER, LINK, SPECIAL = "f", "d", "l", "s"
+UNREAD = "u"  # A file without its content.
+REMOVED, REPLACED = "w", "o"  # In an upper layer: a deletion, and a folder made anew.
+FAILURE = "e"  # The mode is an errno.
+TOTAL = "t"  # Sent ahead: the size is that of all files, and the time is their number.
+END = "z"
+
+MAX_DEPTH = 200
+_MAX_PATH, _MAX_NAME = 4095, 255
+_HEADER = 21
+_CHUNK = 1 << 20
+
+
+class TooLarge(Exception):
+    """The argument is "bytes" or "files"."""
+
+
+class Entry:
+    def __init__(
+        self, kind: str, name: bytes = b"", mode: int = 0, size: int = 0, time: int = 0
+    ) -> None:
+        self.kind = kind
+        self.name = name
+        self.mode = mode
+        self.size = size
+        self.time = time  # Of the last change, in nanoseconds.
+
+    def encode(self) -> bytes:
+        time = min(max(self.time, 0), (1 << 63) - 1)
+        numbers = ((self.mode & 0o7777, 2), (self.size, 8), (time, 8), (len(self.name), 2))
+        return b"".join(
+            [self.kind.encode(), *(n.to_bytes(w, "big") for n, w in numbers), self.name]
+        )
+
+
+def is_safe_name(name: bytes) -> bool:
+    """Whether a non-empty name stays below the folder that it is joined to."""
+    parts = name.split(b"/")
+    fits = len(name) <= _MAX_PATH and len(parts) <= MAX_DEPTH and b"\0" not in name
+    return fits and all(part not in (b"", b".", b"..") and len(part) <= _MAX_NAME for part in parts)
+
+
+class Reader:
+    """Iterates over entries. Content that is not asked for before the next one is skipped."""
+
+    def __init__(
+        self,
+        read: "Callable[[int], bytes]",
+        max_bytes: int | None = None,
+        max_entries: int | None = None,
+    ) -> None:
+        self._read = read
+        self._max_bytes = max_bytes
+        self._max_entries = max_entries
+        self._buffer = memoryview(b"")
+        self._unread = 0
+        self._entries = 0
+        self.on_progress: Callable[[int, int | None], None] = lambda done, total: None
+        self.total: int | None = None
+        self.bytes = 0
+
+    def __iter__(self) -> "Iterator[Entry]":
+        while True:
+            for _ in self.chunks():
+                pass
+            entry = self._next()
+            if entry.kind == END:
+                return
+            if entry.kind == TOTAL and self.total is None:
+                self._check(entry.size, entry.time)
+                self.total = entry.size
+                continue
+            self._entries += 1
+            self._unread = entry.size if entry.kind in (FILE, LINK) else 0
+            self._check(self.bytes + self._unread, self._entries)
+            yield entry
+
+    def chunks(self) -> "Iterator[memoryview]":
+        while self._unread:
+            chunk = self._take(self._unread)
+            self._unread -= len(chunk)
+            self.bytes += len(chunk)
+            self.on_progress(self.bytes, self.total)
+            yield chunk
+
+    def content(self) -> bytes:
+        return b"".join(self.chunks())
+
+    def link_target(self) -> bytes:
+        target = self.content()
+        if not target or b"\0" in target:
+            raise ProtocolError("a malformed link")
+        return target
+
+    def _check(self, size: int, entries: int) -> None:
+        if self._max_bytes is not None and size > self._max_bytes:
+            raise TooLarge("bytes")
+        if self._max_entries is not None and entries > self._max_entries:
+            raise TooLarge("files")
+
+    def _next(self) -> Entry:
+        header = self._exactly(_HEADER)
+        fields = (header[1:3], header[3:11], header[11:19], header[19:])
+        mode, size, time, length = (int.from_bytes(field, "big") for field in fields)
+        entry = Entry(chr(header[0]), self._exactly(length), mode, size, time)
+        if entry.kind not in (
+            FILE,
+            FOLDER,
+            LINK,
+            SPECIAL,
+            UNREAD,
+            REMOVED,
+            REPLACED,
+            FAILURE,
+            TOTAL,
+            END,
+        ):
+            raise ProtocolError("an unknown kind of entry")
+        if entry.name and not is_safe_name(entry.name):
+            raise ProtocolError("an unsafe file name")
+        if time >> 63 or (entry.kind == LINK and size > _MAX_PATH):
+            raise ProtocolError("a malformed entry")
+        return entry
+
+    def _exactly(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            data += self._take(size - len(data))
+        return data
+
+    def _take(self, most: int) -> memoryview:
+        if not self._buffer:
+            self._buffer = memoryview(self._read(_CHUNK))
+            if not self._buffer:
+                raise ProtocolError("an incomplete stream")
+        chunk, self._buffer = self._buffer[:most], self._buffer[most:]
+        return chunk

@@ -1,0 +1,175 @@
+"""Writing below one folder and nowhere else, whatever names and links turn up."""
+
+import errno
+import posix
+
+from . import entries
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+TEMPORARY_PREFIX = b".sfw-part-"
+_FOLDER_FLAGS = posix.O_PATH | posix.O_DIRECTORY | posix.O_NOFOLLOW
+
+
+class SourceError(Exception):
+    """The top of the tree could not be read. The argument is an errno."""
+
+
+class Tree:
+    """Names must have passed `is_safe_name`. Each is opened folder by folder, never via a link."""
+
+    def __init__(self, root: bytes, label: bytes = b"") -> None:
+        """`label` names the temporary file, so that a repeat can clear an interrupted one."""
+        self._root = posix.open(root, posix.O_PATH | posix.O_DIRECTORY)
+        self._temporary = TEMPORARY_PREFIX + (label or posix.urandom(6).hex().encode())
+        self._parent: int | None = None
+
+    def __enter__(self) -> "Tree":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._hold(None)
+        posix.close(self._root)
+
+    def _hold(self, fd: int | None) -> None:
+        if self._parent is not None:
+            posix.close(self._parent)
+        self._parent = fd
+
+    def locate(self, name: bytes, *, create: bool = False) -> tuple[int, bytes]:
+        """The folder that holds `name`, open until the next call, and its name there."""
+        *folders, leaf = name.split(b"/")
+        fd = self._root
+        for folder in folders:
+            try:
+                inner = posix.open(folder, _FOLDER_FLAGS, dir_fd=fd)
+            except FileNotFoundError:
+                if not create:
+                    raise
+                posix.mkdir(folder, 0o777, dir_fd=fd)
+                inner = posix.open(folder, _FOLDER_FLAGS, dir_fd=fd)
+            self._hold(fd := inner)
+        return fd, leaf
+
+    def make_folder(self, name: bytes, mode: int) -> None:
+        folder, leaf = self.locate(name, create=True)
+        try:
+            posix.mkdir(leaf, mode & 0o777 | 0o700, dir_fd=folder)
+        except FileExistsError:
+            posix.close(posix.open(leaf, _FOLDER_FLAGS, dir_fd=folder))
+
+    def write_file(
+        self,
+        name: bytes,
+        chunks: "Iterable[bytes | memoryview]",
+        mode: int,
+        time: int | None = None,
+    ) -> None:
+        def make(folder: int) -> None:
+            flags = posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL
+            fd = posix.open(self._temporary, flags, 0o600, dir_fd=folder)
+            try:
+                for chunk in chunks:
+                    write_all(fd, chunk)
+                posix.fchmod(fd, mode & 0o777)
+                if time is not None:
+                    posix.utime(fd, ns=(time, time))
+            finally:
+                posix.close(fd)
+
+        self._replace(name, make)
+
+    def make_link(self, name: bytes, target: bytes) -> None:
+        self._replace(name, lambda folder: posix.symlink(target, self._temporary, dir_fd=folder))
+
+    def _replace(self, name: bytes, make: "Callable[[int], None]") -> None:
+        """By rename: whole or not at all, and never through a link or into a hard link's twin."""
+        folder, leaf = self.locate(name, create=True)
+        self.clear_temporary(folder)
+        try:
+            make(folder)
+            posix.rename(self._temporary, leaf, src_dir_fd=folder, dst_dir_fd=folder)
+        except BaseException:
+            self.clear_temporary(folder)
+            raise
+
+    def clear_temporary(self, folder: int) -> None:
+        try:
+            posix.unlink(self._temporary, dir_fd=folder)
+        except FileNotFoundError:
+            return
+
+
+def write_all(fd: int, data: bytes | memoryview) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[posix.write(fd, view) :]
+
+
+def link_stays_inside(name: bytes, target: bytes) -> bool:
+    """Only leading `..` are allowed: after another link, a later one could climb anywhere."""
+    parts = [part for part in target.split(b"/") if part not in (b"", b".")]
+    climbs = parts.count(b"..")
+    return target[:1] != b"/" and parts[:climbs] == [b".."] * climbs and climbs <= name.count(b"/")
+
+
+def unpack(
+    reader: entries.Reader, tree: Tree, top: bytes, *, trusted: bool
+) -> list[tuple[bytes, str]]:
+    """Write a stream as `top` in `tree`, or into `tree` itself. Returns what was left out, and why.
+
+    An OSError carries the entry's name.
+    """
+    left_out = []
+    umask = 0o777 if trusted else 0o755
+    for entry in reader:
+        name = b"/".join(filter(None, (top, entry.name)))
+        try:
+            if entry.kind == entries.FAILURE and not entry.name:
+                raise SourceError(entry.mode)
+            if not name:
+                if entry.kind != entries.FOLDER:
+                    raise OSError(errno.ENOTDIR, "")
+            elif entry.kind == entries.FOLDER:
+                tree.make_folder(name, entry.mode & umask)
+            elif entry.kind == entries.FILE:
+                tree.write_file(name, reader.chunks(), entry.mode & umask, entry.time)
+            elif entry.kind == entries.LINK:
+                target = reader.link_target()
+                if trusted or (entry.name and link_stays_inside(entry.name, target)):
+                    tree.make_link(name, target)
+                else:
+                    left_out.append((name, "a link that leads out of the copy"))
+            elif entry.kind == entries.FAILURE:
+                left_out.append((name, posix.strerror(entry.mode)))
+            else:
+                left_out.append((name, "a special file"))
+        except OSError as error:
+            code = error.errno or errno.EIO
+            raise OSError(code, posix.strerror(code), entry.name) from None
+    return left_out
+
+
+def destination(path: bytes, source_name: bytes) -> tuple[bytes, bytes]:
+    """The folder and the name for a copy, by the rules of `cp`: a folder is copied into."""
+    try:
+        is_folder = posix.stat(path).st_mode >> 12 == 0o04
+    except OSError:
+        is_folder = False
+    if is_folder or path.endswith(b"/"):
+        return path, source_name
+    folder, slash, name = path.rpartition(b"/")
+    return folder or slash or b".", name
+
+
+def make_folders(path: bytes) -> None:
+    parts = path.split(b"/")
+    for end in range(1, len(parts) + 1):
+        folder = b"/".join(parts[:end])
+        if folder and not posix.access(folder, posix.F_OK):
+            try:
+                posix.mkdir(folder, 0o777)
+            except FileExistsError:
+                continue

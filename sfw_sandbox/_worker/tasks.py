@@ -1,0 +1,129 @@
+"""Jobs that the worker does itself, in a fork: quicker than a program, and needing none.
+
+A task answers on stdout with a stream of entries. It keeps the worker's real user, so no job can
+signal it, and gives up the worker's capabilities unless it needs them.
+"""
+
+import errno
+import posix
+
+from .._wire import entries, libc, unpacking
+from .._wire.entries import Entry
+from .._wire.packing import Packer
+from .._wire.signals import signal
+from . import mounts, privileges, spawn
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+    from typing import Any
+
+_CHUNK = 256 * 1024
+
+
+def start(task: "Sequence[Any]", streams: dict[int, int], setup: "dict[str, Any]") -> int:
+    verb, *arguments = task
+
+    def child() -> int:
+        for number, fd in streams.items():
+            posix.dup2(fd, number)
+        spawn.keep_only(*streams, *([setup["upper"]] if verb == "changes" else []))
+        if verb in _PRIVILEGED:
+            arguments.append(setup)
+        else:
+            privileges.drop_capabilities()
+        try:
+            _TASKS[verb](*arguments)
+        except OSError as error:
+            name = error.filename if verb == "unpack" and error.filename else b""
+            name = name if entries.is_safe_name(name) else b""
+            _answer([Entry(entries.FAILURE, name, error.errno or errno.EIO).encode()])
+        _answer([Entry(entries.END).encode()])
+        return 0
+
+    return spawn.fork(child)
+
+
+def _answer(chunks: "Iterable[bytes]") -> None:
+    """Small entries are sent together, since each write to the host is slow."""
+    pending = bytearray()
+    for chunk in chunks:
+        pending += chunk
+        if len(pending) >= _CHUNK:
+            unpacking.write_all(1, bytes(pending))
+            pending.clear()
+    unpacking.write_all(1, bytes(pending))
+
+
+def _pause(stop_signal: int) -> None:
+    """The first process of a long-lived sandbox, which lasts as long as this does."""
+    ending = {signal.SIGTERM, signal.SIGINT, stop_signal} - {signal.SIGKILL, signal.SIGSTOP}
+    for number in ending:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, ending)
+    while True:
+        signal.pause()
+
+
+def _pack(path: bytes, options: "dict[str, Any]", with_total: bool) -> None:
+    packer = Packer(path, **options)
+    if with_total:
+        _answer([packer.total().encode()])
+    _answer(packer.chunks())
+
+
+def _unpack(path: bytes, source_name: bytes) -> None:
+    folder, top = unpacking.destination(path, source_name)
+    unpacking.make_folders(folder)
+    with unpacking.Tree(folder) as tree:
+        reader = entries.Reader(lambda size: posix.read(0, _CHUNK))
+        unpacking.unpack(reader, tree, top, trusted=True)
+
+
+def _write(path: bytes, mode: int | None) -> None:
+    unpacking.make_folders(path.rpartition(b"/")[0])
+    fd = posix.open(path, posix.O_WRONLY | posix.O_CREAT | posix.O_TRUNC | posix.O_NONBLOCK, 0o666)
+    while chunk := posix.read(0, _CHUNK):
+        unpacking.write_all(fd, chunk)
+    if mode is not None:
+        posix.fchmod(fd, mode)
+
+
+def _remove(path: bytes, recursive: bool, keep: "Sequence[bytes]" = ()) -> None:
+    """Remove a path, but nothing in `keep` and no folder that leads to one."""
+    if path in keep:
+        return
+    if posix.lstat(path).st_mode >> 12 != 0o04:
+        posix.unlink(path)
+        return
+    for name in posix.listdir(path) if recursive else ():
+        _remove(path + b"/" + name, True, keep)
+    if not any(kept.startswith(path + b"/") for kept in keep):
+        posix.rmdir(path)
+
+
+def _changes(setup: "dict[str, Any]") -> None:
+    _answer(Packer(b"/proc/self/fd/%d" % setup["upper"], layer=True).chunks())
+
+
+def wipe(setup: "dict[str, Any]") -> None:
+    """Between two jobs of a reused sandbox. Nothing else runs, so the worker does it unforked."""
+    keep = [*setup["mounts"], *setup["devices"], b"/dev/shm/."]
+    for folder in (b"/tmp", b"/dev"):
+        _remove(folder, True, [*keep, b"/tmp/."])
+    for folder in (b"/tmp", b"/dev/shm"):
+        posix.chmod(folder, 0o1777)
+    mounts.furnish_scratch(setup["links"])
+    new_ipc_namespace = 0x08000000
+    libc.call("unshare", new_ipc_namespace)
+
+
+_PRIVILEGED = ("changes",)
+_TASKS: "dict[str, Any]" = {
+    "pause": _pause,
+    "pack": _pack,
+    "unpack": _unpack,
+    "write": _write,
+    "remove": _remove,
+    "changes": _changes,
+}
