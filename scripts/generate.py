@@ -49,6 +49,10 @@ EXAMPLES = {
     "create": [("create --id dev -t 8h", "Boot a sandbox for a working day.")],
     "exec": [("exec dev -t 30s -- make test", "Run one command in it.")],
     "cp": [("cp dev:/tmp/out ./results", "Fetch a folder.")],
+    "code": [("code add.py --args '{\"a\": 1}' --json", "Call main(a=1), and print the result.")],
+    "batch": [("batch -j 4 jobs.jsonl >results.jsonl", "Run four jobs at a time.")],
+    "diff": [("diff --stat", "List what the last --cow run here changed.")],
+    "apply": [("apply --only 'src/*'", "Keep only the changes under src.")],
     "doctor": [("doctor --json", "Check this machine from a script.")],
 }
 

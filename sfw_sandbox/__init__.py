@@ -8,12 +8,15 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ._api.artifacts import Artifact, ArtifactRules
     from ._api.background import Run, prune, ps, start
     from ._api.commands import run
     from ._api.files import FileInfo
     from ._api.machine import is_sandboxed
+    from ._api.pool import Pool
     from ._api.reexec import reexec
     from ._api.sandbox import Sandbox
+    from ._api.snippets import CodeResult, run_code
     from ._api.status import Status
     from ._policy.config import Config, Mount
     from ._policy.errors import CommandError, SandboxError, UnknownIdError, WaitTimeoutError
@@ -21,12 +24,15 @@ if TYPE_CHECKING:
     from ._policy.result import Result
 
 _HOMES = {
+    "_api.artifacts": ("Artifact", "ArtifactRules"),
     "_api.background": ("Run", "prune", "ps", "start"),
     "_api.commands": ("run",),
     "_api.files": ("FileInfo",),
     "_api.machine": ("is_sandboxed",),
+    "_api.pool": ("Pool",),
     "_api.reexec": ("reexec",),
     "_api.sandbox": ("Sandbox",),
+    "_api.snippets": ("CodeResult", "run_code"),
     "_api.status": ("Status",),
     "_policy.config": ("Config", "Mount"),
     "_policy.errors": ("CommandError", "SandboxError", "UnknownIdError", "WaitTimeoutError"),
@@ -35,11 +41,15 @@ _HOMES = {
 }
 
 __all__ = [
+    "Artifact",
+    "ArtifactRules",
+    "CodeResult",
     "CommandError",
     "Config",
     "FileInfo",
     "Limits",
     "Mount",
+    "Pool",
     "Result",
     "Run",
     "Sandbox",
@@ -52,6 +62,7 @@ __all__ = [
     "ps",
     "reexec",
     "run",
+    "run_code",
     "start",
 ]
 

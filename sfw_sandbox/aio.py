@@ -12,12 +12,12 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from ._api import background, cancellation, commands, files, sandbox
+from ._api import background, cancellation, commands, files, pool, sandbox, snippets
 from ._launch import system
 from ._policy.config import Config
 from ._policy.errors import SandboxError
 
-__all__ = ["Run", "Sandbox", "prune", "ps", "run", "start"]
+__all__ = ["Pool", "Run", "Sandbox", "prune", "ps", "run", "run_code", "start"]
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -85,6 +85,7 @@ class _Wrapper(Generic[_Blocking]):
 
 
 run = _awaitable(commands.run)
+run_code = _awaitable(snippets.run_code)
 ps = _awaitable(background.ps)
 prune = _awaitable(background.prune)
 
@@ -151,6 +152,7 @@ class Sandbox(_Wrapper[sandbox.Sandbox]):
         return _Files(self._blocking.files)
 
     run = _method(sandbox.Sandbox.run)
+    run_code = _method(sandbox.Sandbox.run_code)
     status = _method(sandbox.Sandbox.status)
     close = _method(sandbox.Sandbox.close)
 
@@ -159,3 +161,24 @@ class Sandbox(_Wrapper[sandbox.Sandbox]):
 
     async def __aexit__(self, *exception: object) -> None:
         await _in_thread(self._blocking.__exit__)
+
+
+class Pool(_Wrapper[pool.Pool]):
+    def __init__(
+        self, config: Config | None = None, size: int | None = None, *, reuse: int = 1
+    ) -> None:
+        self._inner = pool.Pool(config, size, reuse=reuse)
+
+    run = _method(pool.Pool.run)
+    run_code = _method(pool.Pool.run_code)
+    wait_ready = _method(pool.Pool.wait_ready)
+    close = _method(pool.Pool.close)
+
+    def health(self) -> dict[str, Any]:
+        return self._blocking.health()
+
+    async def __aenter__(self) -> Pool:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

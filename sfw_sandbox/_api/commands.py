@@ -36,7 +36,7 @@ def run(
     with Machine(*prepare(config)) as machine:
         order = job.from_plan(machine.plan, words)
         process = jobs.start_captured(machine.ready(), order, data, (on_stdout, on_stderr))
-        result = machine.conclude(jobs.finish_captured(process))
+        result = machine.conclude(jobs.finish_captured(process), command=words)
     return jobs.deliver(result, check=check, text=text)
 
 
@@ -49,8 +49,5 @@ def run_in_foreground(
     from . import jobs
 
     order = job.from_plan(machine.plan, job.checked_argv(argv))
-    try:
-        handle = machine.ready(foreground.interrupted)
-    finally:
-        foreground.check()
-    return machine.conclude(jobs.in_foreground(handle, order, foreground, captured=captured))
+    process = jobs.start_in(foreground, machine.ready_in(foreground), order, captured)
+    return machine.conclude(jobs.finish_in(foreground, process), command=order.argv)

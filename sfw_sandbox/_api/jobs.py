@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .._launch.job import Job
     from .._launch.outputs import Output
     from .._launch.system import Flag
-    from .._policy.result import Result
+    from .._policy.result import AnyResult, Result
 
     Observer = Callable[[bytes], object]
 
@@ -47,7 +47,7 @@ def finish(process: Process, cancel: Flag | None = None) -> Result:
     return result.replace(hints=found)
 
 
-def with_denials(result: Result, denied: list[str] | None) -> Result:
+def with_denials(result: AnyResult, denied: list[str] | None) -> AnyResult:
     if denied is None:
         return result
     hints = [f"{host} was refused; to allow it, add --allow-net {host}" for host in denied[:3]]
@@ -80,27 +80,29 @@ def start_captured(
 
 def finish_captured(process: Process) -> Result:
     result = finish(process)
-    stdout, stderr = (out.value() for out in process.outputs if isinstance(out, Capture))
-    return result.replace(stdout=stdout, stderr=stderr)
+    captured = [output.value() for output in process.outputs if isinstance(output, Capture)]
+    return result.replace(stdout=captured[0], stderr=captured[1]) if captured else result
 
 
-def in_foreground(
-    handle: Handle, job: Job, foreground: Foreground, *, captured: bool = False
-) -> Result:
+def start_in(
+    foreground: Foreground, handle: Handle, job: Job, captured: bool, extra: Sequence[Output] = ()
+) -> Process:
     foreground.check()
-    process = start(
-        handle, capped(job) if captured else job, *foreground.streams(captured=captured)
-    )
+    stdin, outputs = foreground.streams(captured=captured)
+    return start(handle, capped(job) if captured else job, stdin, [*outputs, *extra])
+
+
+def finish_in(foreground: Foreground, process: Process) -> Result:
     try:
         foreground.attach(process)
-        return finish_captured(process) if captured else finish(process)
+        return finish_captured(process)
     finally:
         foreground.detach()
 
 
-def deliver(result: Result, *, check: bool, text: bool) -> Result:
+def deliver(result: AnyResult, *, check: bool, text: bool) -> AnyResult:
     """The API's rule: the launcher's own failure raises, and the command's does on request."""
-    if result.status == "error":
+    if result.status == "error" and not getattr(result, "refused_artifacts", None):
         raise SandboxError(result.message)
     if text:
         result = result.replace(

@@ -17,10 +17,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from .._launch.foreground import Foreground
     from .._launch.handle import Handle
     from .._launch.system import Flag
     from .._policy.plan import Plan
-    from .._policy.result import Result
+    from .._policy.result import AnyResult
     from .._runtime.runsc import Runsc
     from .._store.records import Record
 
@@ -58,13 +59,26 @@ class Machine:
     def ready(self, cancel: Flag | None = None) -> Handle:
         return self._instance.ready(cancel or cancellation.current())
 
+    def ready_in(self, foreground: Foreground) -> Handle:
+        try:
+            return self.ready(foreground.interrupted)
+        finally:
+            foreground.check()
+
     def denied_since(self, moment: float) -> list[str] | None:
         return None
 
     def save_changes(self, record: Record) -> None:
         return None
 
-    def conclude(self, result: Result, record: Record | None = None) -> Result:
+    def conclude(
+        self,
+        result: AnyResult,
+        *,
+        command: Sequence[str] = (),
+        since: float = 0,
+        record: Record | None = None,
+    ) -> AnyResult:
         """Add to a job's result what only the host's side knows."""
         return result
 

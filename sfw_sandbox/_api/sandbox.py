@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -14,14 +15,17 @@ from .._policy.errors import SandboxError
 from .._policy.limits import Limits
 from .._policy.result import Result, ended_by
 from . import cancellation, jobs, supervised
+from .artifacts import ArtifactRules
 from .background import Run
 from .files import Files
-from .machine import prepare
+from .machine import checked_config, prepare
+from .snippets import CodeResult, Snippet
 from .status import Status
 
 if TYPE_CHECKING:
     from .._launch.job import Argv, Job
     from .._policy.config import StrPath, Variables
+    from .._policy.result import AnyResult
     from .jobs import Observer
 
 
@@ -36,7 +40,8 @@ class Sandbox:
     def __init__(
         self, config: Config | None = None, *, id: str | None = None, detach: bool = False
     ) -> None:
-        record, link = supervised.launch(*prepare(config), [], id, tied=not detach)
+        programs = [sys.executable] if checked_config(config).toolchains else []
+        record, link = supervised.launch(*prepare(config, programs), [], id, tied=not detach)
         self._attach(record.id, link)
 
     @classmethod
@@ -102,13 +107,36 @@ class Sandbox:
         result = self._conclude(jobs.finish_captured(process), began)
         return jobs.deliver(result, check=check, text=text)
 
+    def run_code(
+        self,
+        code: str | bytes,
+        *,
+        lang: str = "python",
+        args: Any = None,
+        input: str | bytes | None = None,
+        env: Variables | None = None,
+        timeout: float | str = 30,
+        interpreter: StrPath | None = None,
+        artifacts: ArtifactRules | None = None,
+        check: bool = False,
+        text: bool = False,
+    ) -> CodeResult:
+        """Run a snippet, as `sfw_sandbox.run_code` does, with this sandbox's mounts and memory."""
+        snippet, data = Snippet(code, lang, args, interpreter, artifacts), jobs.input_bytes(input)
+        handle, began = self._live_handle(), time.monotonic()
+        limits = handle.plan.limits
+        config = Config(limits=limits.replace(total_memory_mib=limits.total_memory_mib))
+        order = snippet.job(handle, config, env, timeout).replace(alone=False)
+        result = self._conclude(snippet.run(handle, order, data), began)
+        return jobs.deliver(result, check=check, text=text)
+
     def _job(self, argv: list[str], env: Any, workdir: Any, limits: Limits) -> Job:
         plan = self._live_handle().plan
         order = job.from_plan(plan, argv, env, workdir)
         own = {name: value for name, value in vars(limits).items() if name == "max_output"}
         return order.replace(alone=False, limits=plan.limits.replace(timeout=limits.timeout, **own))
 
-    def _conclude(self, result: Result, began: float) -> Result:
+    def _conclude(self, result: AnyResult, began: float) -> AnyResult:
         """Add what only the supervisor knows: refused hosts, and why the whole sandbox ended."""
         handle = self._handle
         if result.ok and handle and not handle.plan.allow_net:

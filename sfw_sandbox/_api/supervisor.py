@@ -90,7 +90,7 @@ class Supervisor:
                 self._process = jobs.start(handle, order, inputs.Input(), outputs)
                 self._process.on_started = self._started
                 result = jobs.finish(self._process, self._stopping)
-                return self._machine.conclude(result, self._record)
+                return self._machine.conclude(result, record=self._record)
         except SandboxError as error:
             message = str(error)
         except OSError as error:

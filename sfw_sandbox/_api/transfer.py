@@ -34,6 +34,10 @@ class MissingFileError(FileError, FileNotFoundError):
     pass
 
 
+class TooLargeError(SandboxError):
+    pass
+
+
 def file_error(code: int, path: str, below: bytes = b"") -> FileError:
     full = os.path.join(path, os.fsdecode(below)) if below else path
     return (MissingFileError if code == 2 else FileError)(code, os.strerror(code), full)
@@ -44,7 +48,7 @@ def too_large(what: str, max_bytes: int | None, max_files: int | None) -> Sandbo
         limit, name = format_size(max_bytes or 0), "--max-size (max_bytes)"
     else:
         limit, name = f"{max_files} files", "--max-files (max_files)"
-    return SandboxError(f"the transfer is larger than {limit}; raise {name}")
+    return TooLargeError(f"the transfer is larger than {limit}; raise {name}")
 
 
 class _Consumer(Output):

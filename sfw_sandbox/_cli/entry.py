@@ -19,15 +19,14 @@ _FAILED = 125
 
 def main() -> NoReturn:
     words = sys.argv[1:]
-    stands_in = words[:1] in (["run"], ["exec"])
-    if stands_in:
+    if words[:1] in (["run"], ["exec"], ["code"]):
         # Held back until the run can record them as its verdict.
         signal.pthread_sigmask(signal.SIG_BLOCK, foreground.FORWARDED)
     foreground.occupy_closed_descriptors()
     code = _guarded(words)
-    if stands_in:
-        os._exit(code)  # Tearing the interpreter down would add a tenth to a warm run.
-    sys.exit(code)
+    # Tearing the interpreter down would add a tenth to a warm run, and would wait for any thread
+    # that is blocked on our stdio.
+    os._exit(code)
 
 
 def _guarded(words: list[str]) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from typing import Any
 
@@ -45,8 +44,7 @@ def command(context: click.Context, /, words: tuple[str, ...], **given: Any) -> 
     def work(foreground: Foreground) -> Result:
         config = config_from(given)
         running.require_command(argv)
-        variables = environment.from_files(config.env_files, Caller())
-        variables |= environment.chosen(config.env, os.environ)
+        variables = environment.asked_for(config, Caller())
         box = Sandbox.connect(words[0])
         order = box._job(argv, variables, config.workdir, config.limits)
         if given["stop_signal"]:
@@ -55,9 +53,8 @@ def command(context: click.Context, /, words: tuple[str, ...], **given: Any) -> 
             order = order.replace(kill_after=config.kill_after)
         foreground.hold_signals()
         began = time.monotonic()
-        result = jobs.in_foreground(
-            box._live_handle(), order, foreground, captured=given["as_json"]
-        )
+        process = jobs.start_in(foreground, box._live_handle(), order, given["as_json"])
+        result = jobs.finish_in(foreground, process)
         return box._conclude(result, began)
 
     return running.stand_in(work, given)

@@ -13,6 +13,7 @@ VERBS = (
     *("run", "setup", "doctor"),
     *("ps", "status", "logs", "wait", "kill", "rm", "prune"),
     *("create", "exec", "cp"),
+    *("code", "batch"),
 )
 
 

@@ -43,11 +43,12 @@ quiet = flag("-q", "--quiet", help="Drop notices and hints.")
 
 
 def job(
-    timeout: str = "20m", output: str = "none; 100m when logged"
+    timeout: str = "20m", output: str = "none; 100m when kept", *, workdir: bool = True
 ) -> Callable[[Function], Function]:
     """What each command has of its own. The arguments describe the verb's defaults."""
     return _all_of(
-        _value("-w", "--workdir", metavar="DIR", help="Start in this directory inside."),
+        *[_value("-w", "--workdir", metavar="DIR", help="Start in this directory inside.")]
+        * workdir,
         click.option(
             "-e",
             "--env",
@@ -65,14 +66,23 @@ def job(
     )
 
 
-def sandbox(memory: str = "3/4 of the host's") -> Callable[[Function], Function]:
+def sandbox(
+    memory: str = "3/4 of the host's", *, cow: bool = True
+) -> Callable[[Function], Function]:
     """What is fixed when a sandbox boots."""
     return _all_of(
         _paths("--ro", metavar="SRC[:DST]", help="Mount a path read-only."),
         _paths("--rw", metavar="SRC[:DST]", help="Mount a path writable: writes reach the host."),
         _paths("--hide", metavar="PATH", help="Make a mounted file or folder appear empty."),
         click.option("--cwd/--no-cwd", default=None, help="Mount the working directory, or not."),
+        *[flag("--cow", help="Let it write in the working directory, for diff and apply.")] * cow,
         flag("--no-toolchains", help="Do not mount the installations on PATH."),
+        click.option(
+            "--allow-net",
+            multiple=True,
+            metavar="HOST[:PORT]",
+            help="Reach this host or *.domain by proxy. What it can read, it can send there.",
+        ),
         click.option(
             "--network",
             type=click.Choice(["none", "host"]),
@@ -107,4 +117,13 @@ dry_run = flag("--dry-run", help="Show what would be exposed and why; run nothin
 report = click.option("--report", type=PATH, metavar="FILE", help="Write the verdict as JSON.")
 reporting = _all_of(
     report, flag("--stats", help="Print time, memory and output figures on stderr."), quiet
+)
+artifact_rules = _all_of(
+    _value("--max-artifacts", metavar="N", help="Refuse more.  [default: 20]"),
+    _value("--max-artifact-size", metavar="SIZE", help="Refuse larger ones.  [default: 10m]"),
+    _value(
+        "--artifact-types",
+        metavar="LIST",
+        help="Accepted endings, or *.  [default: csv,html,jpeg,jpg,json,pdf,png,svg]",
+    ),
 )

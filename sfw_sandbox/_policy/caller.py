@@ -12,9 +12,9 @@ _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 class Caller:
-    def __init__(self) -> None:
+    def __init__(self, cwd: str | None = None) -> None:
         try:
-            self.cwd = os.getcwd()
+            self.cwd = os.path.realpath(cwd) if cwd else os.getcwd()
         except OSError:
             raise SandboxError("the working directory is gone; change to one that exists") from None
         self.environ = dict(os.environ)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
     from .caller import Caller
-    from .config import StrPath
+    from .config import Config
 
 _PASSED = frozenset(
     (
@@ -43,9 +43,9 @@ def chosen(entries: Iterable[str], environ: Mapping[str, str]) -> dict[str, str]
     return variables
 
 
-def from_files(env_files: Iterable[StrPath], caller: Caller) -> dict[str, str]:
+def asked_for(config: Config, caller: Caller) -> dict[str, str]:
     variables: dict[str, str] = {}
-    for path in map(str, env_files):
+    for path in map(str, config.env_files):
         from . import envfile
 
         # Checked, but opened by its own name: /dev/fd/63 does not resolve to a path.
@@ -59,4 +59,9 @@ def from_files(env_files: Iterable[StrPath], caller: Caller) -> dict[str, str]:
                 f"give it a value there, or pass it with -e {bare[0]}"
             )
         variables |= chosen(entries, caller.environ)
-    return variables
+    return variables | chosen(config.env, caller.environ)
+
+
+def settled(config: Config, caller: Caller) -> Config:
+    """The config with its variables read now, for use later or on another machine."""
+    return config.replace(env=asked_for(config, caller), env_files=())

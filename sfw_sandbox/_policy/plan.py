@@ -45,6 +45,10 @@ class Plan(Value):
         view.links = self.links
         return view
 
+    def can_see(self, path: str) -> bool:
+        view = self.view()
+        return view.host_path(view.resolve(path)) is not None
+
     def is_current(self) -> bool:
         return all(
             identity(path, by_content=path in self.copied) == was

@@ -253,8 +253,7 @@ class _Planner:
         bind = self._view.covering(caller.cwd)
         if self._config.toolchains and bind and not bind.writable and not cow:
             self._env |= cache_redirects(caller)
-        self._env |= environment.from_files(self._config.env_files, caller)
-        self._env |= environment.chosen(self._config.env, caller.environ)
+        self._env |= environment.asked_for(self._config, caller)
 
     def _is_free(self, path: str) -> bool:
         return self._view.covering(path) is None

@@ -8,7 +8,9 @@ from .value import Value
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from typing import Any
+    from typing import Any, TypeVar
+
+    AnyResult = TypeVar("AnyResult", bound="Result")
 
 REPORT_VERSION = 1
 EXIT_CODES = {"timeout": 124, "error": 125, "memory": 137, "cpu": 152, "output": 153}

@@ -68,6 +68,9 @@ class Job:
             self._finish("no-folder", error.errno or errno.EIO)
             return
         try:
+            if order["task"] == ["wipe"]:
+                self._wipe()
+                return
             self.pid = self._start_task(order) if order["task"] else self._start_command(order)
         except OSError as error:
             self._finish("no-program", error.errno or errno.EIO)
@@ -77,10 +80,16 @@ class Job:
             posix.chdir("/")
             self._close_passed()
 
-    def _start_task(self, order: "dict[str, Any]") -> int:
-        from . import tasks
+    def _wipe(self) -> None:
+        from .wipe import wipe
 
-        return tasks.start(order["task"], self._streams(order), self._setup)
+        wipe(self._setup)
+        self._finish("exited", 0, 0)
+
+    def _start_task(self, order: "dict[str, Any]") -> int:
+        from .tasks import start
+
+        return start(order["task"], self._streams(order), self._setup)
 
     def _start_command(self, order: "dict[str, Any]") -> int:
         keyboard = self._open_terminal(order) if order["terminal"] else None

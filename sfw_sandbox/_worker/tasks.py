@@ -7,11 +7,11 @@ signal it, and gives up the worker's capabilities unless it needs them.
 import errno
 import posix
 
-from .._wire import entries, libc, unpacking
+from .._wire import entries, unpacking
 from .._wire.entries import Entry
 from .._wire.packing import Packer
 from .._wire.signals import signal
-from . import mounts, privileges, spawn
+from . import privileges, spawn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -89,33 +89,17 @@ def _write(path: bytes, mode: int | None) -> None:
         posix.fchmod(fd, mode)
 
 
-def _remove(path: bytes, recursive: bool, keep: "Sequence[bytes]" = ()) -> None:
-    """Remove a path, but nothing in `keep` and no folder that leads to one."""
-    if path in keep:
-        return
+def _remove(path: bytes, recursive: bool) -> None:
     if posix.lstat(path).st_mode >> 12 != 0o04:
         posix.unlink(path)
         return
     for name in posix.listdir(path) if recursive else ():
-        _remove(path + b"/" + name, True, keep)
-    if not any(kept.startswith(path + b"/") for kept in keep):
-        posix.rmdir(path)
+        _remove(path + b"/" + name, True)
+    posix.rmdir(path)
 
 
 def _changes(setup: "dict[str, Any]") -> None:
     _answer(Packer(b"/proc/self/fd/%d" % setup["upper"], layer=True).chunks())
-
-
-def wipe(setup: "dict[str, Any]") -> None:
-    """Between two jobs of a reused sandbox. Nothing else runs, so the worker does it unforked."""
-    keep = [*setup["mounts"], *setup["devices"], b"/dev/shm/."]
-    for folder in (b"/tmp", b"/dev"):
-        _remove(folder, True, [*keep, b"/tmp/."])
-    for folder in (b"/tmp", b"/dev/shm"):
-        posix.chmod(folder, 0o1777)
-    mounts.furnish_scratch(setup["links"])
-    new_ipc_namespace = 0x08000000
-    libc.call("unshare", new_ipc_namespace)
 
 
 _PRIVILEGED = ("changes",)

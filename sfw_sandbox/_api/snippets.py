@@ -1,0 +1,213 @@
+"""Code as a job: placing it, calling its `main`, and fetching its value and artifacts."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from .._launch import system
+from .._launch.handle import Handle
+from .._launch.job import Job, from_plan
+from .._launch.outputs import Budget, Output
+from .._launch.process import Process
+from .._policy import host
+from .._policy.config import Config
+from .._policy.errors import SandboxError, printable
+from .._policy.limits import Limits, with_defaults
+from .._policy.result import EXIT_CODES, Result
+from .._policy.units import MIB
+from .._wire.signals import signal
+from . import artifacts, encoding, jobs, transfer
+from .artifacts import Artifact, ArtifactRules
+from .machine import Machine, checked_config, prepare
+
+LANGUAGES = {"python": "python", "python3": "python", "py": "python"} | dict.fromkeys(
+    ("node", "nodejs", "javascript", "js", "mjs", "cjs"), "node"
+)
+_SUFFIXES = {"python": "py", "node": "js"}
+LARGEST_CODE = _LARGEST_VALUE = 16 * MIB
+
+
+class CodeResult(Result):
+    """A `Result` with what `main` returned, and the files from `artifacts/`.
+
+    has_value: tells a `main` that returned None or null from there being no value.
+    refused_artifacts: the `name` and `reason` of each. Any refusal makes the status "error".
+    """
+
+    value: Any = None
+    has_value: bool = False
+    artifacts: Sequence[Artifact] = ()
+    refused_artifacts: Sequence[dict[str, str]] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {
+            "value": self.value,
+            "has_value": self.has_value,
+            "artifacts": [artifact.to_dict() for artifact in self.artifacts],
+            "refused_artifacts": list(self.refused_artifacts),
+        }
+
+
+class _ValueChannel(Output):
+    """Descriptor 3, with a budget of its own, so that no printing can cut the value short."""
+
+    def __init__(self) -> None:
+        self.data = bytearray()
+        self.budget = Budget(_LARGEST_VALUE)
+        super().__init__([3], self.data.extend)
+
+    def pump(self, pipe: int, budget: Budget, abandoned: system.Flag) -> None:
+        super().pump(pipe, self.budget, abandoned)
+        self.tail = b""
+
+
+@functools.cache
+def _runner(suffix: str) -> str:
+    with open(f"{os.path.dirname(__file__)}/runners/snippet.{suffix}.in", encoding="utf-8") as file:
+        return file.read()
+
+
+class Snippet:
+    """One run of one piece of code. Making it checks the request."""
+
+    def __init__(
+        self,
+        code: str | bytes,
+        lang: str = "python",
+        args: Any = None,
+        interpreter: str | os.PathLike[str] | None = None,
+        rules: ArtifactRules | None = None,
+    ) -> None:
+        if not isinstance(lang, str) or lang.lower() not in LANGUAGES:
+            raise SandboxError(f"unknown language {lang!r}: use python or node")
+        if not isinstance(code, str | bytes):
+            raise SandboxError("the code must be text; read the file first")
+        self._lang = LANGUAGES[lang.lower()]
+        self._code = code.encode(errors="replace") if isinstance(code, str) else code
+        if self._lang == "python" and not isinstance(args, dict | None):
+            raise SandboxError('the arguments of Python code must be an object, such as {"a": 1}')
+        try:
+            self._arguments = json.dumps({} if args is None else args, allow_nan=False).encode()
+        except (TypeError, ValueError, RecursionError) as error:
+            raise SandboxError(f"the arguments are not JSON ({error}); pass plain data") from None
+        if len(self._code) + len(self._arguments) > LARGEST_CODE:
+            raise SandboxError("the code and arguments are over 16 MiB; pass the data as a file")
+        chosen = interpreter and os.fspath(interpreter)
+        self._interpreter = os.path.abspath(chosen) if chosen and "/" in chosen else chosen
+        self._rules = rules or ArtifactRules()
+        self.channel = _ValueChannel()
+        self.folder = private_folder()
+
+    def programs(self) -> list[str]:
+        """What a sandbox that is booted for this snippet must show."""
+        path = self._interpreter or (sys.executable if self._lang == "python" else "")
+        return [path] if "/" in path else []
+
+    def job(self, handle: Handle, config: Config, env: Any, timeout: float | str | None) -> Job:
+        """`config` is the one that the limits come from; only what it leaves unset is changed."""
+        suffix = _SUFFIXES[self._lang]
+        start = ["-c"] if self._lang == "python" else ["--trace-sigint", "-e"]
+        arguments = f"{self.folder}/.arguments.json"
+        order = from_plan(
+            handle.plan, [self._program(handle), *start, _runner(suffix), arguments], env
+        )
+        limits = with_defaults(config.limits, timeout=30, total_memory_mib=512, max_output=MIB)
+        return order.replace(
+            env={"MPLBACKEND": "Agg", "PYTHONUNBUFFERED": "1", **order.env},
+            workdir=self.folder,
+            limits=with_timeout(limits, timeout),
+            stop_signal=order.stop_signal if "stop_signal" in vars(config) else int(signal.SIGINT),
+            kill_after=vars(config).get("kill_after", 0.25),
+            folders=[self.folder, f"{self.folder}/artifacts"],
+            files={f"{self.folder}/snippet.{suffix}": self._code, arguments: self._arguments},
+            watch=f"{self.folder}/artifacts",
+        )
+
+    def _program(self, handle: Handle) -> str:
+        if self._interpreter or self._lang == "node":
+            return self._interpreter or "node"
+        return sys.executable if handle.plan.can_see(sys.executable) else "python3"
+
+    def run(self, handle: Handle, order: Job, data: bytes | None) -> CodeResult:
+        process = jobs.start_captured(handle, order, data, extra=[self.channel])
+        return self.conclude(process, jobs.finish_captured(process))
+
+    def conclude(self, process: Process, result: Result) -> CodeResult:
+        fields = vars(result) | self._value(result)
+        handle, alone = process.handle, process.job.alone
+        if process.left_files and handle.is_alive():
+            kept, refused = artifacts.collect(
+                handle, f"{self.folder}/artifacts", self._rules, alone=alone
+            )
+            fields |= {"artifacts": kept, "refused_artifacts": refused}
+            if refused and result.ok:
+                more = f" (and {len(refused) - 1} more)" if refused[1:] else ""
+                name, reason = printable(refused[0]["name"]), refused[0]["reason"]
+                fields |= {"status": "error", "exit_code": EXIT_CODES["error"]}
+                fields["message"] = f"the artifact {name} was refused{more}: {reason}"
+        if not alone:
+            with suppress(SandboxError):
+                task = ("remove", os.fsencode(self.folder), True)
+                transfer.run_task(handle, task, transfer.expect_success(self.folder))
+        return CodeResult(**fields)
+
+    def _value(self, result: Result) -> dict[str, Any]:
+        if not self.channel.data or result.status not in ("exited", "signaled"):
+            return {}
+        try:
+            if self.channel.budget.exceeded:
+                raise ValueError("it is over 16 MiB")
+            answer = encoding.parse_json(self.channel.data)
+            if not isinstance(answer, dict) or "error" in answer:
+                raise ValueError(answer["error"] if isinstance(answer, dict) else "it is malformed")
+        except ValueError as error:
+            message = f"the value of main is not JSON: {printable(str(error)[:200])}"
+            return {"message": f"{message}; return plain data", "exit_code": result.exit_code or 1}
+        return {"value": answer.get("value"), "has_value": "value" in answer}
+
+
+def private_folder() -> str:
+    return f"/tmp/job-{host.new_id()}"
+
+
+def with_timeout(limits: Limits, timeout: float | str | None) -> Limits:
+    return limits if timeout is None else limits.replace(timeout=timeout)
+
+
+def without_cwd(config: Config) -> Config:
+    """Snippets see the caller's directory only if asked."""
+    return config.replace(cwd=False) if config.cwd is None and not config.cow else config
+
+
+def run_code(
+    code: str | bytes,
+    config: Config | None = None,
+    *,
+    lang: str = "python",
+    args: Any = None,
+    input: str | bytes | None = None,
+    timeout: float | str | None = None,
+    interpreter: str | os.PathLike[str] | None = None,
+    artifacts: ArtifactRules | None = None,
+    check: bool = False,
+    text: bool = False,
+) -> CodeResult:
+    """Run Python or JavaScript in a fresh sandbox, calling its `main` with `args` if it has one.
+
+    It starts in a private folder, and what it leaves in `artifacts/` there is returned. Limits
+    that the config leaves unset are 30 s, 512 MiB of memory and 1 MiB of output. Python code runs
+    on this interpreter, with its packages, unless `interpreter` names another.
+    """
+    snippet, data = Snippet(code, lang, args, interpreter, artifacts), jobs.input_bytes(input)
+    config = checked_config(config)
+    with Machine(*prepare(without_cwd(config), snippet.programs())) as machine:
+        handle = machine.ready()
+        order = snippet.job(handle, config, None, timeout)
+        result = machine.conclude(snippet.run(handle, order, data))
+    return jobs.deliver(result, check=check, text=text)

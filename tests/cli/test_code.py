@@ -1,0 +1,46 @@
+import pytest
+from harness import assert_refused
+
+CODE = """
+def main(a):
+    print("out")
+    open("artifacts/a.json", "w").write("{}")
+    return a + 1
+"""
+
+
+def test_output_value_and_artifacts(sfw):
+    sfw.write("a.py", CODE)
+    done = sfw("code", "a.py", "--args", '{"a": 1}', "--artifacts", "out")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "out\n2\n", "")
+    assert (sfw.project / "out/a.json").read_text() == "{}"
+    result = sfw.json("code", "-", "--json", '--args={"a": 2}', input=CODE)
+    assert (result["value"], result["has_value"], result["stdout"]) == (3, True, "out\n")
+    artifact = {"name": "a.json", "mime_type": "application/json", "size": 2, "content_b64": "e30="}
+    assert result["artifacts"] == [artifact]
+    refused = sfw("code", "a.py", '--args={"a": 1}', "--artifact-types=png")
+    assert (refused.returncode, refused.stdout) == (125, "out\n2\n")
+    assert "a.json" in refused.stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_language_comes_from_the_extension(own_sfw, encoding):
+    own_sfw.write("a.JS", "function main(a) {\r\n return a[0] }\r\n".encode(encoding))
+    own_sfw.write("a.py", "def main():\r\n return 'é'\r\n".encode(encoding))
+    assert own_sfw("code", "a.JS", "--args=[7]").stdout == "7\n"
+    assert own_sfw.json("code", "a.py") == "é"
+
+
+def test_the_interpreter_can_be_chosen(own_sfw):
+    code = "import pandas\ndef main(): return 1"
+    assert own_sfw("code", "-", "--interpreter", own_sfw.python, input=code).stdout == "1\n"
+
+
+@pytest.mark.parametrize(
+    ("args", "word"),
+    [(["a.rb"], "--lang"), (["b.py"], "b.py"), (["a.py", "--args={a}"], "--args")]
+    + [(["a.py", "--args=[]"], "object"), (["a.py", "--lang=perl"], "perl")],
+)
+def test_bad_input(own_sfw, args, word):
+    own_sfw.write("a.py", "print(1)")
+    assert_refused(own_sfw("code", *args), word)
