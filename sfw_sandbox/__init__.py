@@ -10,6 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._api.artifacts import Artifact, ArtifactRules
     from ._api.background import Run, prune, ps, start
+    from ._api.changes import Changes
     from ._api.commands import run
     from ._api.files import FileInfo
     from ._api.machine import is_sandboxed
@@ -19,13 +20,20 @@ if TYPE_CHECKING:
     from ._api.snippets import CodeResult, run_code
     from ._api.status import Status
     from ._policy.config import Config, Mount
-    from ._policy.errors import CommandError, SandboxError, UnknownIdError, WaitTimeoutError
+    from ._policy.errors import (
+        CommandError,
+        ConflictError,
+        SandboxError,
+        UnknownIdError,
+        WaitTimeoutError,
+    )
     from ._policy.limits import Limits
     from ._policy.result import Result
 
 _HOMES = {
     "_api.artifacts": ("Artifact", "ArtifactRules"),
     "_api.background": ("Run", "prune", "ps", "start"),
+    "_api.changes": ("Changes",),
     "_api.commands": ("run",),
     "_api.files": ("FileInfo",),
     "_api.machine": ("is_sandboxed",),
@@ -35,7 +43,13 @@ _HOMES = {
     "_api.snippets": ("CodeResult", "run_code"),
     "_api.status": ("Status",),
     "_policy.config": ("Config", "Mount"),
-    "_policy.errors": ("CommandError", "SandboxError", "UnknownIdError", "WaitTimeoutError"),
+    "_policy.errors": (
+        "CommandError",
+        "ConflictError",
+        "SandboxError",
+        "UnknownIdError",
+        "WaitTimeoutError",
+    ),
     "_policy.limits": ("Limits",),
     "_policy.result": ("Result",),
 }
@@ -43,9 +57,11 @@ _HOMES = {
 __all__ = [
     "Artifact",
     "ArtifactRules",
+    "Changes",
     "CodeResult",
     "CommandError",
     "Config",
+    "ConflictError",
     "FileInfo",
     "Limits",
     "Mount",

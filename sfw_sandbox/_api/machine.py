@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 
 from .._launch.instance import Instance
 from .._policy.caller import Caller
@@ -17,6 +18,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from .._egress.proxy import Proxy
     from .._launch.foreground import Foreground
     from .._launch.handle import Handle
     from .._launch.system import Flag
@@ -55,9 +57,18 @@ class Machine:
     def __init__(self, runsc: Runsc, plan: Plan, *, lasting: bool = False) -> None:
         self.plan = plan
         self._instance = Instance(runsc, plan, lasting=lasting)
+        self._proxy: Proxy | None = None
+        # When the first job could have seen the host's files, for noticing later edits there.
+        self.began = time.time_ns()
 
     def ready(self, cancel: Flag | None = None) -> Handle:
-        return self._instance.ready(cancel or cancellation.current())
+        if self.plan.allow_net:
+            from .._egress.proxy import Proxy  # While the sandbox boots.
+
+        handle = self._instance.ready(cancel or cancellation.current())
+        if self.plan.allow_net and not self._proxy:
+            self._proxy = Proxy(handle)
+        return handle
 
     def ready_in(self, foreground: Foreground) -> Handle:
         try:
@@ -66,10 +77,7 @@ class Machine:
             foreground.check()
 
     def denied_since(self, moment: float) -> list[str] | None:
-        return None
-
-    def save_changes(self, record: Record) -> None:
-        return None
+        return self._proxy.routes.denied_since(moment) if self._proxy else None
 
     def conclude(
         self,
@@ -79,10 +87,19 @@ class Machine:
         since: float = 0,
         record: Record | None = None,
     ) -> AnyResult:
-        """Add to a job's result what only the host's side knows."""
+        """Add the refused hosts to a finished job's result, and keep its changes."""
+        from .jobs import with_denials
+
+        result = with_denials(result, self.denied_since(since))
+        if self.plan.cow:
+            from . import saving
+
+            result = saving.conclude(self.ready(), result, self.began, command, record)
         return result
 
     def close(self) -> None:
+        if self._proxy:
+            self._proxy.close()
         self._instance.close()
 
     def __enter__(self) -> Machine:

@@ -125,6 +125,7 @@ class Slots:
             if slot.for_code == for_code:
                 if machine.plan.is_current() and machine.ready().is_alive():
                     slot.state = "busy"
+                    machine.began = time.time_ns()
                     self._served += 1
                     return slot, machine
                 self._retire(slot, for_code)

@@ -38,9 +38,9 @@ def launch(
     """
     run_id = host.new_id() if run_id is None else check_id(run_id)
     kind = "run" if command else "sandbox"
-    fields = {"id": run_id, "kind": kind, "command": command, "directory": plan.cow or os.getcwd()}
+    fields = {"id": run_id, "kind": kind, "command": command, "directory": os.getcwd()}
     request = {
-        "record": fields | {"limits": plan.limits._asdict()},
+        "record": fields | {"cow": bool(plan.cow), "limits": plan.limits._asdict()},
         "runsc": runsc._asdict(),
         "plan": plan.pack(),
         "tied": tied,

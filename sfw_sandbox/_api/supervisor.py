@@ -8,6 +8,7 @@ sandbox's handle here and talk to its worker directly.
 from __future__ import annotations
 
 import os
+import threading
 import time
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -41,6 +42,8 @@ class Supervisor:
         self._machine: Machine | None = None
         self._process: Process | None = None
         self._answered = False
+        self._saving = threading.Lock()
+        self._concluded = False
 
     def run(self) -> None:
         registry = Registry()
@@ -90,7 +93,9 @@ class Supervisor:
                 self._process = jobs.start(handle, order, inputs.Input(), outputs)
                 self._process.on_started = self._started
                 result = jobs.finish(self._process, self._stopping)
-                return self._machine.conclude(result, record=self._record)
+                with self._saving:
+                    self._concluded = True
+                    return self._machine.conclude(result, record=self._record)
         except SandboxError as error:
             message = str(error)
         except OSError as error:
@@ -161,7 +166,11 @@ class Supervisor:
     def _on_save(self) -> dict[str, Any]:
         """Store the changes so far."""
         if self._machine and self._process:
-            self._machine.save_changes(self._record)
+            from . import saving
+
+            with self._saving:
+                if not self._concluded:
+                    saving.save(self._process.handle, self._record, self._machine.began)
         return {}
 
 

@@ -14,6 +14,7 @@ VERBS = (
     *("ps", "status", "logs", "wait", "kill", "rm", "prune"),
     *("create", "exec", "cp"),
     *("code", "batch"),
+    *("diff", "apply"),
 )
 
 

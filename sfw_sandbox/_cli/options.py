@@ -112,6 +112,7 @@ def complete_id(context: click.Context, parameter: click.Parameter, typed: str) 
 
 
 id_argument = click.argument("run_id", metavar="ID", shell_complete=complete_id)
+optional_id = click.argument("run_id", metavar="[ID]", required=False, shell_complete=complete_id)
 run_id = _value("--id", metavar="ID", help="Name it. Starting the same id again starts nothing.")
 dry_run = flag("--dry-run", help="Show what would be exposed and why; run nothing.")
 report = click.option("--report", type=PATH, metavar="FILE", help="Write the verdict as JSON.")

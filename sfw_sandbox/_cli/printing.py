@@ -6,7 +6,7 @@ import os
 import select
 
 from .._launch import system
-from .._policy.errors import SandboxError, UnknownIdError, printable
+from .._policy.errors import ConflictError, SandboxError, UnknownIdError, printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,7 +40,9 @@ def announce_changes(changes: dict[str, Any] | None) -> None:
         say(f"{count} kept; see `sfw-sandbox diff {changes['id']}`, then `apply` or `rm`")
 
 
-def failure_fields(error: SandboxError) -> dict[str, str]:
+def failure_fields(error: SandboxError) -> dict[str, Any]:
+    if isinstance(error, ConflictError):
+        return {"error": "conflict", "message": str(error), "paths": error.paths}
     kind = "unknown_id" if isinstance(error, UnknownIdError) else "failed"
     return {"error": kind, "message": str(error)}
 

@@ -19,6 +19,14 @@ class WaitTimeoutError(SandboxError, TimeoutError):
     """A background run did not end in time. It is still running."""
 
 
+class ConflictError(SandboxError):
+    """A change set was not applied, because of what the host now has at `paths`."""
+
+    def __init__(self, message: str, paths: list[str] | None = None) -> None:
+        super().__init__(message)
+        self.paths = paths or []
+
+
 class CommandError(SandboxError):
     """A command run with `check=True` did not succeed. `result` holds what it produced."""
 

@@ -31,6 +31,8 @@ class Plan(Value):
     umask: int
     stop_signal: int
     kill_after: float
+    # Every path that is hidden, or would be if it existed.
+    guarded: list[str]
     # For the proxy.
     allow_net: list[str]
     upstream: dict[str, str]

@@ -36,6 +36,7 @@ class _Planner:
         self._env = environment.base(caller.environ)
         self._notices: list[str] = []
         self._watched: list[str] = []
+        self._guarded: list[str] = []
         self._secrets: dict[str, str] = {}
 
     def plan(self, runsc: str, programs: Sequence[str]) -> Plan:
@@ -81,6 +82,7 @@ class _Planner:
             umask=caller.umask,
             stop_signal=signal_number(config.stop_signal, "--stop-signal"),
             kill_after=config.kill_after,
+            guarded=self._guarded,
             allow_net=list(config.allow_net),
             upstream=upstream,
             notices=self._notices,
@@ -101,7 +103,9 @@ class _Planner:
         for path, reason in stores.items():
             self._watched.append(path)
             if os.access(path, os.F_OK):
-                self._secrets[self._view.trace(path)[0]] = reason
+                path = self._view.trace(path)[0]
+                self._secrets[path] = reason
+            self._guarded.append(path)
 
     def _mount_cwd(self) -> None:
         caller, view = self._caller, self._view
@@ -188,7 +192,8 @@ class _Planner:
         guards.hide_kernel_folders(view)
         for path in self._config.hide:
             self._watched.append(absolute := self._caller.absolute(str(path)))
-            if os.path.exists(real := view.trace(absolute)[0]):
+            self._guarded.append(real := view.trace(absolute)[0])
+            if os.path.exists(real):
                 guards.hide(view, real, "--hide", unless_named=False)
         for link in guards.protect_git(view):
             self._notices.append(f"warning: {link} is a link, which the command can replace")

@@ -96,12 +96,13 @@ class Registry:
         with open(f"{self._tombstones}/{run_id}", "wb"):
             os.utime(f"{self._tombstones}/{run_id}")
 
-    def delete(self, record: Record) -> None:
+    def delete(self, record: Record, *, bury: bool = True) -> None:
         """Bury and remove a record. It vanishes in one step, so nobody reads half of it."""
         gone = f"{self._runs}/.gone-{host.new_id()}"
         with self._exclusively():
             try:
-                self._mark(record.id)
+                if bury:
+                    self._mark(record.id)
             except OSError:
                 # The disk is full, and this is the way to get space back.
                 for stream in ("stdout", "stderr"):

@@ -9,6 +9,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
+    from typing_extensions import Self
+
 TEMPORARY_PREFIX = b".sfw-part-"
 _FOLDER_FLAGS = posix.O_PATH | posix.O_DIRECTORY | posix.O_NOFOLLOW
 
@@ -26,7 +28,7 @@ class Tree:
         self._temporary = TEMPORARY_PREFIX + (label or posix.urandom(6).hex().encode())
         self._parent: int | None = None
 
-    def __enter__(self) -> "Tree":
+    def __enter__(self) -> "Self":
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -70,9 +70,9 @@ class Worker:
             self._jobs = [job for job in self._jobs if not job.done]
             self._jobs.append(Job(self._loop, descriptors, self._setup))
         elif kind == messages.ACCEPT and self._forwarder:
-            self._forwarder.accept_into(descriptors[0])
+            self._forwarder.accept_into(descriptors)
         elif kind == messages.DIAL and self._forwarder:
-            self._forwarder.dial(argument.decode(), descriptors[0])
+            self._forwarder.dial(argument.decode(), descriptors)
 
     def _reap(self) -> None:
         try:

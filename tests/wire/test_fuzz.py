@@ -1,0 +1,157 @@
+"""Everything that the host decodes from inside, fed with damaged and hostile input."""
+
+import contextlib
+import io
+import json
+import os
+import socket
+
+from harness import tree
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sfw_sandbox import SandboxError
+from sfw_sandbox._api import encoding
+from sfw_sandbox._egress import exchange
+from sfw_sandbox._egress.duplex import Duplex
+from sfw_sandbox._egress.request import Refusal
+from sfw_sandbox._launch.system import Flag
+from sfw_sandbox._policy import netrules
+from sfw_sandbox._wire import entries, messages, unpacking
+from sfw_sandbox._workspace import apply, changeset
+from sfw_sandbox._workspace.collect import Collector
+from sfw_sandbox._workspace.hosttree import HostTree
+
+fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", "200")))
+
+
+def pieces(*words, max_size=12):
+    return st.lists(st.sampled_from(words) | st.binary(max_size=3), max_size=max_size).map(b"".join)
+
+
+@st.composite
+def streams(draw):
+    """Mostly well-formed entries with hostile names and links, sometimes cut or corrupted."""
+    names = st.lists(st.sampled_from([b"a", b"b", b"out", b".git"]), max_size=3).map(b"/".join)
+    data = b""
+    for _ in range(draw(st.integers(0, 8))):
+        kind = draw(st.sampled_from("ffdddllwosuet"))
+        name = draw(
+            pieces(b"..", b"/", b"a", b"\0", max_size=4)
+            if draw(st.integers(0, 20)) == 20
+            else names
+        )
+        content = draw(st.sampled_from([b"..", b"../victim", b"a", b".", b"a/..", b"out/x", b""]))
+        data += entries.Entry(
+            kind, name, draw(st.sampled_from([0o6777, 0o755])), len(content)
+        ).encode()
+        data += content if kind in "fl" else b""
+    data += entries.Entry(entries.END).encode()
+    if draw(st.integers(0, 5)) == 5:
+        cut = draw(st.integers(0, len(data)))
+        data = data[:cut] + draw(st.binary(max_size=4)) + data[cut + draw(st.integers(0, 30)) :]
+    return entries.Reader(io.BytesIO(data).read, 1000, 100)
+
+
+@contextlib.contextmanager
+def beside_a_victim(factory):
+    base = factory.mktemp("fuzz")
+    for folder in ("victim", "target/.git", "target/a", "store"):
+        (base / folder).mkdir(parents=True)
+    (base / "victim/a").write_text("untouched")
+    (base / "target/out").symlink_to("../victim")
+    before = tree(base / "victim")
+    yield base / "target"
+    assert tree(base / "victim") == before
+    assert sorted(os.listdir(base)) == ["store", "target", "victim"]
+    assert not [
+        entry
+        for entry in tree(base / "target").values()
+        if entry[0] != "link" and entry[0] & 0o4000
+    ]
+
+
+@fuzz
+@given(st.lists(pieces(b"exited", b"started", b" ", b"0", b"99999", b"-1", b"\n"), max_size=4))
+def test_events(chunks):
+    decoder = messages.EventDecoder()
+    with contextlib.suppress(messages.ProtocolError):
+        for chunk in chunks:
+            for name, numbers in decoder.feed(chunk):
+                assert len(numbers) == messages._EVENTS[name]
+                assert all(0 <= number < 100_000 for number in numbers)
+
+
+@fuzz
+@given(streams())
+def test_downloads(tmp_path_factory, reader):
+    expected = (messages.ProtocolError, entries.TooLarge, unpacking.SourceError, OSError)
+    with beside_a_victim(tmp_path_factory) as target, unpacking.Tree(bytes(target)) as into:
+        with contextlib.suppress(*expected):
+            unpacking.unpack(reader, into, b"", trusted=False)
+        made = [path for path in target.rglob("*") if path.is_symlink() and path.name != "out"]
+        for link in made:
+            # Only the link that the destination already had may lead out of it.
+            assert os.path.realpath(link).startswith((str(target), str(target.parent / "victim")))
+
+
+@fuzz
+@given(streams(), st.booleans())
+def test_change_sets(tmp_path_factory, reader, force):
+    with beside_a_victim(tmp_path_factory) as target, HostTree(bytes(target)) as host:
+        store = str(target.parent / "store")
+        collector = Collector(host, changeset.Blobs(store), [], 1 << 62, {})
+        with contextlib.suppress(messages.ProtocolError, entries.TooLarge):
+            collector.read(reader)
+        changeset.ChangeSet(str(target), "", [], collector.changes(), []).save(store)
+        selected, _ = apply.select(changeset.load(store), [])
+        with contextlib.suppress(SandboxError):
+            apply.Application(host, changeset.Blobs(store), selected, force=force).write()
+        assert os.listdir(target / ".git") == []
+
+
+class NoRoutes:
+    """Checks what was parsed, and connects to nothing."""
+
+    def open(self, target):
+        assert target.host == netrules.normal_host(target.host)
+        assert 0 < target.port < 65536
+        raise Refusal(403, target.host)
+
+
+@fuzz
+@given(
+    st.sampled_from([b"GET http://", b"CONNECT ", b"GET ", b""]),
+    pieces(
+        b"example.com",
+        b":",
+        b"80",
+        b"[",
+        b"]",
+        b"::1",
+        b"@",
+        b"/",
+        b".",
+        b"%0a",
+        b"0x7f",
+        max_size=6,
+    ),
+    pieces(b"\r\n", b"Content-Length: 1", b"Transfer-Encoding: x", b"Host: b", b":", max_size=4),
+)
+def test_proxy_requests(start, target, headers):
+    client, server = socket.socketpair()
+    with client:
+        client.sendall(start + target + b" HTTP/1.1\r\nHost: a" + headers + b"\r\n\r\n")
+        client.shutdown(socket.SHUT_WR)
+        fd = server.detach()
+        with Duplex(fd, fd, Flag()) as duplex:
+            exchange.serve(duplex, NoRoutes())
+        assert client.recv(12) in (b"HTTP/1.1 400", b"HTTP/1.1 403", b"HTTP/1.1 501")
+
+
+@fuzz
+@given(pieces(b"[", b"]", b"{", b"}", b'"a"', b":", b",", b"1e999", b"NaN", b"1", b'"\\ud800"'))
+def test_values(data):
+    with contextlib.suppress(ValueError):
+        value = encoding.parse_json(data)
+        assert json.loads(json.dumps(value, allow_nan=False)) == value
