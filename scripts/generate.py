@@ -19,6 +19,7 @@ ENVIRONMENT = [
         "SFW_SANDBOX_TIMEOUT, SFW_SANDBOX_MEMORY_MIB, SFW_SANDBOX_TMP_MIB, ...",
         "Each limit has a variable named after its flag. The flag wins.",
     ),
+    ("SFW_SANDBOX_WARM", "1 is the same as run --warm."),
     ("SFW_SANDBOX_RUNSC", "The runsc to use."),
     ("SFW_SANDBOX_STATE_DIR", "Where records are kept, instead of $XDG_STATE_HOME/sfw-sandbox."),
     ("SFW_SANDBOX_RELEASE_URL", "A mirror of gVisor's releases, for setup."),

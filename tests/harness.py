@@ -50,7 +50,9 @@ class Cli:
     def _settings(self, env=None, cwd=None):
         settings = {"env": self.env | (env or {}), "cwd": cwd or self.project}
         if self.uid is not None:
-            subprocess.run(["chown", "-hRf", f"{self.uid}:{self.uid}", self.base], check=False)
+            subprocess.run(
+                ["chown", "-hRf", "--from=0", f"{self.uid}:{self.uid}", self.base], check=False
+            )
             settings |= {"user": self.uid, "group": self.uid, "extra_groups": []}
         return settings
 

@@ -167,7 +167,7 @@ def ps() -> list[Status]:
 
 
 def prune(older_than: float | str = 0) -> list[str]:
-    """Remove what ended at least this long ago, change sets included. Returns the ids."""
+    """Remove spares, and what ended at least this long ago, change sets too. Returns the ids."""
     latest = time.time() - parse_limit("delay", older_than, "--older-than")
     registry = Registry()
     removed = []
@@ -177,6 +177,9 @@ def prune(older_than: float | str = 0) -> list[str]:
             ended = fields.get("ended_at", fields["created_at"])
             if fields["state"] in ("ended", "lost") and ended <= latest:
                 registry.delete(record)
+                removed.append(record.id)
+            elif fields["kind"] == "spare" and ended <= latest:
+                supervised.retire(record)
                 removed.append(record.id)
     registry.tidy()
     bundle.sweep()

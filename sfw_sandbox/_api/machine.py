@@ -17,6 +17,7 @@ from . import cancellation
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from typing import Protocol
 
     from .._egress.proxy import Proxy
     from .._launch.foreground import Foreground
@@ -26,6 +27,11 @@ if TYPE_CHECKING:
     from .._policy.result import AnyResult
     from .._runtime.runsc import Runsc
     from .._store.records import Record
+
+    class Booting(Protocol):
+        def ready(self, cancel: Flag | None = None) -> Handle: ...
+
+        def close(self) -> None: ...
 
 
 def is_sandboxed() -> bool:
@@ -56,10 +62,13 @@ class Machine:
 
     def __init__(self, runsc: Runsc, plan: Plan, *, lasting: bool = False) -> None:
         self.plan = plan
-        self._instance = Instance(runsc, plan, lasting=lasting)
+        self._instance = self._boot(runsc, lasting)
         self._proxy: Proxy | None = None
         # When the first job could have seen the host's files, for noticing later edits there.
         self.began = time.time_ns()
+
+    def _boot(self, runsc: Runsc, lasting: bool) -> Booting:
+        return Instance(runsc, self.plan, lasting=lasting)
 
     def ready(self, cancel: Flag | None = None) -> Handle:
         if self.plan.allow_net:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from typing import Any
 
 from .._launch import system
-from .._launch.link import Link
+from .._launch.link import PROTOCOL, Link
 from .._policy import host
 from .._policy.errors import SandboxError
 from .._policy.plan import Plan
@@ -17,8 +18,6 @@ from .._wire.signals import signal
 from . import cancellation, detach
 from .report import ReportFile
 
-# Of requests to a supervisor, and of the orders that its worker takes.
-PROTOCOL = 1
 _PATIENCE = 15.0
 _POLL = 0.01
 
@@ -37,6 +36,8 @@ def launch(
     Returns once it has started. If `tied`, it lasts only while the returned link is open.
     """
     run_id = host.new_id() if run_id is None else check_id(run_id)
+    if run_id.startswith(host.SPARE_PREFIX):
+        raise SandboxError(f"ids that start with {host.SPARE_PREFIX} are for --warm; use another")
     kind = "run" if command else "sandbox"
     fields = {"id": run_id, "kind": kind, "command": command, "directory": os.getcwd()}
     request = {
@@ -98,6 +99,12 @@ def ask(
     if "failure" in answer:
         raise SandboxError(f"{record.id}: {answer['failure']}")
     return answer, descriptors
+
+
+def retire(spare: Record) -> None:
+    """End a spare now, or when the run that has taken it ends."""
+    with suppress(SandboxError):
+        ask(spare, "retire")
 
 
 def stop(record: Record) -> None:

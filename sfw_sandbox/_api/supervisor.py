@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 
 from .._launch import inputs, job, system
-from .._launch.link import Link, Listener
+from .._launch.link import PROTOCOL, Link, Listener
 from .._launch.outputs import Output, ToDescriptor
 from .._launch.process import Process
 from .._policy.errors import SandboxError, describe
@@ -29,7 +29,6 @@ from .._wire.signals import signal
 from . import detach, jobs
 from .machine import Machine
 from .report import ReportFile
-from .supervised import PROTOCOL
 
 
 class Supervisor:

@@ -8,7 +8,7 @@ import sys
 from .._launch import foreground
 from .._policy.errors import SandboxError, describe
 from .._wire.signals import signal
-from . import printing
+from . import printing, recall
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,6 +53,10 @@ def _guarded(words: list[str]) -> int:
 
 
 def _dispatch(words: list[str]) -> int:
+    if known := recall.recall(words):
+        from .running import run
+
+        return run(*known)
     from .group import invoke
 
     return invoke(words)

@@ -11,7 +11,7 @@ from .._api.background import ps
 from .._api.status import Status
 from . import options, printing, tables
 
-_STYLES = {"running": "green", "exited": "", "spare": "cyan"}
+_STYLES = {"running": "green", "exited": ""}
 _WIDEST_COMMAND = 60
 
 
@@ -46,7 +46,7 @@ def _row(entry: Status) -> list[str]:
 @click.command("ps")
 @options.as_json
 def command(as_json: bool) -> None:
-    """List background runs, sandboxes and change sets.
+    """List background runs, sandboxes, change sets and spares.
 
     The memory is that in use while it runs, and its peak afterwards.
     """

@@ -8,7 +8,7 @@ from .._launch.foreground import Foreground, Interrupted, accept_signals
 from .._policy.errors import SandboxError
 from .._policy.result import Result, ended_by
 from . import printing
-from .settings import config_from
+from .settings import config_from, wants_warm
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,12 +32,16 @@ def run(options: dict[str, Any], argv: list[str]) -> int:
     def work(foreground: Foreground) -> Result:
         if options["id"] is not None:
             raise SandboxError("--id names a background run; add -d")
-        config = config_from(options)
+        config, make_machine = config_from(options), Machine
+        if wants_warm(options):
+            from .._api.spares import WarmMachine
+
+            make_machine = WarmMachine
         require_command(argv)
         runsc, plan = prepare(config)
         announce(plan, options)
         foreground.hold_signals()
-        with Machine(runsc, plan) as machine:
+        with make_machine(runsc, plan) as machine:
             return run_in_foreground(argv, machine, foreground, captured=options["as_json"])
 
     return stand_in(work, options)

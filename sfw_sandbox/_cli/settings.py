@@ -6,6 +6,7 @@ import os
 
 from .._policy import limits
 from .._policy.config import Config, parse_mount
+from .._policy.errors import SandboxError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,3 +30,12 @@ def config_from(options: dict[str, Any]) -> Config:
         limits=limits.from_flags(options, os.environ),
         **{name: options[name] for name in names if options.get(name) is not None},
     )
+
+
+def wants_warm(options: dict[str, Any]) -> bool:
+    text = os.environ.get("SFW_SANDBOX_WARM", "").strip()
+    if options["warm"] is not None:
+        return bool(options["warm"])
+    if text.lower() not in ("", "0", "false", "no", "1", "true", "yes"):
+        raise SandboxError(f"invalid SFW_SANDBOX_WARM {text!r}: write 1 or 0")
+    return text.lower() in ("1", "true", "yes")

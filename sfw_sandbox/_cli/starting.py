@@ -23,6 +23,8 @@ def start(options: dict[str, Any], argv: list[str] | None) -> int:
     try:
         if report and report.is_stream:
             raise SandboxError("a background run holds none of your streams; give --report a file")
+        if options.get("warm"):
+            raise SandboxError("--warm needs a foreground run; drop it, or drop -d")
         if options.get("stats"):
             raise SandboxError(
                 "--stats needs a foreground run; use `status --json` for the figures"

@@ -52,12 +52,14 @@ class Handle:
         return facts, [self.channel.fileno(), self.sentry, *self.meter.memory_files]
 
     @classmethod
-    def unpack(cls, facts: dict[str, Any], descriptors: list[int]) -> Handle:
+    def unpack(
+        cls, facts: dict[str, Any], descriptors: list[int], plan: Plan | None = None
+    ) -> Handle:
         channel, sentry, *memory_files = descriptors
         sock = _socket.socket(fileno=channel)
         sock.setblocking(True)
         meter = Meter(facts["runsc"], memory_files)
-        return cls(facts["id"], Plan.unpack(facts["plan"]), sock, sentry, meter)
+        return cls(facts["id"], plan or Plan.unpack(facts["plan"]), sock, sentry, meter)
 
     def close(self) -> None:
         if self._open:

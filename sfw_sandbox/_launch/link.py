@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
+# The version of requests to a supervisor, and of the orders that its worker takes.
+PROTOCOL = 1
+
 
 class Link:
     """The two sides take turns. Once the other side has gone, calls raise ConnectionError."""

@@ -9,6 +9,7 @@ import stat
 from .errors import SandboxError, describe
 from .units import MIB
 
+SPARE_PREFIX = "spare-"
 STATE_VARIABLE = "SFW_SANDBOX_STATE_DIR"
 
 

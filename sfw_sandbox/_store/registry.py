@@ -44,6 +44,9 @@ class Registry:
         names = host.list_folder(self._runs)
         return [Record(f"{self._runs}/{name}") for name in names if is_valid_id(name)]
 
+    def spares(self) -> list[Record]:
+        return [record for record in self.records() if record.id.startswith(host.SPARE_PREFIX)]
+
     def unknown(self, run_id: str) -> UnknownIdError:
         why = ": it was removed" if self.is_buried(run_id) else ""
         return UnknownIdError(f"unknown id {run_id}{why}; `sfw-sandbox ps` lists those that exist")
@@ -68,6 +71,8 @@ class Registry:
                     f"{final.id} was removed within the last hour, so nothing was started; "
                     "use another id"
                 )
+            if final.id.startswith(host.SPARE_PREFIX) and not final.is_owned():
+                files.remove(final.folder)  # Its keeper was killed.
             if os.path.lexists(final.folder):
                 return None
             record = Record(self._runs + "/.new")
@@ -93,6 +98,8 @@ class Registry:
             self._mark(check_id(run_id))
 
     def _mark(self, run_id: str) -> None:
+        if run_id.startswith(host.SPARE_PREFIX):
+            return  # The next spare for the same configuration takes the same id.
         with open(f"{self._tombstones}/{run_id}", "wb"):
             os.utime(f"{self._tombstones}/{run_id}")
 

@@ -1,0 +1,42 @@
+"""Remembering what click made of `run`'s options.
+
+Importing click takes longer than all the rest of a warm run, and wrappers pass the same options
+thousands of times. click stays the only parser: this only replays its answer for the same words.
+"""
+
+from __future__ import annotations
+
+import os
+
+from .._policy.plan import identity
+from .._runtime import cache
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def _option_words(words: list[str]) -> list[str] | None:
+    """The words before the command, where that is plain without parsing them."""
+    if words[1:] and not words[1].startswith("-"):
+        return words[:1]
+    return words[: words.index("--") + 1] if "--" in words else None
+
+
+def _stamp() -> list[object]:
+    folder = os.path.dirname(__file__)
+    return [identity(f"{folder}/{name}.py", by_content=True) for name in ("run", "options")]
+
+
+def recall(words: list[str]) -> tuple[dict[str, Any], list[str]] | None:
+    """The options and the command, if these option words have been parsed before."""
+    leading = _option_words(words) if words[:1] == ["run"] else None
+    options = leading and cache.load("options", "\0".join(leading), _stamp())
+    return (options, words[len(leading) :]) if leading and options else None
+
+
+def remember(words: list[str], options: dict[str, Any], argv: list[str]) -> None:
+    leading = _option_words(words)
+    holds_a_value = any("=" in entry for entry in options["env"])
+    if leading and words[len(leading) :] == argv and not holds_a_value:
+        cache.store("options", "\0".join(leading), _stamp(), options)
