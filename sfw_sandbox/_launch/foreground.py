@@ -11,10 +11,11 @@ import time
 
 from .._policy.result import signaled
 from .._wire.signals import signal
-from . import inputs, outputs, system
+from . import system
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from . import inputs, outputs
     from .process import Process
     from .terminal import Terminal
 
@@ -65,6 +66,8 @@ class Foreground:
             raise Interrupted(self._held[0])
 
     def streams(self, *, captured: bool) -> tuple[inputs.Input, list[outputs.Output]]:
+        from . import inputs, outputs  # Not before the boot has been started.
+
         # Python notes at start-up which of the three were closed.
         stdin, stdout, stderr = (
             None if stream is None else fd

@@ -36,6 +36,7 @@ class Meter:
         self._sessions: dict[int, bool] = {}
         self._cpu: dict[int, float] = {}
         self._cpu_of_ended = 0.0
+        self._last: list[int] = []
 
     def memory_bytes(self) -> int:
         """Processes, tmpfs and shared memory, plus the heap that holds pipes and inodes.
@@ -51,11 +52,11 @@ class Meter:
             return 0  # The sentry has gone.
         return os.fstat(backing).st_blocks * 512 + (resident - shared) * _PAGE
 
-    def cpu_seconds(self) -> float:
+    def cpu_seconds(self, *, look_again: bool = True) -> float:
         """CPU time of all the sandbox's host processes. The figure seen inside is far too high."""
         with self._lock:
             current = {}
-            for pid in self._processes():
+            for pid in self._processes() if look_again or not self._last else self._last:
                 try:
                     # The clock that `clock_getcpuclockid` would give.
                     current[pid] = time.clock_gettime(~pid << 3 | 2)
@@ -84,9 +85,9 @@ class Meter:
                     continue
         live = set(sessions.values())
         self._sessions = {sid: ours for sid, ours in self._sessions.items() if sid in live}
-        return [
-            pid for pid, sid in sessions.items() if pid == self.runsc or self._owns(sid, sessions)
-        ]
+        ours = {sid for sid in live if self._owns(sid, sessions)}
+        self._last = [pid for pid, sid in sessions.items() if sid in ours or pid == self.runsc]
+        return self._last
 
     def _owns(self, session: int, sessions: dict[int, int]) -> bool:
         if session not in self._sessions:

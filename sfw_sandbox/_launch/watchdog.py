@@ -25,9 +25,10 @@ class Watchdog:
     def __init__(self, meter: Meter, limits: Limits) -> None:
         self._meter = meter
         self._limits = limits
-        self._cpu_at_start = meter.cpu_seconds()
+        self._cpu_at_start = meter.cpu_seconds(look_again=False)
         self._cpu = 0.0
-        self._cpu_due = self.due = time.monotonic()
+        self.due = time.monotonic() + _IDLE_POLL
+        self._cpu_due = self.due + 0.02
         self.memory = self.peak = meter.memory_bytes()
 
     def check(self) -> Verdict | None:

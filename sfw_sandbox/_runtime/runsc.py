@@ -18,6 +18,7 @@ VARIABLE = "SFW_SANDBOX_RUNSC"
 SUPPORTED_FROM = 20240729
 # Debian 12's own build fails `ls -l`, and has neither systrap nor a usable pty.
 _BROKEN_UNTIL = 20221219
+_UNSHARE = "/usr/bin/unshare"
 _SETUP = "run `sfw-sandbox setup`"
 
 
@@ -49,10 +50,21 @@ class Runsc(Value):
             # runsc would put an overlong socket in /run or /tmp instead, and leave it there.
             root, enter = "/proc/self/cwd", ["/bin/sh", "-c", 'cd "$0" && exec "$@"', folder]
         return [
-            *(*enter, self.path, "--rootless", "--ignore-cgroups", "--overlay2=none", *options),
+            *(*enter, *_user_namespace(), self.path, "--rootless", "--ignore-cgroups", "--overlay2=none", *options),
             *(f"--root={root}", f"--log={folder}/errors"),
             *("run", f"--bundle={folder}", f"--pid-file={folder}/pid", sandbox_id),
         ]
+
+
+def _user_namespace() -> list[str]:
+    """Left to itself, runsc makes this same namespace by starting over, which takes 20 ms.
+
+    Where AppArmor restricts them, the permission may have been given to runsc alone.
+    """
+    restricted = host.read_text("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+    if os.geteuid() == 0 or restricted.strip() == "1" or not os.access(_UNSHARE, os.X_OK):
+        return []
+    return [_UNSHARE, "-Urm", "--"]
 
 
 def installed_path() -> str:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 # Python ignores these at start-up, and an ignored signal stays ignored across exec.
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+# Naming all of them saves the C library from asking about each one first.
+_ALL_SIGNALS = (*range(1, 32), *range(35, 65))
 
 
 class Command:
@@ -38,7 +40,7 @@ class Command:
                 file_actions=actions,
                 setpgroup=0,
                 setsigmask=(),
-                setsigdef=_IGNORED_BY_PYTHON,
+                setsigdef=_ALL_SIGNALS,
             )
 
         # The child inherits the real user, so the worker must wear it for this moment.
