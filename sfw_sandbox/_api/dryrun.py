@@ -7,12 +7,14 @@ from typing import Any
 from .._policy import host
 from .._policy.plan import Plan
 from .._runtime import spec
+from .._runtime.command import Command
 from .._runtime.runsc import Runsc
 from .._wire import layout
 
 
 def describe(runsc: Runsc, plan: Plan, argv: list[str], *, lasting: bool) -> dict[str, Any]:
     folder = f"{host.state_path()}/live/ID"
+    command = Command(runsc, plan, lasting=lasting)
     mounts = []
     for bind in plan.binds:
         mode = "hidden" if not bind.source else "rw" if bind.writable else "ro"
@@ -39,6 +41,6 @@ def describe(runsc: Runsc, plan: Plan, argv: list[str], *, lasting: bool) -> dic
         "network": plan.network,
         "allow_net": plan.allow_net,
         "limits": plan.limits._asdict(),
-        "runsc": runsc.command(folder, "ID", spec.runsc_options(plan, lasting=lasting)),
-        "spec": spec.oci_spec(plan, folder, "ID", lasting=lasting),
+        "runsc": command.words(folder, "ID"),
+        "spec": spec.oci_spec(plan, folder, "ID", command),
     }

@@ -17,10 +17,9 @@ from .._launch import system
 from .._launch.handle import Handle
 from .._launch.instance import Instance
 from .._launch.link import PROTOCOL, Link, Listener
+from .._launch.recipe import ingredients
 from .._policy.errors import SandboxError
-from .._policy.plan import Plan
 from .._policy.units import MIB
-from .._runtime.runsc import Runsc
 from .._store.registry import Registry
 from .._wire.signals import signal
 from . import detach, supervised
@@ -63,7 +62,7 @@ class Keeper:
         self._listener = Listener(folder)
 
     def _keep(self) -> None:
-        runsc, plan = Runsc(**self._recipe["runsc"]), Plan.unpack(self._recipe["plan"])
+        runsc, plan = ingredients(self._recipe)
         while not self._retired and plan.is_current():
             with closing(Instance(runsc, plan)) as instance:
                 self._offer(instance.ready(self._stopping))

@@ -16,7 +16,7 @@ from . import cancellation
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from typing import Protocol
 
     from .._egress.proxy import Proxy
@@ -60,21 +60,31 @@ def prepare(
 class Machine:
     """A sandbox with the host-side parts that its plan adds. Making it starts the boot."""
 
-    def __init__(self, runsc: Runsc, plan: Plan, *, lasting: bool = False) -> None:
+    def __init__(
+        self,
+        runsc: Runsc,
+        plan: Plan,
+        *,
+        lasting: bool = False,
+        boot: Callable[[Runsc, Plan], Booting] | None = None,
+    ) -> None:
+        """`boot` may supply a sandbox that was started ahead."""
         self.plan = plan
-        self._instance = self._boot(runsc, lasting)
+        self._instance = boot(runsc, plan) if boot else Instance(runsc, plan, lasting=lasting)
         self._proxy: Proxy | None = None
         # When the first job could have seen the host's files, for noticing later edits there.
         self.began = time.time_ns()
-
-    def _boot(self, runsc: Runsc, lasting: bool) -> Booting:
-        return Instance(runsc, self.plan, lasting=lasting)
 
     def ready(self, cancel: Flag | None = None) -> Handle:
         if self.plan.allow_net:
             from .._egress.proxy import Proxy  # While the sandbox boots.
 
         handle = self._instance.ready(cancel or cancellation.current())
+        if self.plan.limits.total_memory_mib and not handle.meter.memory_files:
+            raise SandboxError(
+                "cannot measure memory under this runsc, so its limit would not hold; "
+                "run `sfw-sandbox setup --force`, or add -m none"
+            )
         if self.plan.allow_net and not self._proxy:
             self._proxy = Proxy(handle)
         return handle

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 _FAILED = 125
+_NOT_COLD = frozenset(("--warm", "-d", "--detach", "--dry-run", "-h", "--help"))
 
 
 def main() -> NoReturn:
@@ -53,10 +54,25 @@ def _guarded(words: list[str]) -> int:
 
 
 def _dispatch(words: list[str]) -> int:
-    if known := recall.recall(words):
-        from .running import run
+    if words[:1] != ["run"]:
+        return _parse_and_do(words)
+    from .._api import headstart
 
-        return run(*known)
+    # Only a guess at whether a cold boot is coming. A wrong one costs time and nothing else.
+    leading = words[: words.index("--")] if "--" in words else words
+    if not _NOT_COLD.intersection(leading) and not os.environ.get("SFW_SANDBOX_WARM"):
+        headstart.begin()
+    try:
+        if known := recall.recall(words):
+            from .running import run
+
+            return run(*known)
+        return _parse_and_do(words)
+    finally:
+        headstart.abandon()
+
+
+def _parse_and_do(words: list[str]) -> int:
     from .group import invoke
 
     return invoke(words)

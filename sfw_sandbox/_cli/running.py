@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .._api import headstart
 from .._api.commands import run_in_foreground
 from .._api.machine import Machine, prepare
 from .._launch.foreground import Foreground, Interrupted, accept_signals
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from .._api.machine import Booting
     from .._policy.plan import Plan
+    from .._runtime.runsc import Runsc
 
 
 def run(options: dict[str, Any], argv: list[str]) -> int:
@@ -32,16 +35,17 @@ def run(options: dict[str, Any], argv: list[str]) -> int:
     def work(foreground: Foreground) -> Result:
         if options["id"] is not None:
             raise SandboxError("--id names a background run; add -d")
-        config, make_machine = config_from(options), Machine
+        config = config_from(options)
+        boot: Callable[[Runsc, Plan], Booting] = headstart.boot
         if wants_warm(options):
-            from .._api.spares import WarmMachine
+            from .._api.spares import Spare
 
-            make_machine = WarmMachine
+            boot = Spare
         require_command(argv)
         runsc, plan = prepare(config)
         announce(plan, options)
         foreground.hold_signals()
-        with make_machine(runsc, plan) as machine:
+        with Machine(runsc, plan, boot=boot) as machine:
             return run_in_foreground(argv, machine, foreground, captured=options["as_json"])
 
     return stand_in(work, options)

@@ -12,6 +12,7 @@ import time
 from .._policy import host
 from .._policy.errors import SandboxError, describe
 from .._runtime import bundle, spec
+from .._runtime.command import Command
 from .._wire import messages
 from .._wire.signals import signal
 from . import meter, system
@@ -67,14 +68,12 @@ class Instance:
 
     def _start(self, lasting: bool) -> None:
         self._bundle = bundle.Bundle(self.id)
-        self._bundle.fill(self.plan, lasting=lasting)
-        options = spec.runsc_options(self.plan, lasting=lasting)
-        if self._verbose:
-            options.append(f"--debug-log={self._bundle.folder}/debug")
-        command = self._runsc.command(self._bundle.folder, self.id, options)
+        command = Command(self._runsc, self.plan, lasting=lasting)
+        self._bundle.fill(self.plan, command)
+        words = command.words(self._bundle.folder, self.id, verbose=self._verbose)
         self._channel, inner = system.socket_pair(_socket.SOCK_SEQPACKET)
         try:
-            self._spawn(command, inner.fileno(), self._bundle.folder + "/output")
+            self._spawn(words, inner.fileno(), self._bundle.folder + "/output")
         finally:
             inner.close()
         setup = spec.worker_setup(self.plan, self._runsc, lasting=lasting)
@@ -143,20 +142,14 @@ class Instance:
         sentry = system.open_pidfd(pid)
         gauge = meter.Meter(self._pid, meter.open_memory_files(pid))
         handle = Handle(self.id, self.plan, channel, sentry, gauge)
-        limits = self.plan.limits
         # Checked after the pidfd was opened, this also proves that the pid was not reused.
         if pid not in gauge.processes() or not handle.is_alive():
-            unmeasured = "the sandbox's processes", "check that /proc is mounted and readable"
-        elif limits.total_memory_mib and not gauge.memory_bytes():
-            unmeasured = "memory", "run `sfw-sandbox setup --force`, or add -m none"
-        else:
-            return handle
-        handle.close()
-        raise BootError(
-            f"cannot measure {unmeasured[0]} under runsc {self._runsc.version}, "
-            "so the limits would not hold",
-            unmeasured[1],
-        )
+            handle.close()
+            raise BootError(
+                "cannot find the sandbox's processes, so its limits would not hold",
+                "check that /proc is mounted and readable",
+            )
+        return handle
 
     def close(self) -> None:
         """Kill everything, and return when it has gone."""
@@ -166,6 +159,8 @@ class Instance:
             self._lifeline = None
         for pidfd in pidfds:
             system.signal_pidfd(pidfd, signal.SIGKILL)
+        if self._bundle and self._handle:
+            self._bundle.empty()  # While they die: after the boot, nothing writes there.
         deadline = time.monotonic() + _TEARDOWN_SECONDS
         for pidfd in pidfds:
             system.readable(pidfd, deadline - time.monotonic())

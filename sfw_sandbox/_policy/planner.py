@@ -205,7 +205,7 @@ class _Planner:
                     f"a mount or --hide would replace the worker's {path}; choose another path"
                 )
         for bind in view.binds.values():
-            _check_mount_point(view, bind)
+            self._watched += _checked_mount_point(view, bind)
 
     def _warn_of_writable_launcher(self, runsc: str, python: str) -> None:
         view = self._view
@@ -284,14 +284,15 @@ def _is_reserved(destination: str) -> bool:
     return paths.within_any(destination, provided) and not paths.within(destination, "/dev/shm")
 
 
-def _check_mount_point(view: View, bind: Bind) -> None:
+def _checked_mount_point(view: View, bind: Bind) -> list[str]:
+    """The host path that `bind` is mounted on, if it is on one."""
     if (bind.source + bind.destination).encode(errors="replace").decode() != (
         bind.source + bind.destination
     ):
         raise SandboxError(f"gVisor cannot mount {bind.destination}, which is not UTF-8; rename it")
     outer = view.above(bind.destination)
     if outer is None or not outer.source:
-        return
+        return []
     # runsc would create a missing mount point, on the host, and leave it there.
     point = paths.rebase(bind.destination, outer.destination, outer.source)
     if paths.trace(point)[0] != point or not os.path.exists(point):
@@ -304,3 +305,4 @@ def _check_mount_point(view: View, bind: Bind) -> None:
             f"cannot mount at {bind.destination}: a file and a folder cannot replace each other; "
             "choose another destination"
         )
+    return [point]

@@ -16,6 +16,7 @@ from . import program, spec
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._policy.plan import Plan
+    from .command import Command
 
 
 class Bundle:
@@ -29,7 +30,7 @@ class Bundle:
                 self._lock = lock
                 return
 
-    def fill(self, plan: Plan, *, lasting: bool) -> None:
+    def fill(self, plan: Plan, command: Command) -> None:
         root = self.folder + "/root"
         contents = {path: os.fsencode(text) for path, text in plan.generated.items()}
         contents[layout.MARKER] = self._id.encode()
@@ -38,14 +39,14 @@ class Bundle:
             with open(path, "rb") as file:
                 contents[path] = file.read()
         links = {p: t for p, t in plan.links.items() if not paths.within_any(p, spec.SCRATCH)}
-        for folder in {os.path.dirname(root + path) for path in (*contents, *links)}:
+        for folder in {os.path.dirname(root + path) for path in (*contents, *links, "/usr/")}:
             os.makedirs(folder, 0o755, exist_ok=True)
         for path, content in contents.items():
             files.write_new(root + path, content, 0o444)
         for path, target in links.items():
             os.symlink(target, root + path)
         self._make_masks(plan)
-        oci_spec = spec.oci_spec(plan, self.folder, self._id, lasting=lasting)
+        oci_spec = spec.oci_spec(plan, self.folder, self._id, command)
         files.write_new(self.folder + "/config.json", _json(oci_spec).encode())
 
     def _make_masks(self, plan: Plan) -> None:
@@ -56,6 +57,9 @@ class Bundle:
             if (outer := view.above(bind.destination)) and not outer.source:
                 mask = f"{self.folder}/{spec.mask_name(plan, outer)}"
                 _make_empty(paths.rebase(bind.destination, outer.destination, mask), bind.is_folder)
+
+    def empty(self) -> None:
+        files.remove(self.folder + "/root")
 
     def remove(self) -> None:
         files.remove(self.folder)

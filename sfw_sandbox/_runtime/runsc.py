@@ -1,4 +1,4 @@
-"""Finding runsc, judging its version, and the one command line that starts it."""
+"""Finding runsc, and judging its version."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ VARIABLE = "SFW_SANDBOX_RUNSC"
 SUPPORTED_FROM = 20240729
 # Debian 12's own build fails `ls -l`, and has neither systrap nor a usable pty.
 _BROKEN_UNTIL = 20221219
-_UNSHARE = "/usr/bin/unshare"
 _SETUP = "run `sfw-sandbox setup`"
 
 
@@ -39,32 +38,6 @@ class Runsc(Value):
     def is_supported(self) -> bool:
         """Any other build must pass the worker's probe at each boot."""
         return (self.date or 0) >= SUPPORTED_FROM
-
-    def command(self, folder: str, sandbox_id: str, options: list[str]) -> list[str]:
-        """Run the bundle in `folder`, attached, keeping all of runsc's state there too."""
-        if "gofer-network-namespace" in self.flags:
-            # By default, newer builds leave a bind mount under --root.
-            options = [*options, "--gofer-network-namespace=new"]
-        root, enter = folder, []
-        if len(os.fsencode(f"{folder}/runsc-{sandbox_id}.sock")) > 100:
-            # runsc would put an overlong socket in /run or /tmp instead, and leave it there.
-            root, enter = "/proc/self/cwd", ["/bin/sh", "-c", 'cd "$0" && exec "$@"', folder]
-        return [
-            *(*enter, *_user_namespace(), self.path, "--rootless", "--ignore-cgroups", "--overlay2=none", *options),
-            *(f"--root={root}", f"--log={folder}/errors"),
-            *("run", f"--bundle={folder}", f"--pid-file={folder}/pid", sandbox_id),
-        ]
-
-
-def _user_namespace() -> list[str]:
-    """Left to itself, runsc makes this same namespace by starting over, which takes 20 ms.
-
-    Where AppArmor restricts them, the permission may have been given to runsc alone.
-    """
-    restricted = host.read_text("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
-    if os.geteuid() == 0 or restricted.strip() == "1" or not os.access(_UNSHARE, os.X_OK):
-        return []
-    return [_UNSHARE, "-Urm", "--"]
 
 
 def installed_path() -> str:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from .._policy.plan import Plan
     from .._policy.view import Bind
+    from .command import Command
     from .runsc import Runsc
 
 SCRATCH = ("/tmp", "/dev/shm")
@@ -49,13 +50,15 @@ def mask_name(plan: Plan, bind: Bind) -> str:
     return f"mask-{plan.binds.index(bind)}"
 
 
-def oci_spec(plan: Plan, folder: str, sandbox_id: str, *, lasting: bool) -> dict[str, Any]:
-    """`lasting` is for a sandbox that will serve more than one job."""
+def oci_spec(plan: Plan, folder: str, sandbox_id: str, command: Command) -> dict[str, Any]:
+    lasting = command.lasting
     tmpfs = ["nosuid", "nodev", "mode=1777", f"size={plan.limits.tmp_mib * MIB}"]
     mounts = [
         {"destination": p, "type": "tmpfs", "source": "tmpfs", "options": tmpfs} for p in SCRATCH
     ]
     for bind in plan.binds:
+        if bind.destination == "/usr" and command.usr_is_in_root:
+            continue
         # runsc ignores maskedPaths and readonlyPaths, so those are binds too.
         source = bind.source or f"{folder}/{mask_name(plan, bind)}"
         options = ["rbind", "rw" if bind.writable else "ro", "nosuid", "nodev"]
@@ -68,7 +71,8 @@ def oci_spec(plan: Plan, folder: str, sandbox_id: str, *, lasting: bool) -> dict
     }
     # No user namespace: runsc makes its own, whereas one named here would need `newuidmap`.
     namespaces = ["pid", "mount", "ipc", "uts", *(["network"] if plan.network == "none" else [])]
-    variables = [f"{layout.ID_VARIABLE}={sandbox_id}", "LC_ALL=C"]
+    # The worker needs neither a locale nor a time zone, and loading them costs boot time.
+    variables = [f"{layout.ID_VARIABLE}={sandbox_id}", "LC_ALL=C", "TZ=UTC0"]
     if "LD_LIBRARY_PATH" in os.environ:
         variables.append(f"LD_LIBRARY_PATH={os.path.dirname(os.path.dirname(plan.python))}/lib")
     return {
@@ -88,17 +92,6 @@ def oci_spec(plan: Plan, folder: str, sandbox_id: str, *, lasting: bool) -> dict
         },
         "linux": {"namespaces": [{"type": name} for name in namespaces]},
     }
-
-
-def runsc_options(plan: Plan, *, lasting: bool) -> list[str]:
-    options = [f"--network={plan.network}"]
-    if any(not bind.source for bind in plan.binds):
-        # By default gVisor notices when the host replaces a file, and drops any mask over it.
-        options.append("--file-access-mounts=exclusive")
-        if lasting:
-            # Forgetting each file once it is closed keeps later jobs from seeing old content.
-            options.append("--dcache=0")
-    return options
 
 
 def worker_setup(plan: Plan, runsc: Runsc, *, lasting: bool) -> dict[str, Any]:
@@ -121,6 +114,7 @@ def worker_setup(plan: Plan, runsc: Runsc, *, lasting: bool) -> dict[str, Any]:
             if paths.within_any(path, SCRATCH)
         },
         "mounts": [os.fsencode(bind.destination) for bind in plan.binds],
+        "lasting": lasting,
         "cow": plan.cow and os.fsencode(plan.cow),
         "keep": [os.fsencode(path) for path in keep],
         "proxy": bool(plan.allow_net),

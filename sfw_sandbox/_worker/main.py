@@ -37,7 +37,8 @@ class Worker:
             from .probe import probe
 
             probe()
-        setup["devices"] = [b"/dev/" + name for name in posix.listdir(b"/dev")]
+        if setup["lasting"]:
+            setup["devices"] = [b"/dev/" + name for name in posix.listdir(b"/dev")]
         mounts.furnish_scratch(setup["links"])
         if setup["cow"]:
             setup["upper"] = mounts.overlay(setup["cow"], setup["keep"])

@@ -4,8 +4,9 @@ import time
 import pytest
 from harness import assert_refused, eventually, role
 
-from sfw_sandbox._api import keeper, spares
+from sfw_sandbox._api import keeper
 from sfw_sandbox._api.machine import prepare
+from sfw_sandbox._launch import recipe
 
 
 def booted(sfw):
@@ -100,5 +101,5 @@ def test_spares_are_few(own_sfw):
 
 def test_an_idle_spare_expires(project, state, monkeypatch):
     monkeypatch.setattr(keeper, "IDLE_SECONDS", 0.2)
-    keeper.Keeper(spares._recipe(*prepare(None))).run("spare-test", str(project))
+    keeper.Keeper(recipe.of(*prepare(None))).run("spare-test", str(project))
     assert list(state.glob("live/*")) + list(state.glob("runs/*")) == []

@@ -2,8 +2,10 @@ import pytest
 from harness import assert_refused
 
 import sfw_sandbox
+from sfw_sandbox._api.machine import prepare
 from sfw_sandbox._launch import instance, meter
 from sfw_sandbox._runtime import diagnosis
+from sfw_sandbox._runtime.command import Command
 from sfw_sandbox._runtime.runsc import Runsc
 
 DENIED = "re-executing self: fork/exec /proc/self/exe: operation not permitted"
@@ -110,7 +112,12 @@ def test_a_limit_that_cannot_be_measured_refuses_to_run(project, monkeypatch):
     assert sfw_sandbox.run(["true"], unlimited).ok
 
 
-def test_newer_builds_get_a_gofer_namespace_of_their_own():
-    flag = "--gofer-network-namespace=new"
-    assert flag in Runsc("/r", "0.0.0", ["gofer-network-namespace"]).command("/f", "id", [])
-    assert flag not in Runsc("/r", "0.0.0", []).command("/f", "id", [])
+def test_newer_builds_get_a_gofer_namespace_of_their_own_and_no_short_cuts(project):
+    def words(version, *flags):
+        return Command(Runsc("/r", version, flags), prepare(None)[1], lasting=False).words(
+            "/f", "id"
+        )
+
+    newer = words("release-20260817.0", "gofer-network-namespace")
+    assert (newer[0], "--gofer-network-namespace=new" in newer) == ("/r", True)
+    assert "--gofer-network-namespace=new" not in words("0.0~20240729.0")
