@@ -38,7 +38,9 @@ def ending(kind: str, number: int, chance: random.Random) -> None:
     way = chance.choice(["cli", "api", "background"])
     if way == "cli":
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in limits.items()]
-        done = subprocess.run([SFW, "run", "--json", *flags, "--", *argv], capture_output=True, input=b"")
+        done = subprocess.run(
+            [SFW, "run", "--json", *flags, "--", *argv], capture_output=True, input=b""
+        )
         verdict = (json.loads(done.stdout)["status"], done.returncode)
     else:
         result = sfw.run(argv, config) if way == "api" else sfw.start(argv, config).wait(120)
@@ -81,7 +83,9 @@ def kill_supervisor(number: int, delay: float) -> None:
     state = f"{os.environ['SFW_SANDBOX_STATE_DIR']}-{number}"
     env = os.environ | {"SFW_SANDBOX_STATE_DIR": state}
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-    with subprocess.Popen([SFW, "run", "-d", "--id=a", "--", *SLEEPER], env=env, **quiet) as starter:
+    with subprocess.Popen(
+        [SFW, "run", "-d", "--id=a", "--", *SLEEPER], env=env, **quiet
+    ) as starter:
         time.sleep(delay)
         while (supervisor := find(state, list(psutil.process_iter()))) or starter.poll() is None:
             with suppress(psutil.Error, AttributeError):

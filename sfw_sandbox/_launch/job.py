@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from .._policy import environment
-from .._policy.config import as_list, path_text, variable_list
+from .._policy.config import as_list, path_text, system_text, variable_list
 from .._policy.errors import SandboxError
 from .._policy.value import Value
 from .._wire import layout
@@ -56,12 +56,10 @@ def checked_argv(argv: Argv) -> list[str]:
     words = as_list(argv, "the command")
     if not words:
         raise SandboxError("no command was given; name one, as in: sfw-sandbox run -- ls -l")
-    try:
-        words = [os.fsdecode(word) for word in words]
-        if not any(b"\0" in os.fsencode(word) for word in words):
+    if all(isinstance(word, str | bytes | os.PathLike) for word in words):
+        words = list(map(system_text, words))
+        if not any("\0" in word for word in words):
             return words
-    except (TypeError, UnicodeError):
-        pass
     raise SandboxError("each word of the command must be text without NUL; check the arguments")
 
 

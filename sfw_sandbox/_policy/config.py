@@ -116,8 +116,16 @@ def as_list(items: Any, what: str) -> list[Any]:
     return list(items)
 
 
+def system_text(text: str | bytes | os.PathLike[str]) -> str:
+    """Text that `os.fsencode` can take: in UTF-8, where this locale has no way to spell it."""
+    try:
+        return os.fsdecode(os.fsencode(text))
+    except UnicodeEncodeError:
+        return os.fsdecode(str(os.fspath(text)).encode(errors="replace"))
+
+
 def path_text(path: Any, what: str) -> str:
-    text = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else ""
+    text = system_text(path) if isinstance(path, str | bytes | os.PathLike) else ""
     if not text or "\0" in text:
         raise SandboxError(f"invalid {what} {path!r}: give a non-empty path")
     return text
@@ -138,7 +146,7 @@ def variable_list(variables: Any) -> tuple[str, ...]:
             raise SandboxError("a variable has no name; write NAME or NAME=VALUE")
         if "\0" in entry:
             raise SandboxError(f"the variable {entry.partition('=')[0]!r} holds a NUL; remove it")
-    return entries
+    return tuple(map(system_text, entries))
 
 
 def signal_number(name: str | int, origin: str) -> int:

@@ -7,9 +7,10 @@ import sys
 
 from .._wire import layout
 from . import environment, git, guards, host, limits, paths, system
-from .caller import KERNEL_FOLDERS, Caller
+from .caller import Caller
 from .config import Config, Mount, signal_number
 from .errors import SandboxError, describe
+from .places import checked_mount_point, is_reserved
 from .plan import Plan, identity
 from .toolchains import Toolchains, cache_redirects
 from .view import Bind, View
@@ -165,7 +166,7 @@ class _Planner:
             destination = self._view.resolve(str(mount.destination))
         else:
             raise SandboxError(f"{what}: the destination {mount.destination} must be absolute")
-        if _is_reserved(destination) or (paths.within_any(source, ("/proc", "/sys"))):
+        if is_reserved(destination) or (paths.within_any(source, ("/proc", "/sys"))):
             raise SandboxError(
                 f"{what} would replace or expose {destination}, which the sandbox provides; "
                 f"mount something narrower, or elsewhere: {flag} SRC:/data"
@@ -205,7 +206,7 @@ class _Planner:
                     f"a mount or --hide would replace the worker's {path}; choose another path"
                 )
         for bind in view.binds.values():
-            self._watched += _checked_mount_point(view, bind)
+            self._watched += checked_mount_point(view, bind)
 
     def _warn_of_writable_launcher(self, runsc: str, python: str) -> None:
         view = self._view
@@ -226,7 +227,7 @@ class _Planner:
         if start != caller.cwd and config.cwd is not False:
             if places := view.places_of(caller.cwd):
                 return places[0]
-            fix = "--ro .:/work" if _is_reserved(caller.cwd) else "--ro ."
+            fix = "--ro .:/work" if is_reserved(caller.cwd) else "--ro ."
             self._notices.append(
                 f"the working directory {caller.cwd} is not mounted, so the command starts in "
                 f"{layout.HOME}; change to a project folder, or add {fix}"
@@ -271,38 +272,7 @@ class _Planner:
             path: target
             for path, target in links.items()
             if self._is_free(path)
-            and not _is_reserved(path)
+            and not is_reserved(path)
             and path not in occupied
             and path not in taken
         }
-
-
-def _is_reserved(destination: str) -> bool:
-    if destination in ("/", "/tmp", "/dev/shm"):
-        return True
-    provided = (*KERNEL_FOLDERS, layout.PRIVATE, layout.UPPER_LAYER)
-    return paths.within_any(destination, provided) and not paths.within(destination, "/dev/shm")
-
-
-def _checked_mount_point(view: View, bind: Bind) -> list[str]:
-    """The host path that `bind` is mounted on, if it is on one."""
-    if (bind.source + bind.destination).encode(errors="replace").decode() != (
-        bind.source + bind.destination
-    ):
-        raise SandboxError(f"gVisor cannot mount {bind.destination}, which is not UTF-8; rename it")
-    outer = view.above(bind.destination)
-    if outer is None or not outer.source:
-        return []
-    # runsc would create a missing mount point, on the host, and leave it there.
-    point = paths.rebase(bind.destination, outer.destination, outer.source)
-    if paths.trace(point)[0] != point or not os.path.exists(point):
-        raise SandboxError(
-            f"cannot mount at {bind.destination}: it is inside the mount of {outer.source}, where "
-            f"{point} does not exist; create it, or choose a destination such as /data"
-        )
-    if os.path.isdir(point) != bind.is_folder:
-        raise SandboxError(
-            f"cannot mount at {bind.destination}: a file and a folder cannot replace each other; "
-            "choose another destination"
-        )
-    return [point]

@@ -47,7 +47,7 @@ class Bundle:
             os.symlink(target, root + path)
         self._make_masks(plan)
         oci_spec = spec.oci_spec(plan, self.folder, self._id, command)
-        files.write_new(self.folder + "/config.json", _json(oci_spec).encode())
+        files.write_new(self.folder + "/config.json", os.fsencode(_json(oci_spec)))
 
     def _make_masks(self, plan: Plan) -> None:
         view = plan.view()

@@ -160,3 +160,10 @@ def test_bad_options(own_sfw):
     assert_refused(own_sfw("batch", "missing"), "missing")
     assert_refused(own_sfw("batch", "-j0"), "--jobs")
     assert_refused(own_sfw("batch", "--ro=missing"), "missing")
+
+
+def test_text_survives_an_ascii_locale(own_sfw):
+    ascii_only = {"LANG": "C", "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    job = {"argv": ["sh", "-c", "echo é $A ${PWD##*/}"], "env": {"A": "ü"}}
+    answer = own_sfw.json("batch", input=lines([job]), env=ascii_only, cwd=own_sfw.folder("ß"))
+    assert answer["stdout"] == "é ü ß\n"
