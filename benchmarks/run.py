@@ -155,7 +155,7 @@ def batch(project: Path) -> None:
 
     def in_parallel() -> None:
         with ThreadPoolExecutor(cores) as threads:
-            list(threads.map(lambda _: call(*DO, *argv), range(40)))
+            list(threads.map(lambda _: call(*DO, *argv), range(80)))
 
     def batched(count: int, *flags: str) -> float:
         (project / "jobs").write_text((json.dumps({"argv": argv}) + "\n") * count)
@@ -164,8 +164,8 @@ def batch(project: Path) -> None:
         return (time.perf_counter() - began) / count
 
     cases = {
-        "runsc do in parallel": lambda: timed(in_parallel)() / 40,
-        "batch": lambda: batched(40),
+        "runsc do in parallel": lambda: timed(in_parallel)() / 80,
+        "batch": lambda: batched(80),
         "batch --reuse 100": lambda: batched(200, "--reuse", "100"),
     }
     show(medians(cases, 3))

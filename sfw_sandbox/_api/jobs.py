@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 
 from .._launch import inputs
+from .._launch.job import from_plan
 from .._launch.outputs import Capture
 from .._launch.process import Process
 from .._policy.errors import CommandError, SandboxError, describe
-from .._policy.limits import CAPTURED_OUTPUT, with_defaults
+from .._policy.limits import CAPTURED_OUTPUT, Limits, with_defaults
 from . import cancellation
 
 TYPE_CHECKING = False
@@ -45,6 +46,13 @@ def finish(process: Process, cancel: Flag | None = None) -> Result:
 
         found += hints.for_failure(plan, program, os.fsdecode(output), result.signal)
     return result.replace(hints=found)
+
+
+def rehearse(handle: Handle) -> None:
+    """For a sandbox that is booted ahead: the first job in one takes half as long again."""
+    order = from_plan(handle.plan, ["/bin/true"], workdir="/")
+    limits = Limits(timeout=5, total_memory_mib=None)
+    start_captured(handle, order.replace(env={}, limits=limits), None).wait()
 
 
 def with_denials(result: AnyResult, denied: list[str] | None) -> AnyResult:

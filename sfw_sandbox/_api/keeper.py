@@ -22,7 +22,7 @@ from .._policy.errors import SandboxError
 from .._policy.units import MIB
 from .._store.registry import Registry
 from .._wire.signals import signal
-from . import detach, supervised
+from . import detach, jobs, supervised
 
 IDLE_SECONDS = 300.0
 MAX_SPARES = 4
@@ -65,7 +65,10 @@ class Keeper:
         runsc, plan = ingredients(self._recipe)
         while not self._retired and plan.is_current():
             with closing(Instance(runsc, plan)) as instance:
-                self._offer(instance.ready(self._stopping))
+                handle = instance.ready(self._stopping)
+                if not system.readable(self._listener.fileno()):
+                    jobs.rehearse(handle)
+                self._offer(handle)
 
     def _offer(self, handle: Handle) -> None:
         """Return when this sandbox has been used, or should go unused."""

@@ -13,7 +13,7 @@ from typing import Any
 
 from .._launch import system
 from .._policy.errors import SandboxError
-from . import cancellation, transfer
+from . import cancellation, jobs, transfer
 from .machine import Machine
 
 _FAILURES_TO_SURFACE = 3
@@ -65,6 +65,8 @@ class Slots:
 
     def _serve(self, slot: _Slot, machine: Machine, kind: bool) -> None:
         handle = machine.ready()
+        if not self._queue:
+            jobs.rehearse(handle)
         for uses_left in reversed(range(self._reuse)):
             with self._changed:
                 self._failures = 0

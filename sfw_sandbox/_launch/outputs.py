@@ -95,6 +95,7 @@ class ToDescriptor(Output):
     def __init__(self, numbers: list[int], fd: int) -> None:
         super().__init__(numbers, self._write_all)
         self._fd = fd
+        self._enlarged = False
         self._is_pipe = stat.S_ISFIFO(os.fstat(fd).st_mode)
 
     def pump(self, pipe: int, budget: Budget, abandoned: system.Flag) -> None:
@@ -115,7 +116,10 @@ class ToDescriptor(Output):
         waiting = system.unread_bytes(pipe) if self._bulk and self._is_pipe else 0
         if waiting < _CHUNK or budget.limit is not None:
             return super()._move(pipe, budget)
-        # Between pipes, bulk data moves without being copied.
+        # Between pipes, bulk data moves without being copied, and a larger pipe wakes us less.
+        if not self._enlarged:
+            self._enlarged = True
+            system.resize_pipe(self._fd, _BULK)
         try:
             self.count += os.splice(pipe, self._fd, waiting)
         except BlockingIOError:

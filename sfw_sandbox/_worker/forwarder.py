@@ -60,6 +60,7 @@ class _Connection:
         self._socket = connection
         self._from_host, self._to_host = from_host, to_host
         connection.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+        connection.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, 4 << 20)
         self._outward = Relay(loop, connection.fileno(), to_host, self._outward_ended)
         self._inward = Relay(loop, from_host, connection.fileno(), self._inward_ended)
         loop.readers[to_host] = self._outward.end

@@ -12,8 +12,9 @@ if TYPE_CHECKING:
 _F_SETPIPE_SZ = 1031
 _DEFAULT_PIPE = 64 * 1024
 _LARGEST_PIPE = 1024 * 1024
-# Shared by all relays. It grows at the first bulk transfer, so short jobs never fault it in.
-_buffer = [memoryview(bytearray(_DEFAULT_PIPE))]
+_shared_buffer = memoryview(bytearray(_DEFAULT_PIPE))
+# For relays with bulk to move. Made on first use and kept, since fresh memory is slow in gVisor.
+_large_buffers: list[memoryview | None] = [None] * 8
 
 
 class Relay:
@@ -25,6 +26,7 @@ class Relay:
         self._sink = sink
         self._on_end = on_end
         self._unwritten = memoryview(b"")
+        self._buffer = _shared_buffer
         self._enlarged = False
         self.ended = False
         posix.set_blocking(source, False)
@@ -38,6 +40,8 @@ class Relay:
 
     def _detach(self) -> None:
         self.ended = True
+        if self._buffer is not _shared_buffer:
+            _large_buffers.append(self._buffer)
         self._loop.readers.pop(self._source, None)
         self._loop.writers.pop(self._sink, None)
 
@@ -46,7 +50,7 @@ class Relay:
 
     def _move(self) -> int:
         """Move one chunk and return its size: 0 at the end, or when nothing is there yet."""
-        buffer = _buffer[0]
+        buffer = self._buffer
         try:
             count = posix.readv(self._source, [buffer])
         except BlockingIOError:
@@ -63,8 +67,8 @@ class Relay:
 
     def _enlarge(self) -> None:
         self._enlarged = True
-        if len(_buffer[0]) < _LARGEST_PIPE:
-            _buffer[0] = memoryview(bytearray(_LARGEST_PIPE))
+        if _large_buffers:
+            self._buffer = _large_buffers.pop() or memoryview(bytearray(_LARGEST_PIPE))
         try:
             libc.call("fcntl", self._source, _F_SETPIPE_SZ, _LARGEST_PIPE)
         except OSError:
@@ -74,7 +78,7 @@ class Relay:
         if written := self._write(data):
             data = data[written:]
         if data and not self.ended:
-            self._unwritten = memoryview(bytes(data))
+            self._unwritten = memoryview(bytes(data)) if data.obj is _shared_buffer.obj else data
             del self._loop.readers[self._source]
             self._loop.writers[self._sink] = self._flush
 
@@ -90,9 +94,12 @@ class Relay:
     def _flush(self) -> None:
         self._unwritten = self._unwritten[self._write(self._unwritten) :]
         if not self._unwritten and not self.ended:
-            del self._loop.writers[self._sink]
-            self._loop.readers[self._source] = self._read
-            self._resumed()
+            self._room_again()
+
+    def _room_again(self) -> None:
+        del self._loop.writers[self._sink]
+        self._loop.readers[self._source] = self._read
+        self._resumed()
 
     def _resumed(self) -> None:
         """The sink has taken all that was held back."""
@@ -114,13 +121,25 @@ class OutputRelay(Relay):
     def finish(self) -> None:
         """Deliver what the job wrote before it ended, then close the host's end."""
         self._allowance = _LARGEST_PIPE
-        self._resumed()
+        if self._sink not in self._loop.writers:
+            self._resumed()
 
     def _read(self) -> None:
-        if self._allowance is None:
-            self._move()
-        else:
+        if self._allowance is not None:
             self._resumed()
+        elif not (self._enlarged and self._splice()):
+            self._move()
+
+    def _splice(self) -> bool:
+        """Move bulk with one copy fewer. Whatever keeps this from working, `_move` deals with."""
+        try:
+            return posix.splice(self._source, self._sink, _LARGEST_PIPE) > 0
+        except BlockingIOError:
+            del self._loop.readers[self._source]
+            self._loop.writers[self._sink] = self._room_again
+            return True
+        except OSError:
+            return False
 
     def _resumed(self) -> None:
         while self._allowance is not None and not self.ended and not self._unwritten:
@@ -134,7 +153,7 @@ class OutputRelay(Relay):
 
     def _discard(self) -> None:
         try:
-            if posix.readv(self._source, [_buffer[0]]):
+            if posix.readv(self._source, [_shared_buffer]):
                 return
         except BlockingIOError:
             return
