@@ -51,6 +51,10 @@ def _guarded(words: list[str]) -> int:
             return 128 + signal.SIGPIPE
         printing.say(f"{describe(error)}; check the path, its rights and the free space")
         return _FAILED
+    except Exception as error:
+        # Python's own exit code, 1, would pass for the command's.
+        printing.say(f"internal error ({error!r}); please report it with the command line")
+        return _FAILED
 
 
 def _dispatch(words: list[str]) -> int:
@@ -60,7 +64,7 @@ def _dispatch(words: list[str]) -> int:
 
     # Only a guess at whether a cold boot is coming. A wrong one costs time and nothing else.
     leading = words[: words.index("--")] if "--" in words else words
-    if not _NOT_COLD.intersection(leading) and not os.environ.get("SFW_SANDBOX_WARM"):
+    if not _NOT_COLD.intersection(leading) and os.environ.get("SFW_SANDBOX_WARM", "") in ("", "0"):
         headstart.begin()
     try:
         if known := recall.recall(words):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+import io
+import sys
 
 import click
 
@@ -49,6 +51,8 @@ def group(context: click.Context) -> int:
 
 
 def invoke(words: list[str]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For locales that cannot spell a name.
     try:
         code = group.main(words, prog_name="sfw-sandbox", standalone_mode=False)
     except click.ClickException as error:

@@ -31,6 +31,10 @@ class Input:
         """The descriptor to pass inside. The caller closes it."""
         return None
 
+    def terminal(self) -> tuple[bytes, bytes] | None:
+        """The settings and size of the terminal that the job should get, if any."""
+        return None
+
     def close(self) -> None:
         """The job has ended."""
 

@@ -57,6 +57,7 @@ class Process:
         # Why the launcher ended the job, and how the worker says that it ended. The first wins.
         self.cut_short: Verdict | None = None
         self._reported: Verdict | None = None
+        self._hurried: Verdict | None = None
         self._over = False
         self._deadline = _NEVER
         self._next_step: tuple[float, Callable[[], None]] | None = None
@@ -73,7 +74,7 @@ class Process:
         passed = [control]
         try:
             order = self.job.order(self.handle.id, self.handle.plan.umask)
-            order["terminal"] = getattr(self._stdin, "description", lambda: None)()
+            order["terminal"] = self._stdin.terminal()
             order["stdin"] = self._stdin.mode
             order["outputs"] = [output.numbers for output in self.outputs]
             if (stdin := self._stdin.open()) is not None:
@@ -127,11 +128,11 @@ class Process:
     def hurry(self, verdict: Verdict) -> None:
         """If only undelivered output is left, give up on it soon, with this verdict."""
         if self._over:
-            self._gave_up = verdict
+            self._hurried = verdict
             self._after(_DRAIN_SECONDS, self._give_up)
 
     def _give_up(self) -> None:
-        self.cut_short = self.cut_short or self._gave_up
+        self.cut_short = self.cut_short or self._hurried
         self._abandoned.set()
 
     def wait(self, cancel: system.Flag | None = None) -> Result:

@@ -52,7 +52,7 @@ class Terminal(inputs.Device):
         self._suspend_typed = float("-inf")
         self._paused = False
 
-    def description(self) -> tuple[bytes, bytes]:
+    def terminal(self) -> tuple[bytes, bytes]:
         """The settings and size for the pty inside, as the kernel's own structures."""
         settings = bytearray(fcntl.ioctl(self._fd, termios.TCGETS, bytes(36)))
         if not in_foreground(self._fd):

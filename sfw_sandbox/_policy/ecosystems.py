@@ -29,6 +29,8 @@ class Companion(Value):
     default: str
     parts: tuple[str, ...] = ("",)
     is_cache: bool = False
+    # A variable that moves the first folder of `default`.
+    parent_variable: str = ""
 
 
 PREFIX_PARTS = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share", "man", "ssl")
@@ -59,7 +61,7 @@ STORES = ("/nix/store", "/gnu/store")
 COMPANIONS = (
     Companion("rustup", "RUSTUP_HOME", ".rustup"),
     Companion("cargo", "CARGO_HOME", ".cargo", ("registry", "git"), is_cache=True),
-    Companion("go", "GOMODCACHE", "go/pkg/mod", is_cache=True),
+    Companion("go", "GOMODCACHE", "go/pkg/mod", is_cache=True, parent_variable="GOPATH"),
     Companion("pyenv", "PYENV_ROOT", ".pyenv"),
     Companion("rbenv", "RBENV_ROOT", ".rbenv"),
     Companion("asdf", "ASDF_DATA_DIR", ".asdf"),

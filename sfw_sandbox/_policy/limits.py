@@ -35,23 +35,24 @@ _RANGES: dict[str, tuple[str, float, float]] = {
 }
 
 
-def _host_default(compute: Callable[[], int]) -> Any:
+class _HostDefault:
     """A default that is worked out when it is first needed."""
-    known: list[int] = []
 
-    def get(limits: object) -> int:
-        if not known:
-            known.append(compute())
-        return known[0]
+    def __init__(self, compute: Callable[[], int]) -> None:
+        self._compute = compute
+        self._value = 0
 
-    return type("HostDefault", (), {"__get__": lambda self, limits, owner: get(limits)})()
+    def __get__(self, limits: object, owner: type) -> int:
+        self._value = self._value or self._compute()
+        return self._value
 
 
 def host_open_files() -> int:
     return resource.getrlimit(resource.RLIMIT_NOFILE)[1]
 
 
-_MOST_OF_MEMORY = _host_default(lambda: max(64, host.memory_mib() * 3 // 4))
+_MOST_OF_MEMORY: Any = _HostDefault(lambda: max(64, host.memory_mib() * 3 // 4))
+_OPEN_FILES: Any = _HostDefault(lambda: min(4096, host_open_files()))
 
 
 class Limits(Value):
@@ -68,7 +69,7 @@ class Limits(Value):
     total_memory_mib: int | None = _MOST_OF_MEMORY
     cpu_time: float | None = None
     max_processes: int | None = 1024
-    max_open_files: int | None = _host_default(lambda: min(4096, host_open_files()))
+    max_open_files: int | None = _OPEN_FILES
     max_output: int | None = None
 
     def _checked(self, given: dict[str, Any]) -> dict[str, Any]:

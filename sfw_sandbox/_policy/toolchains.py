@@ -196,9 +196,10 @@ class Toolchains:
 
     def _expose_companion(self, companion: ecosystems.Companion) -> dict[str, str]:
         environ = self._caller.environ
-        folder = environ.get(companion.variable) or f"{self._caller.home}/{companion.default}"
-        if companion.variable == "GOMODCACHE" and not environ.get("GOMODCACHE"):
-            folder = (environ.get("GOPATH", "").split(":")[0] or folder[:-8]) + "/pkg/mod"
+        parent, _, rest = companion.default.partition("/")
+        base = environ.get(companion.parent_variable, "").split(":")[0]
+        default = f"{base or self._caller.home + '/' + parent}/{rest}".rstrip("/")
+        folder = environ.get(companion.variable) or default
         found = False
         for part in companion.parts if os.path.isabs(folder) else ():
             for path in _matches(folder, part):
@@ -211,13 +212,12 @@ class Toolchains:
 
 
 def _matches(folder: str, pattern: str) -> list[str]:
-    head, star, tail = f"{folder}/{pattern}".rstrip("/").rpartition("*" if "*" in pattern else "\0")
+    """The existing paths for a relative pattern, in which one `*` may end a name."""
+    head, star, tail = pattern.partition("*")
+    found = [f"{folder}/{head}".rstrip("/")]
     if star:
-        parent, _, prefix = head.rpartition("/")
-        names = [name for name in host.list_folder(parent) if name.startswith(prefix)]
-        found = [f"{parent}/{name}{tail}" for name in names]
-    else:
-        found = [tail]
+        parent, _, prefix = found[0].rpartition("/")
+        found = [f"{parent}/{n}{tail}" for n in host.list_folder(parent) if n.startswith(prefix)]
     return [path for path in found if os.access(path, os.F_OK)]
 
 

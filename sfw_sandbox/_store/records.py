@@ -17,15 +17,33 @@ from .._policy.errors import SandboxError
 from .._policy.result import Result
 
 VERSION = 1
-_REQUIRED: dict[str, Any] = {
+_NUMBER, _NULL = (int, float), type(None)
+_FIELDS: dict[str, Any] = {
     "id": str,
     "kind": str,
     "state": str,
     "command": list,
-    "created_at": (int, float),
+    "created_at": _NUMBER,
 }
+_FIELDS |= dict.fromkeys(("started_at", "ended_at"), (*_NUMBER, _NULL))
+_RESULT: dict[str, Any] = {"status": str, "exit_code": int, "message": (str, _NULL)}
+_RESULT |= {"hints": (list, _NULL), "limits": (dict, _NULL), "changes": (dict, _NULL)}
 # Room for the verdict, set aside at the start so that a full disk cannot swallow it.
 _RESERVE = 32 * 1024
+
+
+def _is_sound(fields: dict[str, Any]) -> bool:
+    def fits(values: dict[str, Any], types: dict[str, Any]) -> bool:
+        return all(isinstance(values.get(name), kind) for name, kind in types.items())
+
+    if not fits(fields, _FIELDS) or not all(isinstance(word, str) for word in fields["command"]):
+        return False
+    if fields["state"] != "ended":
+        return True
+    changes = fields["result"].get("changes")
+    return fits(fields["result"], _RESULT) and (
+        not changes or fits(changes, {"id": str, "count": int})
+    )
 
 
 class DamagedRecordError(SandboxError):
@@ -53,14 +71,9 @@ class Record:
                 fields: dict[str, Any] = json.loads(file.read())
             if fields["version"] > VERSION:
                 raise DamagedRecordError(f"{self.id} was stored by a newer sfw-sandbox; upgrade")
-            sound = all(isinstance(fields[name], kind) for name, kind in _REQUIRED.items())
-            sound = sound and all(isinstance(word, str) for word in fields["command"])
-            if fields["state"] == "ended":
-                sound = sound and isinstance(fields["result"]["status"], str)
-                sound = sound and isinstance(fields["result"]["exit_code"], int)
-            if sound:
+            if _is_sound(fields):
                 return fields
-        except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
             if not os.path.lexists(self.folder):
                 raise FileNotFoundError(self.folder) from None
         raise DamagedRecordError(

@@ -38,8 +38,8 @@ class Terminal:
         number = bytearray(4)
         libc.call("ioctl", self.master, _TIOCSPTLCK, number)
         libc.call("ioctl", self.master, _TIOCGPTN, number)
-        self._path = f"/dev/pts/{int.from_bytes(number, sys.byteorder)}"
-        self.replica = posix.open(self._path, posix.O_RDWR | posix.O_NOCTTY)
+        self.path = f"/dev/pts/{int.from_bytes(number, sys.byteorder)}"
+        self.replica = posix.open(self.path, posix.O_RDWR | posix.O_NOCTTY)
         libc.call("ioctl", self.master, _TCSETS, settings)
         libc.call("ioctl", self.master, _TIOCSWINSZ, size)
         self._requests, self._signaller = posix.pipe()
@@ -48,21 +48,25 @@ class Terminal:
     def attach(self) -> None:
         """In the job's first process: make this the terminal of a new session."""
         posix.setsid()
-        posix.close(posix.open(self._path, posix.O_RDWR))
-        # Forked twice, so that the job does not find a child that it never started.
-        posix.waitpid(spawn.fork(lambda: spawn.fork(self._signal_foreground_on_request) * 0), 0)
+        posix.close(posix.open(self.path, posix.O_RDWR))
+        posix.waitpid(spawn.fork(self._leave_signaller), 0)
         try:
             posix.close(posix.open("/dev/tty", posix.O_RDWR))
         except OSError:
             self._replace_dev_tty()
 
+    def _leave_signaller(self) -> int:
+        """Forked twice, so that the job does not find a child that it never started."""
+        spawn.fork(self._signal_foreground_on_request)
+        return 0
+
     def _replace_dev_tty(self) -> None:
         if self._alone:
             posix.unlink("/dev/tty")
-            posix.symlink(self._path, "/dev/tty")
+            posix.symlink(self.path, "/dev/tty")
         else:
             libc.call("unshare", _CLONE_NEWNS)
-            mounts.bind(self._path.encode(), b"/dev/tty")
+            mounts.bind(self.path.encode(), b"/dev/tty")
 
     def _signal_foreground_on_request(self) -> int:
         """A process of its own: only a member of the session can ask who is in the foreground."""
@@ -142,13 +146,13 @@ class _Keys(Relay):
         libc.call("ioctl", self._sink, _TCSETS, settings)
 
     def _echo(self, text: bytes) -> None:
-        fd = posix.open(f"/proc/self/fd/{self._terminal.replica}", _ECHO_FLAGS)
+        """Through a fresh opening, since the job's own must stay blocking."""
+        flags = posix.O_WRONLY | posix.O_NOCTTY | posix.O_NONBLOCK
         try:
-            posix.write(fd, text)
-        except BlockingIOError:
+            with open(posix.open(self._terminal.path, flags), "wb", 0) as screen:
+                screen.write(text)
+        except OSError:
             return
-        finally:
-            posix.close(fd)
 
     def _settings(self) -> bytes:
         settings = bytearray(_SIZE)
@@ -162,9 +166,6 @@ class _Keys(Relay):
             if settings[key] == old[key]:
                 settings[key] = new[key]
         libc.call("ioctl", self._sink, _TCSETS, settings)
-
-
-_ECHO_FLAGS = posix.O_WRONLY | posix.O_NOCTTY | posix.O_NONBLOCK
 
 
 def _expand_line_kills(keys: bytes, settings: bytes) -> bytes:

@@ -28,7 +28,14 @@ def test_a_version_1_record_opens(own_sfw):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "[]", VERSION_1[:99], '{"version": 1}', VERSION_1.replace('"version": 1', '"version": 9')],
+    [
+        "",
+        "[]",
+        VERSION_1[:99],
+        VERSION_1.replace('"hints"', '"changes": 5, "hints"'),
+        '{"version": 1}',
+        VERSION_1.replace('"version": 1', '"version": 9'),
+    ],
 )
 def test_a_damaged_record_breaks_no_other(own_sfw, text):
     store(own_sfw, "old", VERSION_1)
