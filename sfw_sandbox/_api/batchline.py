@@ -8,7 +8,7 @@ from typing import Any
 
 from .._policy.errors import SandboxError
 from .._policy.limits import parse_limit
-from .._policy.result import Result, ended_by
+from .._policy.result import Result, failed
 from .._policy.value import Value
 from . import encoding
 from .artifacts import ArtifactRules
@@ -55,7 +55,7 @@ def answer(pool: Pool, settings: Settings, number: int, line: bytes) -> dict[str
 
 
 def failure(number: int, reason: str, job_id: object = None) -> dict[str, Any]:
-    result = Result(**ended_by("error", f"line {number}: {reason}")._asdict())
+    result = failed(f"line {number}: {reason}")
     return encoding.with_output(result) | {"id": job_id, "line": number}
 
 

@@ -17,10 +17,11 @@ from . import options, printing
 @options.as_json
 @options.optional_id
 def command(run_id: str | None, only: tuple[str, ...], force: bool, as_json: bool) -> None:
-    """Write a --cow run's changes to the host; by default, the latest run in this directory.
+    """Write a --cow run's changes to the host.
 
-    After a conflict nothing is written. An interrupted apply can be run again. Changes to .git
-    and to hidden paths are left out unless --only spells them out. The set stays until rm or prune.
+    Without ID, it takes the latest run in this directory. After a conflict nothing is written. An
+    interrupted apply can be run again. Changes to .git and to hidden paths are left out unless
+    --only spells them out. The set stays until rm or prune.
     """
     changes = Changes(run_id)
     outcome = changes.apply(only, force=force)

@@ -51,11 +51,11 @@ def _executor(given: dict[str, Any]) -> Executor:
 @options.flag("--json", "as_json", help="Accepted for uniformity; the results are always JSON.")
 @click.argument("file", type=options.PATH, default="-")
 def command(file: str, **given: Any) -> int:
-    """Run JSON Lines jobs from FILE or stdin, and write one result a line.
+    """Run many jobs from JSON Lines, with one result a line.
 
-    A job has an id, and argv or code (with lang and args), and may have stdin, env, timeout and
-    files. Each line is answered without waiting for the end of input. The exit code is 0 if every
-    line was answered, whatever the verdicts.
+    They come from FILE or stdin. A job has an id, and argv or code (with lang and args), and may
+    have stdin, env, timeout and files. Each line is answered without waiting for the end of input.
+    The exit code is 0 if every line was answered, whatever the verdicts.
     """
     try:
         # Never closed: the reading thread may be blocked on it when we are interrupted.

@@ -48,10 +48,11 @@ def _show_on_terminal(changes: Changes, facts: dict[str, Any]) -> None:
 @options.as_json
 @options.optional_id
 def command(run_id: str | None, stat: bool, as_json: bool) -> None:
-    """Show what a --cow run changed; by default, the latest run in this directory.
+    """Show what a --cow run changed.
 
-    On a terminal it is coloured, with control characters escaped. Piped, it is a patch for git
-    apply. Changes to .git and to hidden paths are only listed, by --stat and --json.
+    Without ID, it takes the latest run in this directory. On a terminal it is coloured, with
+    control characters escaped. Piped, it is a patch for git apply. Changes to .git and to hidden
+    paths are only listed, by --stat and --json.
     """
     changes = Changes(run_id)
     facts = changes.to_dict()

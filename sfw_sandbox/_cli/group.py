@@ -9,7 +9,9 @@ import sys
 import click
 
 from .. import __version__
+from .._api.report import ReportFile
 from .._policy.errors import SandboxError
+from .._policy.result import failed
 
 VERBS = (
     *("run", "setup", "doctor"),
@@ -56,9 +58,22 @@ def invoke(words: list[str]) -> int:
     try:
         code = group.main(words, prog_name="sfw-sandbox", standalone_mode=False)
     except click.ClickException as error:
-        verb = f" {words[0]}" if words and words[0] in VERBS else ""
+        verb = words[0] if words and words[0] in VERBS else ""
         problem = " ".join(error.format_message().split()).rstrip(".")
-        raise SandboxError(f"{problem}; see `sfw-sandbox{verb} --help`") from None
+        message = f"{problem}; see `{f'sfw-sandbox {verb}'.strip()} --help`"
+        _report_usage_error(verb, words[1:], message)
+        raise SandboxError(message) from None
     except click.Abort:
         raise KeyboardInterrupt from None
     return int(code or 0)
+
+
+def _report_usage_error(verb: str, words: list[str], message: str) -> None:
+    """Bad usage is an outcome too, wherever `--report` can still be made out."""
+    command = group.get_command(click.Context(group), verb)
+    if command:
+        lenient = command.make_context(
+            verb, words, resilient_parsing=True, ignore_unknown_options=True
+        )
+        if isinstance(path := lenient.params.get("report"), str):
+            ReportFile(path).write(failed(message))

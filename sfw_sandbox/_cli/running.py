@@ -7,7 +7,7 @@ from .._api.commands import run_in_foreground
 from .._api.machine import Machine, prepare
 from .._launch.foreground import Foreground, Interrupted, accept_signals
 from .._policy.errors import SandboxError
-from .._policy.result import Result, ended_by
+from .._policy.result import Result, failed
 from . import printing
 from .settings import config_from, wants_warm
 
@@ -80,7 +80,7 @@ def stand_in(work: Callable[[Foreground], Result], options: dict[str, Any]) -> i
     except Interrupted as interruption:
         result = Result(**interruption.verdict._asdict())
     except SandboxError as error:
-        result = Result(**ended_by("error", str(error))._asdict())
+        result = failed(str(error))
     unsaid = [hint for hint in result.hints if hint not in options.get("announced", ())]
     printing.explain(result.replace(hints=unsaid), stats=options["stats"], quiet=options["quiet"])
     if report:

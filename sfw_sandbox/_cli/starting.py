@@ -11,7 +11,7 @@ from .._api.report import ReportFile
 from .._launch.foreground import accept_signals
 from .._launch.job import checked_argv
 from .._policy.errors import SandboxError
-from .._policy.result import Result, ended_by
+from .._policy.result import failed
 from . import printing, running
 from .settings import config_from
 
@@ -33,7 +33,7 @@ def start(options: dict[str, Any], argv: list[str] | None) -> int:
         runsc, plan = prepare(config_from(options))
     except SandboxError as error:
         if report:
-            report.write(Result(**ended_by("error", str(error))._asdict()))
+            report.write(failed(str(error)))
         raise
     running.announce(plan, options)
     record, link = supervised.launch(runsc, plan, command, options["id"], report=report)

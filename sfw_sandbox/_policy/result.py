@@ -78,3 +78,8 @@ def from_report(report: dict[str, Any]) -> Result:
     fields = {name: report[name] for name in Result._fields if name in report}
     fields["limits"] = report.get("limits") and Limits(**report["limits"])
     return Result(**fields)
+
+
+def failed(message: str) -> Result:
+    """The result of a run that the launcher could not carry out."""
+    return Result(**ended_by("error", message)._asdict())

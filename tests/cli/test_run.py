@@ -59,10 +59,11 @@ def test_bad_input(own_sfw, args, words):
     assert_refused(own_sfw(*args), *words)
 
 
-def test_bad_input_is_reported_too(own_sfw):
-    report = own_sfw.report("--tmp-mib=0", "true")
+@pytest.mark.parametrize("flag", ["--tmp-mib=0", "--nope", "--network=some"])
+def test_bad_input_is_reported_too(own_sfw, flag):
+    report = own_sfw.report(flag, "true")
     assert (report["status"], report["exit_code"]) == ("error", 125)
-    assert "--tmp-mib" in report["message"]
+    assert flag.partition("=")[0] in report["message"]
 
 
 def test_the_command_cannot_redirect_its_report(sfw):

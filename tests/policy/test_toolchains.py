@@ -143,3 +143,20 @@ def test_git_in_a_repository_a_worktree_and_a_subfolder(sfw):
     (hint,) = sfw.report("git", "status", cwd=sfw.project / "sub")["hints"]
     assert hint.endswith(f"--ro {sfw.project}")
     assert sfw("run", "--ro", sfw.project, "git", "status", cwd=sfw.project / "sub").returncode == 0
+
+
+def test_opt_packages_and_hosted_tool_caches(own_sfw):
+    own_sfw.write(
+        "script",
+        """
+        mount -t tmpfs tmpfs /opt && cd /opt || exit
+        mkdir -p app/bin app/data cache/tool/1.0/x64/bin cache/tool/1.0/x64/data other
+        echo works | tee app/data/a cache/tool/1.0/x64/data/a other/a >/dev/null
+        echo 'cat "${0%/bin/*}/data/a"' | tee app/bin/one cache/tool/1.0/x64/bin/two >/dev/null
+        chmod +x app/bin/one cache/tool/1.0/x64/bin/two
+        cd "$OLDPWD"
+        PATH=/opt/app/bin:/opt/cache/tool/1.0/x64/bin:$PATH
+        sfw-sandbox run sh -c 'one; two; cat /opt/other/a'
+        """,
+    )
+    assert own_sfw.bash("unshare -Urm bash script").stdout == "works\nworks\n"
