@@ -17,7 +17,7 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 START = (
     f"import marshal;m=marshal.loads(open({layout.PROGRAM!r},'rb',0).read());"
-    "exec(m['sfw_sandbox._worker.loader']);start(m)"
+    "exec(marshal.loads(m['sfw_sandbox._worker.loader']));start(m)"
 )
 
 
@@ -46,7 +46,7 @@ def compiled() -> bytes:
             module = f"sfw_sandbox/{name}".removesuffix(".py").removesuffix("/__init__")
             with open(f"{_PACKAGE}/{name}", "rb") as file:
                 code = compile(file.read(), name, "exec", dont_inherit=True, optimize=2)
-            modules[module.replace("/", ".")] = code
+            modules[module.replace("/", ".")] = marshal.dumps(code)
         program = marshal.dumps(modules)
         cache.store("worker", _PACKAGE, current, program)
     return program

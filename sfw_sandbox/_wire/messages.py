@@ -22,7 +22,9 @@ JOB = b"job"
 ACCEPT = b"accept"
 DIAL = b"dial"
 
-MAX_PACKET = 128 * 1024
+MAX_SETUP = 128 * 1024
+# Under the size at which malloc maps fresh memory, which in gVisor would slow each job by a sixth.
+READ_SIZE = 32 * 1024
 _MAX_DESCRIPTORS = 8
 _MAX_EVENT = 64
 # The numbers that each event carries.
@@ -45,9 +47,9 @@ def send_packet(sock: _socket.socket, data: bytes, descriptors: "Sequence[int]" 
     sock.sendmsg([data], rights, _socket.MSG_NOSIGNAL)
 
 
-def receive_packet(sock: _socket.socket) -> tuple[bytes, list[int]]:
+def receive_packet(sock: _socket.socket, size: int = READ_SIZE) -> tuple[bytes, list[int]]:
     room = _socket.CMSG_SPACE(4 * _MAX_DESCRIPTORS)
-    data, rights, _, _ = sock.recvmsg(MAX_PACKET, room, _socket.MSG_CMSG_CLOEXEC)
+    data, rights, _, _ = sock.recvmsg(size, room, _socket.MSG_CMSG_CLOEXEC)
     return data, [fd for _, _, packed in rights for fd in memoryview(packed).cast("i")]
 
 

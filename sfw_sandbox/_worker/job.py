@@ -36,7 +36,7 @@ class Job:
 
     def _receive(self) -> None:
         try:
-            data = posix.read(self._control, messages.MAX_PACKET)
+            data = posix.read(self._control, messages.READ_SIZE)
         except BlockingIOError:
             return
         except OSError:

@@ -24,7 +24,7 @@ class Worker:
         self._forwarder: Forwarder | None = None
         self._channel = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, 0)
         self._channel.setblocking(True)
-        self._setup = marshal.loads(messages.receive_packet(self._channel)[0])
+        self._setup = marshal.loads(messages.receive_packet(self._channel, messages.MAX_SETUP)[0])
         # These take descriptors 3 and 4 for good, so no job's stream is overwritten by another.
         self._children, wake = posix.pipe2(posix.O_NONBLOCK | posix.O_CLOEXEC)
         signal.signal(signal.SIGCHLD, lambda number, frame: None)
