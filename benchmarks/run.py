@@ -52,7 +52,7 @@ def startup(project: Path) -> None:
         }
         if shutil.which("bwrap"):
             cases["bubblewrap"] = command("bwrap", "--ro-bind", "/", "/", "--unshare-all", "true")
-        show(medians(cases, 21))
+        show(medians(cases, 41))
 
 
 def work(project: Path) -> None:
@@ -87,9 +87,9 @@ def work(project: Path) -> None:
 
 def output(project: Path) -> None:
     """1 GiB through stdout into a pipe."""
-    for name, writer in (
-        ("8 KiB writes", f"head -c {GIB} /dev/zero"),
-        ("1 MiB writes", "dd if=/dev/zero bs=1M count=1024 status=none"),
+    for name, writer, rounds in (
+        ("8 KiB writes", f"head -c {GIB} /dev/zero", 5),
+        ("1 MiB writes", "dd if=/dev/zero bs=1M count=1024 status=none", 15),
     ):
         cases = {
             f"{name}: {label}": command(
@@ -97,7 +97,7 @@ def output(project: Path) -> None:
             )
             for label, wrapper in (("runsc do", DO), ("run", [SFW, "run", "--"]))
         }
-        show(medians(cases, 3))
+        show(medians(cases, rounds))
     with subprocess.Popen(
         [SFW, "run", "--", "sh", "-c", f"{writer}; sleep 1"], stdout=subprocess.PIPE
     ) as run:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 # Polls come closer together as the room runs out, on the assumption of this many bytes a second.
 _FASTEST_GROWTH = 4000 * MIB
-_QUICKEST_POLL, _IDLE_POLL, _SLOWEST_POLL = 0.005, 0.012, 0.025
+_QUICKEST_POLL, _IDLE_POLL, _SLOWEST_POLL = 0.005, 0.015, 0.025
 _CORES = os.cpu_count() or 1
 
 
