@@ -168,7 +168,7 @@ def batch(project: Path) -> None:
         "batch": lambda: batched(80),
         "batch --reuse 100": lambda: batched(200, "--reuse", "100"),
     }
-    show(medians(cases, 3))
+    show(medians(cases, 5))
 
 
 def proxy(project: Path) -> None:

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from .._launch import system
 from .._policy.config import Config
 from . import batchline
-from .pool import Pool
+from .pool import LARGEST_SIZE, Pool, default_size
 
 # Room for 100 MiB of files in base64.
 LONGEST_LINE = 150 * 1024 * 1024
@@ -36,9 +36,11 @@ class LocalExecutor:
     def __init__(
         self, config: Config, settings: batchline.Settings, size: int | None, reuse: int
     ) -> None:
-        self._pool = Pool(config, size, reuse=reuse, _programs=settings.programs())
+        self.width = size or default_size()
+        # A boot spends a fifth of its time waiting, so one more keeps the cores busy.
+        sandboxes = min(self.width + (reuse == 1), LARGEST_SIZE)
+        self._pool = Pool(config, sandboxes, reuse=reuse, _programs=settings.programs())
         self._settings = settings
-        self.width: int = self._pool.health()["size"]
         self._threads = ThreadPoolExecutor(self.width)
 
     def submit(self, number: int, line: bytes, done: Callable[[Answer], None]) -> None:

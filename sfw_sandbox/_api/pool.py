@@ -31,7 +31,12 @@ if TYPE_CHECKING:
     # Content, or content and mode, by path.
     Placed = Mapping[str, str | bytes | tuple[str | bytes, int]]
 
+LARGEST_SIZE = 1024
 _MOST_PLACED = 100 * 1024 * 1024
+
+
+def default_size() -> int:
+    return len(os.sched_getaffinity(0))
 
 
 class Pool:
@@ -50,8 +55,8 @@ class Pool:
         _caller: Caller | None = None,
         _programs: tuple[str, ...] = (),
     ) -> None:
-        size = len(os.sched_getaffinity(0)) if size is None else size
-        for name, number, most in (("size", size, 1024), ("reuse", reuse, 1 << 30)):
+        size = default_size() if size is None else size
+        for name, number, most in (("size", size, LARGEST_SIZE), ("reuse", reuse, 1 << 30)):
             if type(number) is not int or not 1 <= number <= most:
                 raise SandboxError(
                     f"invalid pool {name} {number!r}: give a number from 1 to {most}"

@@ -58,6 +58,15 @@ def test_results_come_in_input_order(sfw, reuse):
     check_answers(parse(done.stdout))
 
 
+@pytest.mark.parametrize("width", [1, 2])
+def test_no_more_jobs_run_at_once_than_asked(own_sfw, width):
+    own_sfw.write("running/.keep", "")
+    script = "touch running/$0; sleep 1; ls running | wc -l; rm running/$0"
+    jobs = lines({"argv": ["sh", "-c", script, str(n)]} for n in range(3))
+    done = own_sfw("batch", f"-j{width}", "--rw", "running", input=jobs)
+    assert max(int(answer["stdout"]) for answer in parse(done.stdout)) == width
+
+
 def test_a_bad_line_is_answered_and_the_rest_go_on(own_sfw):
     bad = [
         "{",
