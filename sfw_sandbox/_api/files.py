@@ -14,6 +14,7 @@ from .._policy.errors import SandboxError, describe, printable
 from .._policy.value import Value
 from .._wire import entries, unpacking
 from .._wire.packing import Packer
+from .._wire.writing import make_folders
 from . import jobs, transfer
 from .transfer import MAX_BYTES, MAX_FILES
 
@@ -173,7 +174,7 @@ class Files:
         def consume(reader: entries.Reader) -> builtins.list[tuple[bytes, str]]:
             reader.on_progress = progress or reader.on_progress
             try:
-                unpacking.make_folders(folder)
+                make_folders(folder)
                 with unpacking.Tree(folder) as tree:
                     return unpacking.unpack(reader, tree, top, trusted=False)
             except unpacking.SourceError as error:

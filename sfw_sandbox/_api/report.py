@@ -6,7 +6,7 @@ import os
 
 from .._policy import files
 from .._policy.errors import SandboxError
-from .._wire.unpacking import write_all
+from .._wire.writing import write_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

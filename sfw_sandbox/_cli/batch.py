@@ -13,7 +13,7 @@ import click
 from .._api.batch import Batch, Executor, LocalExecutor
 from .._api.batchline import Settings
 from .._policy.errors import SandboxError, describe
-from .._wire.unpacking import write_all
+from .._wire.writing import write_all
 from . import options, tables
 from .code import artifact_rules
 from .settings import config_from

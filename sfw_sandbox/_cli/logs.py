@@ -7,7 +7,7 @@ import click
 from .._api import encoding
 from .._api.background import STREAMS, Run
 from .._policy.limits import parse_limit
-from .._wire.unpacking import write_all
+from .._wire.writing import write_all
 from . import options, printing
 
 

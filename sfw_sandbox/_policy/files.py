@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from .._wire.unpacking import write_all
+from .._wire.writing import write_all
 
 
 def write_new(path: str, data: bytes, mode: int = 0o600, *, durable: bool = False) -> None:

@@ -4,6 +4,7 @@ import errno
 import posix
 
 from . import entries
+from .writing import write_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -104,12 +105,6 @@ class Tree:
             return
 
 
-def write_all(fd: int, data: bytes | memoryview) -> None:
-    view = memoryview(data)
-    while view:
-        view = view[posix.write(fd, view) :]
-
-
 def link_stays_inside(name: bytes, target: bytes) -> bool:
     """Only leading `..` are allowed: after another link, a later one could climb anywhere."""
     parts = [part for part in target.split(b"/") if part not in (b"", b".")]
@@ -164,14 +159,3 @@ def destination(path: bytes, source_name: bytes) -> tuple[bytes, bytes]:
         return path, source_name
     folder, slash, name = path.rpartition(b"/")
     return folder or slash or b".", name
-
-
-def make_folders(path: bytes) -> None:
-    parts = path.split(b"/")
-    for end in range(1, len(parts) + 1):
-        folder = b"/".join(parts[:end])
-        if folder and not posix.access(folder, posix.F_OK):
-            try:
-                posix.mkdir(folder, 0o777)
-            except FileExistsError:
-                continue

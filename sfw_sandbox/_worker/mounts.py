@@ -3,7 +3,7 @@
 import posix
 
 from .._wire import layout, libc
-from .._wire.unpacking import make_folders
+from .._wire.writing import make_folders
 
 _MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_BIND = 1, 2, 4, 4096
 

@@ -11,6 +11,7 @@ from .._wire import entries, unpacking
 from .._wire.entries import Entry
 from .._wire.packing import Packer
 from .._wire.signals import signal
+from .._wire.writing import make_folders, write_all
 from . import privileges, spawn
 
 TYPE_CHECKING = False
@@ -50,9 +51,9 @@ def _answer(chunks: "Iterable[bytes]") -> None:
     for chunk in chunks:
         pending += chunk
         if len(pending) >= _CHUNK:
-            unpacking.write_all(1, bytes(pending))
+            write_all(1, bytes(pending))
             pending.clear()
-    unpacking.write_all(1, bytes(pending))
+    write_all(1, bytes(pending))
 
 
 def _pause(stop_signal: int) -> None:
@@ -74,17 +75,17 @@ def _pack(path: bytes, options: "dict[str, Any]", with_total: bool) -> None:
 
 def _unpack(path: bytes, source_name: bytes) -> None:
     folder, top = unpacking.destination(path, source_name)
-    unpacking.make_folders(folder)
+    make_folders(folder)
     with unpacking.Tree(folder) as tree:
         reader = entries.Reader(lambda size: posix.read(0, _CHUNK))
         unpacking.unpack(reader, tree, top, trusted=True)
 
 
 def _write(path: bytes, mode: int | None) -> None:
-    unpacking.make_folders(path.rpartition(b"/")[0])
+    make_folders(path.rpartition(b"/")[0])
     fd = posix.open(path, posix.O_WRONLY | posix.O_CREAT | posix.O_TRUNC | posix.O_NONBLOCK, 0o666)
     while chunk := posix.read(0, _CHUNK):
-        unpacking.write_all(fd, chunk)
+        write_all(fd, chunk)
     if mode is not None:
         posix.fchmod(fd, mode)
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from .._policy import files, host, paths
 from .._policy.errors import SandboxError
 from .._wire import entries
-from .._wire.unpacking import write_all
+from .._wire.writing import write_all
 
 VERSION = 1
 _CHUNK = 1 << 20

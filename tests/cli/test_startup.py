@@ -6,6 +6,7 @@ import shutil
 # Besides our own and those that the bare interpreter loads.
 ALLOWED = {"__future__", "_socket", "errno", "fcntl", "pwd", "resource", "select"}
 LATER = {"_cli.group", "_policy.hints", "_store", "_egress", "_workspace", "_runtime.diagnosis"}
+LATER |= {"_wire.entries", "_wire.unpacking"}
 
 
 def imported(sfw, *args):

@@ -1,0 +1,20 @@
+"""Plain writes for both sides. Every boot loads this, so it imports nothing of ours."""
+
+import posix
+
+
+def write_all(fd: int, data: bytes | memoryview) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[posix.write(fd, view) :]
+
+
+def make_folders(path: bytes) -> None:
+    parts = path.split(b"/")
+    for end in range(1, len(parts) + 1):
+        folder = b"/".join(parts[:end])
+        if folder and not posix.access(folder, posix.F_OK):
+            try:
+                posix.mkdir(folder, 0o777)
+            except FileExistsError:
+                continue
