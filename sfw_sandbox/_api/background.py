@@ -14,7 +14,7 @@ from .._policy.errors import SandboxError, WaitTimeoutError
 from .._policy.limits import parse_limit
 from .._policy.result import Result, from_report
 from .._runtime import bundle
-from .._store.records import DamagedRecordError
+from .._store.records import STREAMS, DamagedRecordError
 from .._store.registry import Registry
 from . import cancellation, status, supervised
 from .machine import prepare
@@ -23,7 +23,6 @@ from .status import Status
 if TYPE_CHECKING:
     from .._launch.job import Argv
 
-STREAMS = ("stdout", "stderr")
 _POLL = 0.02
 _CHUNK = 1 << 20
 

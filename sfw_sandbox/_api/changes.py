@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from .._policy import files
 from .._policy.caller import Caller
 from .._policy.config import as_list
 from .._policy.errors import SandboxError, UnknownIdError, describe, printable
@@ -107,7 +105,7 @@ class Changes:
         try:
             with self._tree() as tree:
                 application = apply.Application(tree, self._blobs, selected, force=force)
-                self._note_applied(application.pending)
+                saving.note_applied(self._record, application.pending)
                 application.write()
         except OSError as error:
             raise SandboxError(
@@ -121,14 +119,6 @@ class Changes:
             "left_out": [*self._set.left_out, *guarded, *application.left_out],
         }
 
-    def _note_applied(self, changes: list[Change]) -> None:
-        if self._record.is_owned():
-            written = {change.path: change.new.content for change in changes if change.new}
-            noted = {"version": 1, "paths": saving.applied_content(self._record) | written}
-            files.write_atomically(
-                self._record.folder + "/applied.json", json.dumps(noted).encode()
-            )
-
 
 def _latest(registry: Registry) -> Record:
     directory = Caller().cwd
@@ -136,9 +126,8 @@ def _latest(registry: Registry) -> Record:
     for record in registry.records():
         with suppress(DamagedRecordError, FileNotFoundError):
             fields = record.read()
-            has_some = fields["state"] == "running" or os.path.exists(
-                record.folder + "/changes.json"
-            )
+            listing = changeset.listing_path(record.folder)
+            has_some = fields["state"] == "running" or os.path.exists(listing)
             if fields.get("cow") and fields.get("directory") == directory and has_some:
                 found.append((fields["created_at"], record.id))
     if not found:

@@ -125,6 +125,7 @@ class Sandbox:
         snippet, data = Snippet(code, lang, args, interpreter, artifacts), jobs.input_bytes(input)
         handle, began = self._live_handle(), time.monotonic()
         limits = handle.plan.limits
+        # Stated outright, or the snippet's own default would stand in for the sandbox's.
         config = Config(limits=limits.replace(total_memory_mib=limits.total_memory_mib))
         order = snippet.job(handle, config, env, timeout).replace(alone=False)
         result = self._conclude(snippet.run(handle, order, data), began)

@@ -14,7 +14,7 @@ from .._policy.result import ended_by
 from .._policy.units import MIB
 from .._store.records import Record
 from .._store.registry import Registry
-from .._workspace.changeset import Blobs, ChangeSet
+from .._workspace.changeset import Blobs, Change, ChangeSet, listing_path
 from .._workspace.collect import Collector
 from .._workspace.hosttree import HostTree
 from . import transfer
@@ -23,14 +23,22 @@ if TYPE_CHECKING:
     from .._policy.result import AnyResult
 
 _MOST_FILES = 2_000_000
+_APPLIED = "/applied.json"
 
 
-def applied_content(record: Record) -> dict[str, str]:
+def _applied_content(record: Record) -> dict[str, str]:
     """What `apply` has written so far, by path. A live sandbox may change those files again."""
     try:
-        return dict(json.loads(host.read_text(record.folder + "/applied.json", 1 << 30))["paths"])
+        return dict(json.loads(host.read_text(record.folder + _APPLIED, 1 << 30))["paths"])
     except (ValueError, TypeError, KeyError):
         return {}
+
+
+def note_applied(record: Record, changes: list[Change]) -> None:
+    if record.is_owned():
+        written = {change.path: change.new.content for change in changes if change.new}
+        noted = {"version": 1, "paths": _applied_content(record) | written}
+        files.write_atomically(record.folder + _APPLIED, json.dumps(noted).encode())
 
 
 def save(handle: Handle, record: Record, began: int) -> dict[str, Any] | None:
@@ -41,7 +49,7 @@ def save(handle: Handle, record: Record, began: int) -> dict[str, Any] | None:
     try:
         with HostTree(os.fsencode(plan.cow)) as tree:
             collector = Collector(
-                tree, Blobs(record.folder), hidden, began, applied_content(record)
+                tree, Blobs(record.folder), hidden, began, _applied_content(record)
             )
             # Hard links and sparse files can be larger in the stream than they were in /tmp.
             most = 4 * plan.limits.tmp_mib * MIB
@@ -60,7 +68,7 @@ def save(handle: Handle, record: Record, began: int) -> dict[str, Any] | None:
             changes = collector.changes()
         # Even `git status` rewrites the index.
         if all(change.path == ".git/index" for change in changes) and not collector.left_out:
-            files.remove(record.folder + "/changes.json")
+            files.remove(listing_path(record.folder))
             return None
         prefix = plan.cow[len(plan.repository or plan.cow) + 1 :]
         found = ChangeSet(plan.cow, prefix, hidden, changes, collector.left_out)

@@ -10,7 +10,7 @@ from typing import Any
 from .._policy.errors import SandboxError
 from .._policy.result import REPORT_VERSION
 from .._policy.value import Value
-from .._store.records import Record
+from .._store.records import STREAMS, Record
 from . import supervised
 
 _FIGURES = ("cpu_seconds", "peak_memory_mib", "memory_mib", "denied_hosts")
@@ -61,7 +61,7 @@ def of(record: Record) -> Status:
     if fields["state"] == "ended":
         fields |= fields["result"]
     else:
-        fields |= {f"{stream}_bytes": record.log_size(stream) for stream in ("stdout", "stderr")}
+        fields |= {f"{stream}_bytes": record.log_size(stream) for stream in STREAMS}
         fields |= _lost(record) if fields["state"] == "lost" else _running(record, fields)
     fields["id"] = record.id
     return Status(**{name: fields[name] for name in Status._fields if name in fields})

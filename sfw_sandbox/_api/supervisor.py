@@ -23,7 +23,7 @@ from .._policy.plan import Plan
 from .._policy.result import Result, ended_by, signaled
 from .._policy.units import MIB
 from .._runtime.runsc import Runsc
-from .._store.records import Record
+from .._store.records import STREAMS, Record
 from .._store.registry import Registry
 from .._wire.signals import signal
 from . import detach, jobs
@@ -86,7 +86,7 @@ class Supervisor:
                     order = order.replace(task=("pause", order.stop_signal))
                 else:
                     order = jobs.capped(order).replace(env={"PYTHONUNBUFFERED": "1", **order.env})
-                    for number, stream in ((1, "stdout"), (2, "stderr")):
+                    for number, stream in enumerate(STREAMS, 1):
                         log = stack.enter_context(open(self._record.log_path(stream), "xb", 0))
                         outputs.append(ToDescriptor([number], log.fileno()))
                 self._process = jobs.start(handle, order, inputs.Input(), outputs)

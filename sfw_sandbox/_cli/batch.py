@@ -12,6 +12,7 @@ import click
 
 from .._api.batch import Batch, Executor, LocalExecutor
 from .._api.batchline import Settings
+from .._api.pool import LARGEST_SIZE
 from .._policy.errors import SandboxError, describe
 from .._wire.writing import write_all
 from . import options, tables
@@ -31,7 +32,11 @@ def _executor(given: dict[str, Any]) -> Executor:
 
 @click.command("batch")
 @click.option(
-    "-j", "--jobs", type=click.IntRange(1, 1024), metavar="N", help="At once.  [default: CPUs]"
+    "-j",
+    "--jobs",
+    type=click.IntRange(1, LARGEST_SIZE),
+    metavar="N",
+    help="At once.  [default: CPUs]",
 )
 @click.option(
     "--reuse",

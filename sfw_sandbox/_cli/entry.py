@@ -38,7 +38,7 @@ def _guarded(words: list[str]) -> int:
         return code
     except SandboxError as error:
         printing.say(str(error))
-        if "--json" in words[: words.index("--") if "--" in words else None]:
+        if "--json" in _before_command(words):
             verdict = {"status": "error", "exit_code": _FAILED}
             printing.print_json(verdict | printing.failure_fields(error))
         return _FAILED
@@ -63,7 +63,7 @@ def _dispatch(words: list[str]) -> int:
     from .._api import headstart
 
     # Only a guess at whether a cold boot is coming. A wrong one costs time and nothing else.
-    leading = words[: words.index("--")] if "--" in words else words
+    leading = _before_command(words)
     if not _NOT_COLD.intersection(leading) and os.environ.get("SFW_SANDBOX_WARM", "") in ("", "0"):
         headstart.begin()
     try:
@@ -74,6 +74,10 @@ def _dispatch(words: list[str]) -> int:
         return _parse_and_do(words)
     finally:
         headstart.abandon()
+
+
+def _before_command(words: list[str]) -> list[str]:
+    return words[: words.index("--")] if "--" in words else words
 
 
 def _parse_and_do(words: list[str]) -> int:

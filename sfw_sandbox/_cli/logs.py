@@ -5,8 +5,9 @@ from __future__ import annotations
 import click
 
 from .._api import encoding
-from .._api.background import STREAMS, Run
+from .._api.background import Run
 from .._policy.limits import parse_limit
+from .._store.records import STREAMS
 from .._wire.writing import write_all
 from . import options, printing
 

@@ -85,9 +85,8 @@ def join(client: Duplex, server: Duplex, *, both_ways: bool) -> None:
             try:
                 count = os.splice(source.reader, sink.writer, _CHUNK, flags=os.SPLICE_F_NONBLOCK)
             except BlockingIOError:
-                blocked ^= {
-                    source
-                }  # Whichever end was not waited for is the one that is not ready.
+                # Whichever end was not waited for is the one that is not ready.
+                blocked ^= {source}
                 continue
             blocked.discard(source)
             if moved < _CHUNK <= moved + count:

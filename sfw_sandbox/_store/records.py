@@ -17,6 +17,7 @@ from .._policy.errors import SandboxError
 from .._policy.result import Result
 
 VERSION = 1
+STREAMS = ("stdout", "stderr")
 _NUMBER, _NULL = (int, float), type(None)
 _FIELDS: dict[str, Any] = {
     "id": str,

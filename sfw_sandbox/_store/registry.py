@@ -12,7 +12,7 @@ from typing import Any
 
 from .._policy import files, host
 from .._policy.errors import SandboxError, UnknownIdError, describe
-from .records import Record
+from .records import STREAMS, Record
 
 TOMBSTONE_SECONDS = 3600
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
@@ -112,7 +112,7 @@ class Registry:
                     self._mark(record.id)
             except OSError:
                 # The disk is full, and this is the way to get space back.
-                for stream in ("stdout", "stderr"):
+                for stream in STREAMS:
                     files.remove(record.log_path(stream))
                 self._mark(record.id)
             with suppress(FileNotFoundError):

@@ -28,10 +28,11 @@ def start(task: "Sequence[Any]", streams: dict[int, int], setup: "dict[str, Any]
     def child() -> int:
         for number, fd in streams.items():
             posix.dup2(fd, number)
-        spawn.keep_only(*streams, *([setup["upper"]] if verb == "changes" else []))
-        if verb in _PRIVILEGED:
-            arguments.append(setup)
+        if verb == "changes":
+            spawn.keep_only(*streams, setup["upper"])
+            arguments.append(setup["upper"])
         else:
+            spawn.keep_only(*streams)
             privileges.drop_capabilities()
         try:
             _TASKS[verb](*arguments)
@@ -99,11 +100,10 @@ def _remove(path: bytes, recursive: bool) -> None:
     posix.rmdir(path)
 
 
-def _changes(setup: "dict[str, Any]") -> None:
-    _answer(Packer(b"/proc/self/fd/%d" % setup["upper"], layer=True).chunks())
+def _changes(upper: int) -> None:
+    _answer(Packer(b"/proc/self/fd/%d" % upper, layer=True).chunks())
 
 
-_PRIVILEGED = ("changes",)
 _TASKS: "dict[str, Any]" = {
     "pause": _pause,
     "pack": _pack,

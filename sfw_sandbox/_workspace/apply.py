@@ -14,16 +14,12 @@ from collections.abc import Sequence
 
 from .._policy import paths
 from .._policy.errors import ConflictError, SandboxError, printable
-from .changeset import Blobs, Change, ChangeSet, Node
+from .changeset import Blobs, Change, ChangeSet, Node, is_folder
 from .hosttree import HostTree
 
 
 def _above(path: str) -> list[str]:
     return [folder[1:] for folder in paths.ancestors("/" + path)]
-
-
-def _is_folder(node: Node | None) -> bool:
-    return node is not None and node.type == "folder"
 
 
 def select(changes: ChangeSet, only: Sequence[str]) -> tuple[list[Change], list[dict[str, str]]]:
@@ -50,7 +46,7 @@ def select(changes: ChangeSet, only: Sequence[str]) -> tuple[list[Change], list[
     selected = [
         change
         for change in changes.changes
-        if change.path in chosen or (change.path in parents and _is_folder(change.new))
+        if change.path in chosen or (change.path in parents and is_folder(change.new))
     ]
     return selected, [{"path": path, "reason": reason} for path, reason in guarded.items()]
 
@@ -79,11 +75,11 @@ class Application:
     def _conflicts(self, change: Change) -> bool:
         now, old, new = self._now[change.path], change.old, change.new
         # These are the states that an interrupted apply leaves.
-        if now is None and old and new and _is_folder(old) != _is_folder(new):
+        if now is None and old and new and is_folder(old) != is_folder(new):
             return False
-        if now and _is_folder(now):
-            modes = [node.mode | 0o700 for node in (old, new) if node and _is_folder(node)]
-            return not (_is_folder(new) and not _is_folder(old)) and now.mode | 0o700 not in modes
+        if now and is_folder(now):
+            modes = [node.mode | 0o700 for node in (old, new) if node and is_folder(node)]
+            return not (is_folder(new) and not is_folder(old)) and now.mode | 0o700 not in modes
         return change.stale or not self._tree.matches(change.path, now, old)
 
     def _obstacle(self, change: Change) -> str | None:
@@ -91,33 +87,33 @@ class Application:
             return None
         for folder in _above(change.path):
             if folder in self._chosen:
-                if not _is_folder(self._chosen[folder].new):
+                if not is_folder(self._chosen[folder].new):
                     return folder
                 continue
             if folder not in self._now:
                 self._now[folder] = self._tree.node(folder)
-            if self._now[folder] and not _is_folder(self._now[folder]):
+            if self._now[folder] and not is_folder(self._now[folder]):
                 return folder
-        replaces_folder = _is_folder(self._now[change.path]) and not _is_folder(change.new)
+        replaces_folder = is_folder(self._now[change.path]) and not is_folder(change.new)
         return self._survivor(change.path) if replaces_folder else None
 
     def _survivor(self, folder: str) -> str | None:
         for path in self._tree.children(folder):
             if path not in self._chosen:
                 return path
-            if _is_folder(self._now[path]) and (found := self._survivor(path)):
+            if is_folder(self._now[path]) and (found := self._survivor(path)):
                 return found
         return None
 
     def write(self) -> None:
         tree, now = self._tree, self._now
         for change in self.pending:
-            if (node := now[change.path]) and _is_folder(node) and node.mode & 0o700 != 0o700:
+            if (node := now[change.path]) and is_folder(node) and node.mode & 0o700 != 0o700:
                 tree.set_folder_mode(change.path, node.mode | 0o700)
         for change in reversed(self.pending):
             present, new = now[change.path], change.new
-            if present and (new is None or _is_folder(present) != _is_folder(new)):
-                self._remove(change.path, _is_folder(present))
+            if present and (new is None or is_folder(present) != is_folder(new)):
+                self._remove(change.path, present)
         for path, new in ((change.path, change.new) for change in self.pending if change.new):
             if new.type == "folder":
                 tree.make_folder(os.fsencode(path), new.mode)
@@ -126,12 +122,12 @@ class Application:
             else:
                 tree.write_file(os.fsencode(path), self._blobs.chunks(new.content), new.mode)
         for change in reversed(self.pending):
-            if change.new and _is_folder(change.new):
+            if change.new and is_folder(change.new):
                 tree.set_folder_mode(change.path, change.new.mode)
 
-    def _remove(self, path: str, is_folder: bool) -> None:
+    def _remove(self, path: str, node: Node) -> None:
         try:
-            self._tree.remove(path, is_folder=is_folder)
+            self._tree.remove(path, is_folder=is_folder(node))
         except OSError as error:
             if error.errno != errno.ENOTEMPTY:
                 raise

@@ -31,6 +31,10 @@ class Node(NamedTuple):
     stamp: str = ""
 
 
+def is_folder(node: Node | None) -> bool:
+    return node is not None and node.type == "folder"
+
+
 class Change(NamedTuple):
     path: str
     old: Node | None
@@ -98,7 +102,7 @@ class ChangeSet(NamedTuple):
             for change in self.changes
             if change.path not in parents
             or (change.old and change.new)
-            or (change.old or change.new or Node("")).type != "folder"
+            or not is_folder(change.old or change.new)
         ]
 
     def save(self, folder: str) -> None:
@@ -108,7 +112,11 @@ class ChangeSet(NamedTuple):
             for change in self.changes
         ]
         fields = {"version": VERSION, **self._asdict(), "changes": changes}
-        files.write_atomically(folder + "/changes.json", json.dumps(fields).encode(), durable=True)
+        files.write_atomically(listing_path(folder), json.dumps(fields).encode(), durable=True)
+
+
+def listing_path(folder: str) -> str:
+    return folder + "/changes.json"
 
 
 def guard_of(path: str, hidden: Sequence[str]) -> str | None:
@@ -122,7 +130,7 @@ def guard_of(path: str, hidden: Sequence[str]) -> str | None:
 
 def load(folder: str) -> ChangeSet:
     """Raises FileNotFoundError if there is none. Nothing in the file is taken on trust."""
-    with open(folder + "/changes.json", "rb") as file:
+    with open(listing_path(folder), "rb") as file:
         data = file.read()
     try:
         fields = json.loads(data)

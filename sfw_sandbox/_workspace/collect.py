@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from .._wire import entries
-from .changeset import Blobs, Change, Node, guard_of
+from .changeset import Blobs, Change, Node, guard_of, is_folder
 from .hosttree import HostTree
 
 # Originals are kept so that a diff still works once the host has moved on; but deleting a huge
@@ -58,17 +58,14 @@ class Collector:
 
     def _want(self, path: str, node: Node | None, *, merges: bool = False) -> None:
         parent = path.rpartition("/")[0]
-        if parent and (self._wanted.get(parent) or Node("")).type != "folder":
+        if parent and not is_folder(self._wanted.get(parent)):
             self._leave_out(path, "it is not in a folder")
             return
         self._wanted[path] = node
         pending = [] if merges else [path]
         while pending:
             folder = pending.pop()
-            if (
-                folder not in self._emptied
-                and (self._tree.node(folder) or Node("")).type == "folder"
-            ):
+            if folder not in self._emptied and is_folder(self._tree.node(folder)):
                 self._emptied.add(folder)
                 try:
                     below = self._tree.children(folder)
