@@ -32,6 +32,11 @@ def changed_files(project: Path, size: int) -> list[list[str]]:
     return [["run", "--cow", "--", "sh", "-c", script], ["diff"], ["apply"]]
 
 
+def diff(project: Path, size: int) -> list[list[str]]:
+    (project / "text").write_text("".join(f"line {n % 120}\n" for n in range(size * 1000)))
+    return [["run", "--cow", "--", "sed", "-i", "1~2s/.*/x/", "text"], ["diff"]]
+
+
 def measure(commands: list[list[str]]) -> tuple[float, float]:
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     began, peak = time.perf_counter(), 0.0
@@ -47,7 +52,8 @@ def measure(commands: list[list[str]]) -> tuple[float, float]:
 
 
 if __name__ == "__main__":
-    for case, usual in ((output, 500), (mounts, 20), (jobs, 200), (changed_files, 2000)):
+    cases = {output: 500, mounts: 20, jobs: 200, changed_files: 2000, diff: 100}
+    for case, usual in cases.items():
         figures = []
         for size in (usual, usual * 10):
             with scratch_project() as folder:

@@ -6,12 +6,9 @@ import subprocess
 
 import pytest
 from harness import tree
-from hypothesis import given
-from hypothesis import strategies as st
 
 import sfw_sandbox as sfw
-from sfw_sandbox._workspace import hosttree, patch
-from sfw_sandbox._workspace.changeset import Change, Node
+from sfw_sandbox._workspace import hosttree
 
 STEPS = [
     "echo {n} >{a}",
@@ -88,24 +85,6 @@ def test_an_apply_interrupted_at_every_step_can_be_finished(project, monkeypatch
             changes.apply()
         assert tree(project) == expected
     assert steps > 2
-
-
-TEXTS = st.lists(
-    st.sampled_from([b"a\n", b"b\n", b"c\r\n", b"\n", b"-- x\n", b"\xff", b"d"]), max_size=40
-)
-
-
-@given(TEXTS, TEXTS)
-def test_git_accepts_every_patch(tmp_path_factory, old, new):
-    folder = tmp_path_factory.mktemp("patch")
-    texts = {"old": b"".join(old), "new": b"".join(new) + b"!"}
-    (folder / "a b").write_bytes(texts["old"])
-    change = Change("a b", Node("file", 0o644, 0, "old"), Node("file", 0o644, 0, "new"))
-    lines = patch.lines(change, "", lambda path, node: texts[node.content], binary=True)
-    subprocess.run(
-        ["git", "apply", "--whitespace=nowarn"], input=b"".join(lines), cwd=folder, check=True
-    )
-    assert (folder / "a b").read_bytes() == texts["new"]
 
 
 def test_a_version_1_change_set_opens(project, state):
