@@ -80,15 +80,18 @@ class Changes:
             if not self._set.guard_of(change.path):
                 yield change, patch.lines(change, self._set.prefix, self._content, binary=binary)
 
-    def _content(self, path: str, node: Node) -> bytes:
+    def _content(self, path: str, node: Node) -> Iterator[bytes]:
         if node.type == "link":
-            return os.fsencode(node.content)
-        if node.content:
-            return b"".join(self._blobs.chunks(node.content))
-        with self._tree() as tree:
-            if tree.node(path) == node:
-                return b"".join(tree.chunks(path))
-        raise SandboxError(f"the original of {printable(path)} has changed since; use --stat")
+            yield os.fsencode(node.content)
+        elif node.content:
+            yield from self._blobs.chunks(node.content)
+        else:
+            with self._tree() as tree:
+                if tree.node(path) != node:
+                    raise SandboxError(
+                        f"the original of {printable(path)} has changed since; use --stat"
+                    )
+                yield from tree.chunks(path)
 
     def _tree(self) -> HostTree:
         if os.path.realpath(self.directory) != self.directory or not os.path.isdir(self.directory):
