@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import signal
 from contextlib import closing
@@ -12,6 +11,7 @@ import click
 
 from .._api.batch import Batch, Executor, LocalExecutor
 from .._api.batchline import Settings
+from .._api.encoding import json_pieces
 from .._api.pool import LARGEST_SIZE
 from .._policy.errors import SandboxError, describe
 from .._wire.writing import write_all
@@ -83,6 +83,7 @@ def command(file: str, **given: Any) -> int:
             in_bytes=False, enabled=not given["quiet"] and not os.isatty(1)
         ) as show:
             for count, answer in enumerate(batch.answers(), 1):
-                write_all(1, json.dumps(answer).encode() + b"\n")
+                for piece in json_pieces(answer):
+                    write_all(1, piece.encode())
                 show("Jobs", count, batch.total)
     return 128 + received[0] if received else 0

@@ -41,7 +41,17 @@ def command(
         for name, data in chunks:
             write_all(1 + streams.index(name), data)
         return
-    for data in (data for _, data in chunks) if follow else [b"".join(data for _, data in chunks)]:
-        place = {"stream": streams[0], "offset": position, "next_offset": position + len(data)}
-        position += len(data)
-        printing.print_json({"id": run_id, **place, **encoding.as_fields("data", data)})
+    held = bytearray()
+    for _, data in chunks:
+        if follow:
+            _print_json(run_id, streams[0], position, data)
+            position += len(data)
+        else:
+            held += data
+    if not follow:
+        _print_json(run_id, streams[0], position, held)
+
+
+def _print_json(run_id: str, stream: str, offset: int, data: bytes | bytearray) -> None:
+    place = {"stream": stream, "offset": offset, "next_offset": offset + len(data)}
+    printing.print_json({"id": run_id, **place, **encoding.as_fields("data", data)})

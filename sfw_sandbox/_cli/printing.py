@@ -48,9 +48,10 @@ def failure_fields(error: SandboxError) -> dict[str, Any]:
 
 
 def print_json(value: object) -> None:
-    import json
+    from .._api.encoding import json_pieces
 
-    print(json.dumps(value, indent=2 if os.isatty(1) else None), flush=True)
+    for piece in json_pieces(value, indent=2 if os.isatty(1) else None):
+        print(piece, end="", flush=True)
 
 
 def explain(result: Result, *, stats: bool = False, quiet: bool = False) -> None:
