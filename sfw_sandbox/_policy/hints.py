@@ -1,6 +1,7 @@
 """After a failure: guessing, from the end of the output, which flag would have helped.
 
 The output is untrusted. It only ever selects advice, and a path from it is shown escaped.
+Every pattern here must take linear time.
 """
 
 from __future__ import annotations
@@ -28,12 +29,15 @@ _NO_NETWORK = re.compile(
 )
 _NO_ADDRESS_SPACE = re.compile(
     r"Could not (reserve|allocate) (enough|compressed|metaspace)|Failed to reserve"
-    r"|Fatal (process|javascript) (OOM|out of memory)|WebAssembly\S* [^\n]*(memory|allocate)"
+    r"|Fatal (process|javascript) (OOM|out of memory)|WebAssembly\S{0,40} .{0,200}(memory|allocate)"
     r"|failed to (map segment|reserve)|MemoryError|Cannot allocate memory|std::bad_alloc"
     r"|insufficient memory for the Java|memory allocation of \d+ bytes failed|uv_thread_create"
 )
 _MISSING = re.compile(r"No such file|not found|ENOENT|[Cc]annot find|can't open")
+_NOT_FOUND = re.compile(r"(?<![\w.+-])([\w.+-]+): (?:command )?not found")
+_READ_ONLY = re.compile(r"(?i)read-only file system|EROFS")
 _MAX_PATHS = 20
+_MAX_PATH_DEPTH = 64
 _ROOM_FOR_NODE_MIB = 1024
 
 
@@ -56,6 +60,20 @@ def _is_tight(plan: Plan) -> bool:
     return plan.limits.memory_mib is not None and plan.limits.memory_mib < _ROOM_FOR_NODE_MIB
 
 
+def _paths_in(line: str) -> list[str]:
+    return [path for path in _PATH.findall(line) if path.count("/") <= _MAX_PATH_DEPTH]
+
+
+def _interpreter_in(start: str) -> list[str]:
+    """The `#!` interpreter or the loader that the start of a program names."""
+    if script := re.match(r"#!\s*(/\S+)", start):
+        return [script[1]]
+    for path in re.findall(r"/[ -~]*\0?", start):
+        if "/ld" in path and re.search(r"\.so[.\d]*\0", path):
+            return [path[:-1]]
+    return []
+
+
 class _Advisor:
     def __init__(self, plan: Plan, caller: Caller) -> None:
         self._plan = plan
@@ -64,7 +82,7 @@ class _Advisor:
 
     def from_output(self, output: str) -> Iterator[str]:
         plan, limits = self._plan, self._plan.limits
-        if lines := re.findall(r"(?im)^.*(?:read-only file system|EROFS).*$", output):
+        if lines := [line for line in output.split("\n") if _READ_ONLY.search(line)]:
             yield self._read_only(lines[-1])
         if plan.network == "none" and _NO_NETWORK.search(output):
             yield (
@@ -91,7 +109,7 @@ class _Advisor:
             )
 
     def _read_only(self, line: str) -> str:
-        for path in _PATH.findall(line)[::-1]:
+        for path in _paths_in(line)[::-1][:_MAX_PATHS]:
             folder = next((f for f in (path, *paths.ancestors(path)) if os.path.isdir(f)), "/")
             if "/.git/" in path + "/" and paths.within(path, self._plan.workdir):
                 return "git's folder is read-only; add --rw .git, which lets the command set hooks"
@@ -105,14 +123,15 @@ class _Advisor:
     def unmounted(self, program: str | None, output: str) -> Iterator[str]:
         wanted = self._needed_to_start(program) if program else []
         for line in output.splitlines():
-            if _MISSING.search(line):
-                wanted += _PATH.findall(line)
-                missing = re.search(r"([\w.+-]+): (?:command )?not found", line)
+            if len(wanted) < _MAX_PATHS and _MISSING.search(line):
+                wanted += _paths_in(line)
+                missing = _NOT_FOUND.search(line)
                 wanted += self._on_host_path(missing[1]) if missing else []
-        for path in wanted[:_MAX_PATHS]:
+        # The kernel goes first: tracing a path that leads nowhere can take quadratic time.
+        for path in filter(os.path.exists, dict.fromkeys(wanted[:_MAX_PATHS])):
             real = paths.trace(path)[0]
             seen = self._view.host_path(self._view.resolve(path)) or self._view.covering(real)
-            if not seen and os.path.exists(real) and self._may_suggest(real):
+            if not seen and self._may_suggest(real):
                 yield f"{path} is on the host but not mounted; add --ro {shlex.quote(real)}"
                 return
 
@@ -135,7 +154,4 @@ class _Advisor:
         else:
             found = self._on_host_path(program)
         start = host.read_text(found[0], 4096) if found else ""
-        needed = re.match(r"#!\s*(/\S+)", start) or re.search(
-            r"(/[ -~]*/ld[ -~]*\.so[.\d]*)\0", start
-        )
-        return [*found, needed[1]] if needed else found
+        return found + _interpreter_in(start)

@@ -1,4 +1,10 @@
+import os
+
 import pytest
+
+import sfw_sandbox as sfw
+from sfw_sandbox._api.machine import prepare
+from sfw_sandbox._policy import hints
 
 
 @pytest.mark.parametrize(
@@ -50,3 +56,14 @@ def test_a_command_cannot_fish_for_a_secret_or_write_escapes(own_sfw):
 
 def test_success_has_no_hints(own_sfw):
     assert own_sfw.report("echo", "Read-only file system")["hints"] == []
+
+
+@pytest.mark.parametrize("unit", ["a", "/a", "/ld.so", " /a", "WebAssembly", "WebAssembly "])
+def test_hostile_output_takes_bounded_work(project, monkeypatch, unit):
+    """At this size a quadratic pattern would never finish."""
+    plan, text, calls, stat = prepare(sfw.Config())[1], unit * 300_000, [], os.stat
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "stat", lambda *args, **kw: calls.append(1) or stat(*args, **kw))
+        assert hints.for_failure(plan, None, f"{text} not found EROFS", None)
+    assert hints._interpreter_in(text) == []
+    assert len(calls) < 200
