@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 
     Argv = Sequence[str | bytes | os.PathLike[str]]
 
+# What gVisor's exec takes, counting a NUL after each string. Arguments and variables each have
+# their own total.
+_LONGEST_STRING = 128 * 1024
+_LARGEST_TOTAL = 2 * 1024 * 1024
+
 
 class Job(Value):
     argv: Sequence[str]
@@ -39,6 +44,9 @@ class Job(Value):
 
     def order(self, sandbox_id: str, umask: int) -> dict[str, Any]:
         env = {**self.env, layout.ID_VARIABLE: sandbox_id}
+        if not self.task:
+            _check_sizes("argument", dict(enumerate(self.argv)))
+            _check_sizes("variable", {name: f"{name}={value}" for name, value in env.items()})
         return {
             "argv": [os.fsencode(word) for word in self.argv],
             "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
@@ -50,6 +58,19 @@ class Job(Value):
             "files": {os.fsencode(path): content for path, content in self.files.items()},
             "watch": self.watch and os.fsencode(self.watch),
         }
+
+
+def _check_sizes(kind: str, strings: Mapping[Any, str]) -> None:
+    """gVisor's own error would be "File name too long", whichever string is at fault."""
+    sizes = {name: len(os.fsencode(string)) + 1 for name, string in strings.items()}
+    largest = max(sizes, key=sizes.__getitem__, default=None)
+    named = f"{kind} {str(largest)[:100]}"
+    if sizes.get(largest, 0) > _LONGEST_STRING:
+        raise SandboxError(f"{named} is too long: the limit is 128 KiB; pass it in a file")
+    if sum(sizes.values()) > _LARGEST_TOTAL:
+        raise SandboxError(
+            f"the {kind}s are over 2 MiB together, and {named} is the longest; pass data in a file"
+        )
 
 
 def checked_argv(argv: Argv) -> list[str]:
