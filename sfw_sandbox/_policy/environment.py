@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._wire import layout
-from .errors import SandboxError
+from .errors import SandboxError, describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,7 +50,13 @@ def asked_for(config: Config, caller: Caller) -> dict[str, str]:
 
         # Checked, but opened by its own name: /dev/fd/63 does not resolve to a path.
         real, _ = caller.named_path(path, "--env-file")
-        entries = envfile.read(caller.absolute(path))
+        try:
+            with open(caller.absolute(path), "rb") as file:
+                entries = envfile.read(file, path)
+        except OSError as error:
+            raise SandboxError(
+                f"cannot read --env-file {describe(error)}; check the path"
+            ) from None
         # A bare name in the project's own file would let it choose among the caller's secrets.
         bare = [entry for entry in entries if "=" not in entry]
         if bare and caller.in_project(real):

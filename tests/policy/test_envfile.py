@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 
 from sfw_sandbox._policy import envfile
@@ -27,7 +29,7 @@ ENTRIES = [
 ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_files_as_people_save_them(encoding, newline):
     assert envfile.parse(TEXT.replace("\n", newline).encode(encoding)) == ENTRIES
@@ -45,3 +47,22 @@ def test_a_bad_line_is_named_and_its_value_is_not(line):
     with pytest.raises(ValueError, match="line 2 ") as failure:
         envfile.parse(f"A=1\n{line}\n".encode())
     assert "secret" not in str(failure.value)
+
+
+def test_damaged_utf16_is_refused():
+    with pytest.raises(ValueError, match="UTF-16"):
+        envfile.parse("A=\udce9\n".encode("utf-16", "surrogatepass"))
+
+
+@pytest.mark.parametrize(
+    ("start", "unit", "end"),
+    [("", "#\n", ""), ("", " ", "#"), ('A="', "x", '"'), ('A="', "\\n", '"'), ("A=x", " #", "")],
+)
+def test_memory_is_near_the_size_of_the_file(start, unit, end):
+    data = (start + unit * 200_000 + end).encode()
+    tracemalloc.start()
+    try:
+        envfile.parse(data)
+        assert tracemalloc.get_traced_memory()[1] < 10 * len(data)
+    finally:
+        tracemalloc.stop()
