@@ -60,7 +60,9 @@ class Toolchains:
         variables = {name: environ[name] for name in ecosystems.SELECTORS if name in environ}
         for name in ecosystems.LOCATORS:
             if os.path.isabs(environ.get(name, "")) and self.follow(environ[name]):
-                variables[name] = environ[name]
+                variables[name] = _without_dots(environ[name])
+        if "PATH" in environ:
+            variables["PATH"] = ":".join(map(_without_dots, environ["PATH"].split(":")))
         for companion in ecosystems.COMPANIONS:
             wanted = offline or not companion.is_cache
             if wanted and any(os.access(f"{f}/{companion.program}", os.X_OK) for f in folders):
@@ -209,6 +211,22 @@ class Toolchains:
                     self._view.links.update(links)
                     found = True
         return {companion.variable: folder} if found else {}
+
+
+def program_path(path: str) -> str:
+    """The absolute path by which a sandbox can start a program of the host."""
+    return os.path.abspath(_without_dots(path if os.path.isabs(path) else f"{os.getcwd()}/{path}"))
+
+
+def _without_dots(path: str) -> str:
+    """Resolve an absolute path up to its last `..`: the directories that it leaves are not mounted.
+
+    Later symlinks stay, since a virtual environment is known by the symlink that starts it.
+    """
+    head, dots, tail = f"{path}/".rpartition("/../")
+    if not dots or not os.path.isabs(path):
+        return path
+    return os.path.normpath(os.path.join(paths.trace(head + dots)[0], tail.lstrip("/")))
 
 
 def _matches(folder: str, pattern: str) -> list[str]:
