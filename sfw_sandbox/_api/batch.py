@@ -11,7 +11,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol
 
 from .._launch import system
+from .._policy import text
 from .._policy.config import Config
+from .._policy.errors import SandboxError
 from . import batchline
 from .pool import LARGEST_SIZE, Pool, default_size
 
@@ -57,23 +59,27 @@ class LocalExecutor:
         self._pool.close()
 
 
-def read_lines(source: io.BufferedReader) -> Iterator[tuple[int, bytes | None]]:
-    """Each line that is not blank, with its number. An overlong one is skipped, and is None."""
-    wide = source.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    text = io.TextIOWrapper(source, "utf-16", "replace") if wide else None
+def read_lines(source: io.BufferedReader) -> Iterator[tuple[int, bytes | SandboxError]]:
+    """Each line that is not blank, in UTF-8 or as the reason to refuse it, with its number."""
+    encoding = text.encoding_of(source.peek(4))
+    # Damage is passed on as it is, so that only the line that holds it is refused.
+    wide = None if encoding == "utf-8" else io.TextIOWrapper(source, encoding, "surrogatepass")
 
     def read(size: int) -> bytes:
-        return text.readline(size).encode() if text else source.readline(size)
+        return wide.readline(size).encode(errors="surrogatepass") if wide else source.readline(size)
 
-    number = 0
-    while line := read(LONGEST_LINE + 1):
-        number += 1
-        if len(line) > LONGEST_LINE:
-            while line and not line.endswith(b"\n"):
-                line = read(1 << 20)
-            yield number, None
-        elif line := line.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\n\x1a"):
-            yield number, line
+    number = 1
+    try:
+        while line := read(LONGEST_LINE + 1):
+            if len(line) > LONGEST_LINE:
+                while line and not line.endswith(b"\n"):
+                    line = read(1 << 20)
+                yield number, SandboxError("it is over 150 MiB; mount large files with --ro")
+            elif line := line.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\n\x1a"):
+                yield number, line
+            number += 1
+    except UnicodeDecodeError:
+        yield number, SandboxError(f"the rest is not valid {encoding.upper()}; save it as UTF-8")
 
 
 class Batch:
@@ -121,14 +127,14 @@ class Batch:
         finally:
             self._events.put(count)
 
-    def _submit(self, position: int, number: int, line: bytes | None) -> None:
+    def _submit(self, position: int, number: int, line: bytes | SandboxError) -> None:
         def done(answer: Answer) -> None:
             self._events.put((position, answer))
             self._running.release()
 
         self._unwritten.acquire()
         self._running.acquire()
-        if line is None:
-            done(batchline.failure(number, "it is over 150 MiB; mount large files with --ro"))
+        if isinstance(line, SandboxError):
+            done(batchline.failure(number, str(line)))
         else:
             self._executor.submit(number, line, done)

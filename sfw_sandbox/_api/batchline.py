@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import base64
-import os
 from typing import Any
 
+from .._policy import text
 from .._policy.errors import SandboxError
 from .._policy.limits import parse_limit
 from .._policy.result import Result, failed
+from .._policy.toolchains import program_path
 from .._policy.value import Value
 from . import encoding
 from .artifacts import ArtifactRules
@@ -38,7 +39,7 @@ class Settings(Value):
     artifacts: ArtifactRules
 
     def programs(self) -> tuple[str, ...]:
-        return tuple(os.path.abspath(path) for path in (self.python, self.node) if "/" in path)
+        return tuple(program_path(path) for path in (self.python, self.node) if "/" in path)
 
 
 def answer(pool: Pool, settings: Settings, number: int, line: bytes) -> dict[str, Any]:
@@ -68,9 +69,13 @@ def id_of(line: bytes) -> object:
 
 def _parse(line: bytes) -> dict[str, Any]:
     try:
-        job = encoding.parse_json(line)
+        decoded = text.decode(line)
     except ValueError as error:
-        raise SandboxError(f"it is not JSON in UTF-8 ({error}); write one object a line") from None
+        raise SandboxError(str(error)) from None
+    try:
+        job = encoding.parse_json(decoded)
+    except ValueError as error:
+        raise SandboxError(f"it is not JSON ({error}); write one object a line") from None
     if not isinstance(job, dict):
         raise SandboxError('it is not a JSON object; write one such as {"argv": ["true"]}')
     return job

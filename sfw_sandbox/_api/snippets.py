@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import os
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,6 +21,8 @@ from .._policy.config import Config
 from .._policy.errors import SandboxError, printable
 from .._policy.limits import Limits, with_defaults
 from .._policy.result import EXIT_CODES, Result
+from .._policy.text import decode
+from .._policy.toolchains import program_path
 from .._policy.units import MIB
 from .._wire.signals import signal
 from . import artifacts, encoding, jobs, transfer
@@ -31,6 +34,10 @@ LANGUAGES = {"python": "python", "python3": "python", "py": "python"} | dict.fro
 )
 _SUFFIXES = {"python": "py", "node": "js"}
 LARGEST_CODE = _LARGEST_VALUE = 16 * MIB
+# Python's coding line (PEP 263). The groups are what leads up to the name, and the name.
+_CODING_LINE = re.compile(
+    rb"\A((?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n?|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*)([-\w.]+)"
+)
 
 
 class CodeResult(Result):
@@ -73,6 +80,28 @@ def _runner(suffix: str) -> str:
         return file.read()
 
 
+def _source_bytes(code: str | bytes, lang: str) -> bytes:
+    """The source as its interpreter will read it rightly. Raises ValueError if it is not text."""
+    if len(code) > LARGEST_CODE:  # Before decoding, since a reader stops just past the limit.
+        raise ValueError("it is over 16 MiB; pass the data as a file")
+    if isinstance(code, bytes):
+        declared = _CODING_LINE.match(code) if lang == "python" else None
+        if declared and not re.fullmatch(rb"(?i)utf[-_]?8.*", declared[2]):
+            return code  # Python decodes it, strictly.
+        code = decode(code)
+    if "\0" in code[:2]:
+        raise ValueError("it looks like UTF-16 without a BOM; save it as UTF-8")
+    try:
+        data = code.removeprefix("\ufeff").encode()
+    except UnicodeEncodeError as error:
+        line = code.count("\n", 0, error.start) + 1
+        raise ValueError(
+            f"line {line} has a lone surrogate, not valid in UTF-8; remove it"
+        ) from None
+    # It is UTF-8 now, whatever a coding line says that it once was.
+    return _CODING_LINE.sub(rb"\1utf-8", data) if lang == "python" else data
+
+
 class Snippet:
     """One run of one piece of code. Making it checks the request."""
 
@@ -83,13 +112,17 @@ class Snippet:
         args: Any = None,
         interpreter: str | os.PathLike[str] | None = None,
         rules: ArtifactRules | None = None,
+        name: str = "the code",
     ) -> None:
         if not isinstance(lang, str) or lang.lower() not in LANGUAGES:
             raise SandboxError(f"unknown language {lang!r}: use python or node")
         if not isinstance(code, str | bytes):
             raise SandboxError("the code must be text; read the file first")
         self._lang = LANGUAGES[lang.lower()]
-        self._code = code.encode(errors="replace") if isinstance(code, str) else code
+        try:
+            self._code = _source_bytes(code, self._lang)
+        except ValueError as error:
+            raise SandboxError(f"cannot run {name}: {error}") from None
         if self._lang == "python" and not isinstance(args, dict | None):
             raise SandboxError('the arguments of Python code must be an object, such as {"a": 1}')
         try:
@@ -97,9 +130,9 @@ class Snippet:
         except (TypeError, ValueError, RecursionError) as error:
             raise SandboxError(f"the arguments are not JSON ({error}); pass plain data") from None
         if len(self._code) + len(self._arguments) > LARGEST_CODE:
-            raise SandboxError("the code and arguments are over 16 MiB; pass the data as a file")
+            raise SandboxError(f"{name} and its arguments are over 16 MiB; pass the data as a file")
         chosen = interpreter and os.fspath(interpreter)
-        self._interpreter = os.path.abspath(chosen) if chosen and "/" in chosen else chosen
+        self._interpreter = program_path(chosen) if chosen and "/" in chosen else chosen
         self._rules = rules or ArtifactRules()
         self.channel = _ValueChannel()
         self.folder = private_folder()
@@ -132,7 +165,8 @@ class Snippet:
     def _program(self, handle: Handle) -> str:
         if self._interpreter or self._lang == "node":
             return self._interpreter or "node"
-        return sys.executable if handle.plan.can_see(sys.executable) else "python3"
+        python = program_path(sys.executable)
+        return python if sys.executable and handle.plan.can_see(python) else "python3"
 
     def run(self, handle: Handle, order: Job, data: bytes | None) -> CodeResult:
         process = jobs.start_captured(handle, order, data, extra=[self.channel])

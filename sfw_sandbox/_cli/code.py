@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import os
 from typing import Any
@@ -41,12 +40,11 @@ def _snippet(file: str, given: dict[str, Any]) -> snippets.Snippet:
         raise SandboxError(f"cannot read {describe(error)}; check the path") from None
     except ValueError as error:
         raise SandboxError(f"""--args is not JSON ({error}); write it as '{{"a": 1}}'""") from None
-    if code.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        code = code.decode("utf-16", "replace").encode()
     # The caller's Python is the one on PATH, not the one that this tool was installed with.
     default = "python3" if snippets.LANGUAGES.get(lang.lower()) == "python" else None
+    name = "the code on stdin" if file == "-" else file
     return snippets.Snippet(
-        code, lang, args, given["interpreter"] or default, artifact_rules(given)
+        code, lang, args, given["interpreter"] or default, artifact_rules(given), name
     )
 
 

@@ -95,7 +95,19 @@ def test_a_bad_line_is_answered_and_the_rest_go_on(own_sfw):
 def test_an_oversized_line_is_skipped_whole(monkeypatch, encoding):
     monkeypatch.setattr(batch, "LONGEST_LINE", 10)
     source = io.BufferedReader(io.BytesIO(f"a\n{'x' * 50}\n\nb".encode(encoding)))
-    assert list(batch.read_lines(source)) == [(1, b"a"), (2, None), (4, b"b")]
+    first, (number, refusal), last = batch.read_lines(source)
+    assert (first, number, last) == ((1, b"a"), 2, (4, b"b"))
+    assert "is over" in str(refusal)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
+def test_a_line_that_is_not_text_is_refused_not_garbled(own_sfw, encoding):
+    jobs = '{"argv": ["echo", "\ud800"]}\n{"code": "\\ud800"}\n{"argv": ["echo", "é"]}\n'
+    own_sfw.write("jobs", jobs.encode(encoding, "surrogatepass") + b"\xeb")
+    raw, escaped, good, cut = parse(own_sfw("batch", "jobs").stdout)
+    assert good["stdout"] == "é\n"
+    for answer in (raw, escaped, cut):
+        assert answer["status"] == "error" and "UTF-8" in answer["message"]
 
 
 def test_a_100_mib_file(own_sfw):

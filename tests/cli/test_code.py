@@ -44,3 +44,30 @@ def test_the_interpreter_can_be_chosen(own_sfw):
 def test_bad_input(own_sfw, args, word):
     own_sfw.write("a.py", "print(1)")
     assert_refused(own_sfw("code", *args), word)
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "cause"),
+    [
+        ("a.js", b"console.log('Zo\xeb')", "UTF-8 at byte 16"),
+        ("a.js", b"# coding: latin-1\n\xeb", "UTF-8"),
+        ("a.py", b"# coding: utf-8\nprint('Zo\xeb')", "UTF-8"),
+        ("a.py", "print('\ud800')".encode("utf-16", "surrogatepass"), "UTF-16"),
+        ("a.py", "print(1)".encode("utf-16-le"), "BOM"),
+    ],
+)
+def test_source_that_is_not_text_is_refused(own_sfw, name, source, cause):
+    own_sfw.write(name, source)
+    assert_refused(own_sfw("code", name), name, cause)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_large_source_is_refused_not_cut(own_sfw, encoding):
+    own_sfw.write("a.py", ("print(1)\n" + "#" * (16 << 20)).encode(encoding))
+    assert_refused(own_sfw("code", "a.py"), "a.py", "16 MiB")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+def test_a_coding_line_counts_unless_there_is_a_bom(own_sfw, encoding):
+    own_sfw.write("a.py", "#!/bin/x\n# coding: cp1252\ndef main(): return '€'".encode(encoding))
+    assert own_sfw.json("code", "a.py") == "€"

@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -160,3 +161,12 @@ def test_opt_packages_and_hosted_tool_caches(own_sfw):
         """,
     )
     assert own_sfw.bash("unshare -Urm bash script").stdout == "works\nworks\n"
+
+
+def test_python_that_is_reached_through_dots(own_sfw):
+    python = os.path.relpath(own_sfw.python, own_sfw.project)
+    code = "import pandas\ndef main(): return 1"
+    script = f"import sfw_sandbox as s; print(s.run_code({code!r}).value)"
+    assert own_sfw.host(python, "-c", script).stdout == "1\n"
+    path = f"{own_sfw.project}/{os.path.dirname(python)}:/usr/bin"
+    assert own_sfw("code", "-", input=code, env={"PATH": path}).stdout == "1\n"
