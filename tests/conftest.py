@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,20 @@ settings.load_profile("seeded")
 ORDINARY_UID = 23456
 USERS = ["root", "ordinary"] if os.geteuid() == 0 else ["ordinary"]
 OWN_PROGRAM = Path(sys.executable).with_name("sfw-sandbox")
+
+
+def pytest_configure():
+    """Give the programs that tests start default signals, however pytest itself was started.
+
+    A script's `&` ignores INT and QUIT, and nohup ignores HUP. That is inherited across exec, and
+    the launcher honours it. A handler that does nothing shields pytest alike, but is not inherited.
+    """
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    # Python ignores PIPE and XFSZ itself, and subprocess restores them.
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            shielded = number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
+            signal.signal(number, (lambda *_: None) if shielded else signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session")

@@ -112,7 +112,9 @@ class Cli:
         env = {"TERM": "xterm", "PS1": "host> ", "PATH": f"{self.base}/bin:{SYSTEM_PATH}"}
         settings = self._settings(env)
         become = [f"--reuid={self.uid}", f"--regid={self.uid}", "--clear-groups"]
-        argv = [*(["setpriv", *become] if self.uid else []), "bash", "--norc", "--noprofile"]
+        # Unlike subprocess, pexpect passes on the signals that Python ignores.
+        bash = ["env", "--default-signal", "bash", "--norc", "--noprofile"]
+        argv = [*(["setpriv", *become] if self.uid else []), *bash]
         shell = pexpect.spawn(
             argv[0],
             argv[1:],
