@@ -26,6 +26,8 @@ settings.load_profile("seeded")
 # Needs no account, which is how many containers run too.
 ORDINARY_UID = 23456
 USERS = ["root", "ordinary"] if os.geteuid() == 0 else ["ordinary"]
+# The ordinary user again, with the `unshare` short cut unavailable.
+WITHOUT_UNSHARE = "without_unshare"
 OWN_PROGRAM = Path(sys.executable).with_name("sfw-sandbox")
 
 
@@ -49,33 +51,65 @@ def runsc():
     return runtimes.find(Caller()).path
 
 
+def _install(venv):
+    """Copy the package onto the system's Python, and return the command."""
+    subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", venv], check=True)
+    (packages,) = venv.glob("lib/python3*/site-packages")
+    for package in ("sfw_sandbox", "click", "h11", "psutil", "rich", "pygments"):
+        source = Path(importlib.util.find_spec(package).origin).parent
+        shutil.copytree(source, packages / package, ignore=shutil.ignore_patterns("*.pyc"))
+    compiled = [packages / "sfw_sandbox", packages / "click"]
+    subprocess.run([venv / "bin/python", "-m", "compileall", "-q", *compiled], check=True)
+    program = venv / "bin/sfw-sandbox"
+    program.write_text(f"#!{venv}/bin/python\nfrom sfw_sandbox.__main__ import main\nmain()\n")
+    program.chmod(0o755)
+    return program
+
+
 @pytest.fixture(scope="session")
 def public_install(runsc):
     """The package on the system's Python, and runsc, where any user can reach them."""
     with tempfile.TemporaryDirectory(prefix="sfw-public-") as name:
         folder = Path(name)
         folder.chmod(0o755)
-        venv = folder / "venv"
-        subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", venv], check=True)
-        (packages,) = venv.glob("lib/python3*/site-packages")
-        for package in ("sfw_sandbox", "click", "h11", "psutil", "rich", "pygments"):
-            source = Path(importlib.util.find_spec(package).origin).parent
-            shutil.copytree(source, packages / package, ignore=shutil.ignore_patterns("*.pyc"))
-        compiled = [packages / "sfw_sandbox", packages / "click"]
-        subprocess.run([venv / "bin/python", "-m", "compileall", "-q", *compiled], check=True)
-        program = venv / "bin/sfw-sandbox"
-        program.write_text(f"#!{venv}/bin/python\nfrom sfw_sandbox.__main__ import main\nmain()\n")
-        program.chmod(0o755)
         shutil.copy(runsc, folder / "runsc")
         if (helpers := Path(runsc).with_name("gvisor-bin")).is_dir():
             shutil.copytree(helpers, folder / "gvisor-bin")
-        yield program, folder / "runsc"
+        yield _install(folder / "venv"), folder / "runsc"
 
 
-def _cli(request, user):
-    program, runsc, uid = OWN_PROGRAM, request.getfixturevalue("runsc"), None
-    if user == "ordinary" and os.geteuid() == 0:
-        (program, runsc), uid = request.getfixturevalue("public_install"), ORDINARY_UID
+@pytest.fixture(scope="session")
+def install_without_unshare(public_install):
+    """A second copy that cannot find `unshare`, and so starts runsc as on Ubuntu 24.04.
+
+    The copy itself is changed, so that supervisors go without the short cut too.
+    """
+    _, runsc = public_install
+    venv = runsc.with_name("venv-without-unshare")
+    program = _install(venv)
+    (module,) = venv.glob("lib/python3*/site-packages/sfw_sandbox/_runtime/command.py")
+    module.write_text(module.read_text().replace('"/usr/bin/unshare"', '"/nonexistent"'))
+    subprocess.run([venv / "bin/python", "-m", "compileall", "-qf", module], check=True)
+    return program, runsc
+
+
+def pytest_generate_tests(metafunc):
+    """Choose who runs the command. The launch tests run once more, without the short cut."""
+    is_launch_test = metafunc.definition.path.parent.name == "launch"
+    more = [WITHOUT_UNSHARE] if is_launch_test else []
+    if "sfw" in metafunc.fixturenames:
+        metafunc.parametrize("sfw", USERS + more, indirect=True)
+    if "own_sfw" in metafunc.fixturenames and more:
+        metafunc.parametrize("own_sfw", ["self", *more], indirect=True)
+
+
+def _cli(request, variant):
+    program, runsc = OWN_PROGRAM, request.getfixturevalue("runsc")
+    uid = ORDINARY_UID if os.geteuid() == 0 and variant not in ("root", "self") else None
+    if variant == WITHOUT_UNSHARE:
+        program, runsc = request.getfixturevalue("install_without_unshare")
+    elif uid:
+        program, runsc = request.getfixturevalue("public_install")
     with tempfile.TemporaryDirectory(prefix="sfw-") as name:
         cli = Cli(Path(name), program, runsc, uid)
         yield cli
@@ -85,7 +119,7 @@ def _cli(request, user):
         eventually(lambda: not cli.processes())
 
 
-@pytest.fixture(params=USERS)
+@pytest.fixture
 def sfw(request):
     """The command, once as root and once as an ordinary user. Nothing may be left running."""
     yield from _cli(request, request.param)
@@ -94,7 +128,7 @@ def sfw(request):
 @pytest.fixture
 def own_sfw(request):
     """The command as whoever runs the tests, for where the user makes no difference."""
-    yield from _cli(request, "self")
+    yield from _cli(request, getattr(request, "param", "self"))
 
 
 @pytest.fixture
