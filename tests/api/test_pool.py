@@ -100,7 +100,8 @@ def test_killing_the_owner_leaves_nothing(project, state):
 def test_reuse_wipes_between_jobs(project):
     with sfw.Pool(size=1, reuse=3) as pool:
         clean = pool.run(["sh", "-c", LITTER])
-        messy = pool.run(["sh", "-c", f"{MESS} sleep 0.2; {LITTER}"])
+        started = "until grep -q sleep /proc/*/comm; do :; done"
+        messy = pool.run(["sh", "-c", f"{MESS} {started}; {LITTER}"])
         after = pool.run(["sh", "-c", LITTER])
         assert clean.id == messy.id == after.id != pool.run(["true"]).id
     assert clean.stdout == after.stdout != messy.stdout

@@ -63,12 +63,16 @@ def test_many_jobs_at_once_leak_nothing(project):
     gc.collect()
     before = psutil.Process().num_fds()
     with sfw.Sandbox() as box:
-        count = ["sh", "-c", "sleep 0.2; ls /proc/1/fd | wc -l"]
-        inside = box.run(count).stdout
+
+        def held_by_the_worker():
+            return len(box.run(["ls", "/proc/1/fd"], check=True).stdout.split())
+
+        # The worker holds a few more for the moment in which it starts a job.
+        inside = min(held_by_the_worker() for _ in range(5))
         with ThreadPoolExecutor(8) as threads:
             results = list(threads.map(lambda n: box.run(["cat"], input=str(n)), range(200)))
         assert [int(result.stdout) for result in results] == list(range(200))
-        assert box.run(count).stdout == inside
+        eventually(lambda: held_by_the_worker() <= inside)
     assert psutil.Process().num_fds() == before
     assert sfw.ps() == []
 

@@ -33,7 +33,9 @@ def test_each_exec_has_its_own_settings_and_tmp_persists(box):
 
 def test_a_timeout_ends_all_of_one_job_and_nothing_else(box):
     # A background process that goes on writing after its job has ended.
-    assert inside(box, "(sleep 0.5; echo late && exec sleep 601) &").returncode == 0
+    late = "mkfifo /tmp/go; (read x </tmp/go; echo late && exec sleep $((600 + 1))) &"
+    assert inside(box, late).returncode == inside(box, "echo >/tmp/go").returncode == 0
+    eventually(lambda: sleepers(box))
     with box.start("exec", "box", "sh", "-c", "echo; cat", stdin=subprocess.PIPE) as other:
         other.stdout.readline()
         script = "trap '' TERM; (setsid env -i sleep 602 &); sleep 603"
@@ -50,7 +52,9 @@ def test_a_killed_exec_takes_its_job_along(box):
 
 
 def test_a_job_cannot_end_the_sandbox(box):
-    inside(box, "sleep 0.2; kill -KILL -1; kill -KILL 1")
+    # The worker can be signalled for the instant in which it starts a job.
+    script = "while kill -0 1; do sleep 0.02; done; echo trying; kill -KILL -1; kill -KILL 1"
+    assert inside(box, script, "-t20").stdout == "trying\n"
     assert inside(box, "echo alive").stdout == "alive\n"
 
 

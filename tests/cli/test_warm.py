@@ -1,5 +1,4 @@
 import shutil
-import time
 
 import pytest
 from harness import assert_refused, eventually, role
@@ -93,10 +92,15 @@ def test_limits_hold_and_a_killed_launcher_ends_its_sandbox(own_sfw):
 
 
 def test_spares_are_few(own_sfw):
+    def spares():
+        return {entry["id"] for entry in own_sfw.json("ps", "--json")}
+
+    seen = set()
     for size in range(1, 7):
         warm(own_sfw, "true", f"--tmp-mib={size}")
-    time.sleep(1)
-    eventually(lambda: len(own_sfw.json("ps", "--json")) == keeper.MAX_SPARES)
+        seen.update(eventually(lambda: spares() - seen))
+    assert len(seen) == 6
+    eventually(lambda: len(spares()) == keeper.MAX_SPARES)
 
 
 def test_an_idle_spare_expires(project, state, monkeypatch):

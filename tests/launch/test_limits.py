@@ -6,7 +6,8 @@ from harness import role
 
 def test_the_timeout_is_graceful_for_every_process_then_final(sfw):
     child = "trap 'sleep 0.3; echo child; exit' TERM; sleep 600 & wait"
-    report = sfw.report("-t", "1.5s", "sh", "-c", f'echo first; setsid sh -c "{child}" & wait')
+    script = f'echo first; setsid sh -c "{child}" & wait'
+    report = sfw.report("-t", "1.5s", "--kill-after=1m", "sh", "-c", script)
     assert (report["status"], report["exit_code"]) == ("timeout", 124)
     assert report["stdout"] == "first\nchild\n"
     assert "timeout running program" in report["stderr"]
@@ -40,11 +41,11 @@ def test_one_verdict_wins_a_race_with_the_deadline(own_sfw):
 
 
 def test_max_output_keeps_exactly_the_first_bytes(sfw):
+    assert sfw.sh("printf 123; printf 45 >&2", "--max-output=5").returncode == 0
+    assert sfw.sh("printf 123; printf 456 >&2", "--max-output=5").returncode == 153
     report = sfw.report("--max-output=1k", "yes")
     assert (report["status"], report["exit_code"], report["stdout"]) == ("output", 153, "y\n" * 512)
     assert "output too large" in report["stderr"]
-    assert sfw.sh("printf 123; printf 45 >&2", "--max-output=5").returncode == 0
-    assert sfw.sh("printf 123; printf 456 >&2", "--max-output=5").returncode == 153
 
 
 @pytest.mark.parametrize(
@@ -71,7 +72,7 @@ def test_max_output_keeps_exactly_the_first_bytes(sfw):
             "--max-processes",
             "4",
             "16",
-            "import subprocess as s; [s.Popen(['sleep', '9']) for _ in range(8)]",
+            "import subprocess as s; [s.Popen(['sleep', '600']) for _ in range(8)]",
         ),
     ],
 )
@@ -87,8 +88,20 @@ def test_limits_come_from_variables_too(own_sfw):
     assert (done.returncode, done.stdout) == (124, "524288\n6144\n")
 
 
+# Each child holds its share until the parent, having heard from all four, ends the run.
+CHILDREN = """
+import os, signal
+heard, tell = os.pipe()
+for _ in range(4):
+    if not os.fork():
+        share = b"x" * (120 << 20)
+        os.write(tell, b".")
+        signal.pause()
+for _ in range(4):
+    os.read(heard, 1)
+"""
 FILLERS = {
-    "processes": "import os, time; os.fork(); os.fork(); a = b'x' * (120 << 20); time.sleep(2)",
+    "processes": CHILDREN,
     "tmpfs": "f = open('/tmp/a', 'wb'); [f.write(bytes(1 << 20)) for _ in range(400)]",
     "dev": "f = open('/dev/a', 'wb'); [f.write(bytes(1 << 20)) for _ in range(400)]",
     "memfd": "import os; f = os.memfd_create('a'); [os.write(f, bytes(8<<20)) for _ in range(50)]",

@@ -8,26 +8,28 @@ import psutil
 import pytest
 from harness import eventually, role
 
-COUNT = """
-import signal, sys, time
-seen = []
-signal.signal(int(sys.argv[1]), lambda *_: seen.append(1))
+# Names each signal that it gets. The second one given is the test's word that no more will come.
+LISTEN = """
+import signal, sys
+awaited, last = (signal.Signals[name] for name in sys.argv[1:])
+signal.pthread_sigmask(signal.SIG_BLOCK, {awaited, last})
 print(flush=True)
-while not seen:
-    time.sleep(0.01)
-time.sleep(0.3)
-print(len(seen))
+while signal.sigwait({awaited, last}) == awaited or signal.sigtimedwait({awaited}, 0):
+    print(awaited.name, flush=True)
 """
 
 
 @pytest.mark.parametrize("name", ["HUP", "INT", "QUIT", "TERM", "USR1", "USR2"])
 def test_a_signal_reaches_the_command_once(sfw, name):
     number = signal.Signals["SIG" + name]
-    argv = ["env", "--default-signal", sfw.program, "run", "python3", "-c", COUNT, str(int(number))]
-    with sfw.popen(argv, start_new_session=True) as run:
+    last = signal.SIGUSR1 if number == signal.SIGUSR2 else signal.SIGUSR2
+    args = ["run", "python3", "-c", LISTEN, number.name, last.name]
+    with sfw.start(*args, start_new_session=True, bufsize=0) as run:
         run.stdout.readline()
         os.killpg(run.pid, number)
-        assert run.communicate() == (b"1\n", b"")
+        assert run.stdout.readline().decode() == f"{number.name}\n"
+        run.send_signal(last)
+        assert run.communicate() == (b"", b"")
     assert run.returncode == 0
 
 
@@ -43,7 +45,8 @@ def test_an_unhandled_signal_is_the_verdict(sfw):
 def test_a_signal_during_boot_means_that_the_command_never_starts(sfw):
     slow = sfw.write(
         sfw.base / "slow-runsc",
-        f'#!/bin/sh\ncase "$*" in *" run "*) touch {sfw.base}/booting; sleep 1;; esac\n'
+        f'#!/bin/sh\ncase "$*" in *" run "*) touch {sfw.base}/booting\n'
+        f"until [ -e {sfw.base}/go ]; do sleep 0.02; done;; esac\n"
         f'exec {sfw.env["SFW_SANDBOX_RUNSC"]} "$@"\n',
         0o755,
     )
@@ -51,6 +54,7 @@ def test_a_signal_during_boot_means_that_the_command_never_starts(sfw):
     with sfw.start(*args, env=env) as run:
         eventually((sfw.base / "booting").exists)
         run.terminate()
+        (sfw.base / "go").touch()
     assert run.returncode == 143
     assert json.loads((sfw.project / "r").read_text())["status"] == "signaled"
     assert not (sfw.project / "ran").exists()
@@ -62,7 +66,7 @@ def test_nothing_survives_a_killed_launcher_and_a_later_run_clears_up(sfw):
     delays = random.Random(2)
     for _ in range(12):
         with sfw.start("run", "sleep", "600") as run:
-            time.sleep(delays.uniform(0, 0.4))
+            time.sleep(delays.uniform(0, 0.4))  # Waits for nothing: any moment must do.
             run.kill()
         eventually(lambda: not sfw.processes())
     assert sfw("run", "true").returncode == 0

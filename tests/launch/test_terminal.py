@@ -1,5 +1,3 @@
-import time
-
 import psutil
 import pytest
 from harness import eventually, role
@@ -12,6 +10,16 @@ keys = b""
 while len(keys) < 4:
     keys += os.read(0, 9)
 print(keys.hex())
+"""
+
+# Says when it is ready to be suspended, and each time that it has been resumed.
+NAP = """
+import signal
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCONT})
+print("napping", flush=True)
+while signal.sigwait({signal.SIGCONT}):
+    print("resumed", flush=True)
 """
 
 
@@ -41,17 +49,17 @@ def inner_bash(shell):
     return lambda line: answer(shell, line, "in> ")
 
 
-def test_bash_has_job_control(shell):
+def test_bash_has_job_control(shell, sfw):
+    sfw.write("nap.py", NAP)
     inner = inner_bash(shell)
     assert "no job control" not in shell.before
-    shell.sendline("sh -c 'echo go$((1+1)); exec sleep 600'")
-    shell.expect_exact("go2")
+    shell.sendline("python3 nap.py")
+    shell.expect_exact("napping")
     shell.sendcontrol("z")
     shell.expect_exact("Stopped")
     shell.expect_exact("in> ")
     shell.sendline("fg")
-    shell.expect_exact("sleep 600")
-    time.sleep(0.3)
+    shell.expect_exact("resumed")
     shell.sendcontrol("c")
     shell.expect_exact("in> ")
     assert "code-130" in inner("echo code-$?")
@@ -80,9 +88,11 @@ def test_a_password_prompt_on_dev_tty_does_not_echo(shell, sfw):
 
 
 def test_line_editing_and_an_interrupt_leave_no_stray_input(shell):
-    start(shell, 'trap "echo caught" INT; head -1; read x; echo "<$x>"')
+    reader = 'sh -c "echo reading; exec head -1"'
+    start(shell, f'trap "echo caught" INT; {reader}; read x; echo "<$x>"')
+    shell.expect_exact("reading")
     shell.send("lost")
-    time.sleep(0.5)
+    shell.expect_exact("lost")  # The echo of the terminal inside.
     shell.sendcontrol("c")
     shell.expect_exact("caught")
     assert "<ok>" in answer(shell, "wrong\x15okk\x7f")
@@ -130,15 +140,16 @@ def test_typed_lines_reach_a_redirected_command(shell):
 
 @pytest.mark.parametrize("redirect", ["", "</dev/null"])
 def test_ctrl_z_suspends_the_run_and_freezes_the_sandbox(shell, sfw, redirect):
-    start(shell, "exec sleep 600", redirect)
+    sfw.write("nap.py", NAP)
+    start(shell, "exec python3 nap.py", redirect)
+    shell.expect_exact("napping")
     shell.sendcontrol("z")
     shell.expect_exact("Stopped")
     shell.expect_exact("host> ")
     sentry = role(sfw.processes(), "boot")
     eventually(lambda: sentry.status() == psutil.STATUS_STOPPED)
     shell.sendline("fg")
-    eventually(lambda: sentry.status() != psutil.STATUS_STOPPED)
-    time.sleep(0.3)
+    shell.expect_exact("resumed")
     shell.sendcontrol("c")
     shell.expect_exact("host> ")
     assert "code-130" in answer(shell, "echo code-$?")
@@ -151,8 +162,11 @@ def test_a_job_cannot_suspend_its_own_watchdog(shell):
 
 
 def test_a_run_in_the_background_neither_hangs_nor_reads(shell):
-    answer(shell, "sfw-sandbox run sh -c 'sleep 1; echo bg$((1+1))' &")
-    shell.sendline("wait $!; echo code-$?")
+    script = "echo up$((1+1)); until [ -e go ]; do sleep 0.02; done; echo bg$((1+1))"
+    shell.sendline(f"sfw-sandbox run sh -c '{script}' &")
+    shell.expect_exact("up2")
+    # Typed while the run is live. Only if the shell gets this line does the run end.
+    shell.sendline("touch go; wait $!; echo code-$?")
     shell.expect_exact("bg2")
     shell.expect_exact("code-0")
     shell.expect_exact("host> ")

@@ -82,5 +82,13 @@ def test_a_host_socket_in_a_mount_is_unreachable(sfw):
 
 
 def test_orphans_are_reaped(sfw):
-    script = "(true &); (true &); sleep 0.5; cat /proc/[0-9]*/status 2>&- | grep -c zombie"
-    assert sfw.sh(script).stdout == "0\n"
+    # A zombie keeps its entry in /proc until it is reaped.
+    script = """
+        mkfifo /tmp/go
+        orphan=$(cat /tmp/go >/dev/null & echo $!)
+        grep PPid /proc/$orphan/status
+        echo >/tmp/go
+        while [ -e /proc/$orphan ]; do sleep 0.02; done
+    """
+    done = sfw.sh(script, "-t20")
+    assert (done.returncode, done.stdout.split()) == (0, ["PPid:", "1"])
