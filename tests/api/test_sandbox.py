@@ -1,4 +1,5 @@
 import asyncio
+import errno
 import gc
 import subprocess
 import sys
@@ -40,11 +41,19 @@ def test_files(project):
 def test_file_calls_have_only_a_commands_rights(project):
     with sfw.Sandbox() as box:
         box.files.write("/tmp/a", "x", mode=0)
-        for path in ("/tmp/a", "/proc/1/mem"):
-            with pytest.raises(OSError):
-                box.files.read(path)
+        with pytest.raises(OSError, match="Permission denied"):
+            box.files.read("/tmp/a")
         box.run(["chmod", "600", "/tmp/a"])
         assert box.files.read("/tmp/a") == b"x"
+
+
+def test_file_calls_cannot_open_the_workers_memory(project):
+    # Nothing is mapped at offset 0, so EIO means that the file was opened.
+    with sfw.Sandbox() as box:
+        for process, expected in (("1", errno.EACCES), ("self", errno.EIO)):
+            with pytest.raises(OSError) as failure:
+                box.files.read(f"/proc/{process}/mem")
+            assert failure.value.errno == expected
 
 
 def test_output_streams_while_the_command_runs(project):

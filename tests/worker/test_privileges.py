@@ -1,6 +1,10 @@
+import os
 import socket
+import subprocess
+from pathlib import Path
 
 import pytest
+from harness import role
 
 SET_ID = """
 import os
@@ -32,9 +36,42 @@ for flags in (0x10000000, 0):
 print(libc.syscall(435, bytes(88), 88), os.strerror(ctypes.get_errno()))
 """
 
+# Only opens: a read at offset 0 fails whether or not it is allowed, since nothing is mapped there.
+OPEN_MEMORY = """
+import subprocess
+for pid in (subprocess.Popen(["sleep", "600"]).pid, 1):
+    try:
+        open(f"/proc/{pid}/mem", "rb")
+        print("opened")
+    except PermissionError:
+        print("refused")
+"""
+
 
 def test_the_command_runs_on_gvisor(sfw):
     assert "gVisor" in sfw("run", "dmesg").stdout
+
+
+def test_gvisor_itself_runs_in_namespaces_under_seccomp(sfw):
+    def filters(pid):
+        status = Path(f"/proc/{pid}/status").read_text()
+        return int(status.partition("Seccomp_filters:")[2].split()[0])
+
+    def shared_with_the_host(*flags):
+        args = ["run", *flags, "sh", "-c", "echo; cat"]
+        with sfw.start(*args, stdin=subprocess.PIPE) as run:
+            run.stdout.readline()
+            pid = role(sfw.processes(), "boot").pid
+            assert filters(pid) > filters("self")
+            # Not "pid": with systrap, runsc 20240729 keeps its kernel in the caller's.
+            return [
+                name
+                for name in ("user", "mnt", "ipc", "uts", "net")
+                if os.readlink(f"/proc/{pid}/ns/{name}") == os.readlink(f"/proc/self/ns/{name}")
+            ]
+
+    assert shared_with_the_host() == []
+    assert shared_with_the_host("--network=host") == ["net"]
 
 
 @pytest.mark.parametrize("flags", [[], ["--memory-mib=64"]], ids=["spawned", "forked"])
@@ -53,10 +90,15 @@ def test_no_user_namespaces(sfw):
     assert sfw.py(CLONE).stdout == "False False\nTrue True\n-1 Function not implemented\n"
 
 
-def test_the_worker_is_out_of_reach(sfw):
-    script = "kill -STOP 1 || kill -KILL 1 || cat /proc/1/mem || echo safe; sleep 9 & kill $!"
-    done = sfw.sh("sleep 0.2; " + script)
+def test_the_worker_cannot_be_signalled(sfw):
+    # The loop waits out the instant in which the worker starts a job.
+    script = "while kill -0 1; do sleep 0.02; done; kill -STOP 1 || kill -KILL 1 || echo safe"
+    done = sfw.sh(script + "; sleep 600 & kill $!", "-t10")
     assert (done.returncode, done.stdout) == (0, "safe\n")
+
+
+def test_the_workers_memory_cannot_be_opened(sfw):
+    assert sfw.py(OPEN_MEMORY, "-t10").stdout.split() == ["opened", "refused"]
 
 
 def test_the_hosts_network_is_reachable_only_on_request(sfw):
