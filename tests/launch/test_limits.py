@@ -24,7 +24,17 @@ def test_the_timeout_holds_when_the_worker_is_stopped(sfw):
     with sfw.start("run", "-t1", "--kill-after=0.1", "sh", "-c", "echo; sleep 600") as run:
         run.stdout.readline()
         role(sfw.processes(), "boot").suspend()
-        assert run.wait(30) == 124
+        try:
+            assert run.wait(30) == 124
+        finally:
+            run.kill()
+
+
+def test_the_command_cannot_talk_its_way_out_of_a_verdict(sfw):
+    script = "trap 'exit 0' TERM; sleep $0 & wait"
+    for seconds, timeout, verdict in (("600", "1", ("timeout", 124)), ("0", "60", ("exited", 0))):
+        report = sfw.report("-t", timeout, "sh", "-c", script, seconds)
+        assert (report["status"], report["exit_code"]) == verdict
 
 
 @pytest.mark.parametrize("command", ["yes", "head -c 100000 /dev/zero"])
@@ -127,7 +137,7 @@ def test_empty_files_count_as_memory(own_sfw):
 
 def test_cpu_time_counts_forked_children_but_not_sleep(sfw):
     spin = "while :; do (i=0; while [ $i -lt 20000 ]; do i=$((i+1)); done); done"
-    report = sfw.report("--cpu-time=1s", "sh", "-c", spin)
+    report = sfw.report("--cpu-time=1s", "-t30", "sh", "-c", spin)
     assert (report["status"], report["exit_code"]) == ("cpu", 152)
     assert 1 <= report["cpu_seconds"] < 2
     assert sfw.report("--cpu-time=1s", "sleep", "1.5")["cpu_seconds"] < 0.7

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import random
@@ -73,12 +74,8 @@ def test_nothing_survives_a_killed_launcher_and_a_later_run_clears_up(sfw):
     assert list((sfw.state / "live").iterdir()) == []
 
 
-def test_a_frozen_sandbox_dies_with_its_launcher(sfw):
-    with sfw.start("run", "sh", "-c", "echo; sleep 600") as run:
-        run.stdout.readline()
-        family = psutil.Process(run.pid).children(recursive=True)
-        role(sfw.processes(), "boot").suspend()
-        run.kill()
+def assert_a_frozen_sandbox_dies_with(owner, sfw):
+    """A frozen worker cannot notice that its owner has gone, so only the kernel can end it."""
 
     def gone(process):
         try:
@@ -86,7 +83,33 @@ def test_a_frozen_sandbox_dies_with_its_launcher(sfw):
         except psutil.NoSuchProcess:
             return True
 
-    eventually(lambda: all(map(gone, family)))
+    family = owner.children(recursive=True)
+    sentry = role(sfw.processes(), "boot")
+    assert sentry in family
+    try:
+        sentry.suspend()
+        eventually(lambda: sentry.status() == psutil.STATUS_STOPPED)
+        assert not gone(sentry)
+        owner.kill()
+        eventually(lambda: all(map(gone, family)))
+    finally:
+        for process in family:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def test_a_frozen_sandbox_dies_with_its_launcher(sfw):
+    with sfw.start("run", "sh", "-c", "echo; sleep 600") as run:
+        run.stdout.readline()
+        assert_a_frozen_sandbox_dies_with(psutil.Process(run.pid), sfw)
+
+
+def test_a_frozen_sandbox_dies_with_its_supervisor(sfw):
+    assert sfw("run", "-d", "--id=a", "sleep", "600").returncode == 0
+    ours = sfw.processes()
+    (supervisor,) = (process for process in ours if process.parent() not in ours)
+    assert_a_frozen_sandbox_dies_with(supervisor, sfw)
+    assert sfw.json("status", "--json", "a")["status"] == "lost"
 
 
 @pytest.mark.parametrize("victim", ["boot", "gofer"])
