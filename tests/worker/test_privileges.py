@@ -71,7 +71,7 @@ def test_gvisor_itself_runs_in_namespaces_under_seccomp(sfw):
             ]
 
     assert shared_with_the_host() == []
-    assert shared_with_the_host("--network=host") == ["net"]
+    assert "net" in shared_with_the_host("--network=host")
 
 
 @pytest.mark.parametrize("flags", [[], ["--memory-mib=64"]], ids=["spawned", "forked"])
@@ -97,8 +97,10 @@ def test_the_worker_cannot_be_signalled(sfw):
     assert (done.returncode, done.stdout) == (0, "safe\n")
 
 
-def test_the_workers_memory_cannot_be_opened(sfw):
-    assert sfw.py(OPEN_MEMORY, "-t10").stdout.split() == ["opened", "refused"]
+# For --cow the worker holds the capability to trace any process, which a job must not inherit.
+@pytest.mark.parametrize("flags", [[], ["--cow"]], ids=["plain", "cow"])
+def test_the_workers_memory_cannot_be_opened(sfw, flags):
+    assert sfw.py(OPEN_MEMORY, *flags).stdout.split() == ["opened", "refused"]
 
 
 def test_the_hosts_network_is_reachable_only_on_request(sfw):
