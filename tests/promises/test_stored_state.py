@@ -1,0 +1,105 @@
+"""The first promise: a state directory that release 0.1.0 wrote opens whole.
+
+The fixtures are that directory and the release's own answers about it; see `record.py`.
+"""
+
+import os
+import time
+
+import pytest
+from harness import assert_refused
+from promises import stored
+
+import sfw_sandbox
+
+SETS = stored.load("change-sets.json")
+WHOLE = [name for name in SETS if "steps" in SETS[name]]
+
+
+@pytest.fixture
+def old(own_sfw):
+    """The command, with the release's state. Its tombstones are new."""
+    stored.restore(own_sfw)
+    return own_sfw
+
+
+def assert_holds(released, today):
+    assert list(stored.differences(released, today)) == []
+
+
+def test_the_comparison_allows_only_additions():
+    released = {"a": [{"b": 1}]}
+    assert_holds(released, {"a": [{"b": 1, "new": 2}], "new": 3})
+    for today in ({}, {"a": []}, {"a": [{}]}, {"a": [{"b": 2}]}, {"a": [{"b": 1}, {"b": 1}]}):
+        assert list(stored.differences(released, today))
+
+
+def test_ps_lists_every_record(old):
+    assert_holds(stored.load("ps.json", old.home), stored.answer(old, "ps --json"))
+    table = old("ps").stdout
+    assert [name for name in stored.load("records.json") if name not in table] == []
+
+
+@pytest.mark.parametrize("command", ["status --json", "wait --json", "wait", "logs", "logs --json"])
+def test_every_record_gives_the_same_answer(old, command):
+    records = stored.load("records.json", old.home)
+    released = {name: answers[command] for name, answers in records.items()}
+    assert_holds(released, {name: stored.answer(old, f"{command} {name}") for name in records})
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_a_change_set_gives_the_same_patch_and_the_same_tree(sfw, name):
+    stored.restore(sfw)
+    released = stored.load("change-sets.json", sfw.home)[name]
+    for step in released["steps"]:
+        assert_holds(step["answer"], stored.answer(sfw, f"{step['command']} {released['id']}"))
+        if step["tree"]:
+            assert stored.listing(sfw.home / name) == step["tree"]
+
+
+def test_a_change_set_is_found_by_its_directory(old):
+    assert old.json("diff", "--json", cwd=old.home / "edits")["id"] == SETS["edits"]["id"]
+
+
+@pytest.mark.parametrize(
+    ("name", "additions"),
+    [("cut-off", {"m1.img", "m2.img", "m3.img", "m4.img"}), ("lost-snapshot", {"early"})],
+)
+def test_a_set_that_is_not_whole_still_lists_its_additions(old, name, additions):
+    changes = old.json("diff", "--json", SETS[name]["id"])["changes"]
+    assert {change["path"] for change in changes if change["change"] == "added"} == additions
+
+
+def test_python_reads_the_same(old, monkeypatch):
+    monkeypatch.setenv("SFW_SANDBOX_STATE_DIR", str(old.state))
+    listed = stored.load("ps.json", old.home)["json"]
+    assert [entry.id for entry in sfw_sandbox.ps()] == [entry["id"] for entry in listed]
+    # The release wrote this file for the run's --report.
+    assert_holds(stored.load("report.json"), sfw_sandbox.Run("failed").wait().to_dict())
+    result = sfw_sandbox.Run("exited").wait()
+    assert (result.stdout, result.stderr) == (b"out\ncaf\xc3\xa9 \xff\0\r\n", b"err \xfe")
+    patch = "".join(SETS["edits"]["steps"][0]["answer"]["lines"])
+    assert sfw_sandbox.Changes(SETS["edits"]["id"]).patch() == os.fsencode(patch)
+
+
+def test_a_retried_start_finds_the_old_run(old):
+    before = old.json("status", "--json", "signaled")
+    done = old("run", "-d", "--id=signaled", "--", *before["command"])
+    assert (done.returncode, done.stdout) == (0, "signaled\n")
+    assert old.json("status", "--json", "signaled") == before
+
+
+@pytest.mark.parametrize("name", ["removed", "abandoned"])
+def test_a_tombstone_holds_for_an_hour(old, name):
+    for age, refused in ((3000, True), (3601, False)):
+        os.utime(old.state / "tombstones" / name, (0, time.time() - age))
+        done = old("run", "-d", f"--id={name}", "true")
+        if refused:
+            assert_refused(done, "removed")
+        else:
+            assert (done.returncode, done.stdout) == (0, f"{name}\n")
+
+
+def test_every_record_can_be_removed(old):
+    assert old("rm", *stored.load("records.json")).returncode == 0
+    assert list((old.state / "runs").iterdir()) == []
