@@ -26,9 +26,10 @@ class Mount(Value):
     writable: bool = False
 
     def _checked(self, given: dict[str, Any]) -> dict[str, Any]:
-        for name in ("source", "destination"):
-            if given.get(name) is not None:
-                given[name] = path_text(given[name], f"mount {name}")
+        given["source"] = path_text(given["source"], "mount source")
+        if given.get("destination") is not None:
+            given["destination"] = path_text(given["destination"], "mount destination")
+        _require_booleans(given, "writable")
         return given
 
 
@@ -74,6 +75,8 @@ class Config(Value):
     stop_signal: str | int = "TERM"
     kill_after: float = 2.0
 
+    _verb_defaults = frozenset(("stop_signal", "kill_after"))
+
     def _checked(self, given: dict[str, Any]) -> dict[str, Any]:
         for name in ("mounts", "hide", "env_files", "allow_net"):
             if name in given:
@@ -88,7 +91,8 @@ class Config(Value):
             signal_number(given["stop_signal"], "--stop-signal")
         if not isinstance(given.get("limits", self.limits), Limits):
             raise SandboxError("limits must be a Limits object, such as Limits(timeout=30)")
-        if given.get("cwd") not in (None, True, False):
+        _require_booleans(given, "toolchains", "cow")
+        if not isinstance(given.get("cwd"), bool | None):
             raise SandboxError("cwd says whether to mount the caller's directory; set workdir")
         if given.get("network", "none") not in ("none", "host"):
             raise SandboxError(f"invalid --network {given['network']!r}: use none or host")
@@ -103,6 +107,13 @@ class Config(Value):
         return f"Config({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
 
+def _require_booleans(given: dict[str, Any], *names: str) -> None:
+    """Truthiness will not do: the text "false" would turn an option on."""
+    for name in names:
+        if not isinstance(given.get(name, False), bool):
+            raise SandboxError(f"invalid {name} {given[name]!r}: give True or False")
+
+
 def _as_item(field: str, item: Any) -> Mount | str:
     if field == "mounts" and isinstance(item, Mount):
         return item
@@ -111,7 +122,7 @@ def _as_item(field: str, item: Any) -> Mount | str:
 
 
 def as_list(items: Any, what: str) -> list[Any]:
-    if isinstance(items, str | bytes) or not hasattr(items, "__iter__"):
+    if isinstance(items, str | bytes | dict) or not hasattr(items, "__iter__"):
         raise SandboxError(f"{what} must be a list, such as [{items!r}]")
     return list(items)
 
@@ -121,7 +132,13 @@ def system_text(text: str | bytes | os.PathLike[str]) -> str:
     try:
         return os.fsdecode(os.fsencode(text))
     except UnicodeEncodeError:
-        return os.fsdecode(str(os.fspath(text)).encode(errors="replace"))
+        pass
+    try:
+        return os.fsdecode(str(os.fspath(text)).encode(errors="surrogateescape"))
+    except UnicodeEncodeError:
+        raise SandboxError(
+            "an argument, path or variable holds a lone surrogate, which is not text; remove it"
+        ) from None
 
 
 def path_text(path: Any, what: str) -> str:

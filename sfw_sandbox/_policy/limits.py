@@ -72,6 +72,8 @@ class Limits(Value):
     max_open_files: int | None = _OPEN_FILES
     max_output: int | None = None
 
+    _verb_defaults = frozenset(("timeout", "total_memory_mib", "max_output"))
+
     def _checked(self, given: dict[str, Any]) -> dict[str, Any]:
         return {name: parse_limit(name, value, name) for name, value in given.items()}
 
@@ -94,7 +96,7 @@ def from_flags(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Limits:
 
 def with_defaults(limits: Limits, **defaults: Any) -> Limits:
     """Fill in the limits that nobody chose."""
-    return Limits(**{**defaults, **vars(limits)})
+    return limits._with_defaults(**defaults)
 
 
 def parse_limit(name: str, value: Any, origin: str, *, bare_seconds: bool = True) -> Any:

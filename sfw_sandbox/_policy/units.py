@@ -87,7 +87,8 @@ def parse_count(text: str) -> int:
 
 def parse_signal(name: str | int) -> int:
     numbers = {known: int(getattr(signal, "SIG" + known)) for known in SIGNAL_NAMES}
-    text = str(int(name) if isinstance(name, int) else name).strip().upper().removeprefix("SIG")
+    is_number = isinstance(name, int) and not isinstance(name, bool)
+    text = str(int(name) if is_number else name).strip().upper().removeprefix("SIG")
     for known, number in numbers.items():
         if text in (known, str(number)):
             return number

@@ -19,21 +19,29 @@ class _DataclassFields:
     def __get__(self, instance: object, owner: type[Value]) -> Any:
         import dataclasses
 
-        twin: Any = dataclasses.make_dataclass(owner.__name__, owner._fields)
+        # `replace` hands an InitVar on to the copy, while `asdict` and `fields` leave it out.
+        unchosen = ("_unchosen", dataclasses.InitVar, None)
+        twin: Any = dataclasses.make_dataclass(owner.__name__, [*owner._fields, unchosen])
         return twin.__dataclass_fields__
 
 
 @dataclass_transform(frozen_default=True)
 class Value:
-    """A subclass lists its fields as annotations, with any defaults as class attributes."""
+    """A subclass lists its fields as annotations, with any defaults as class attributes.
+
+    Some fields take the verb's own default when nobody chose them. For those, whether they were
+    chosen is part of the value: every kind of copy keeps it, and equality compares it.
+    """
 
     _fields: tuple[str, ...] = ()
+    _verb_defaults = frozenset[str]()
     __dataclass_fields__ = _DataclassFields()
 
     def __init_subclass__(cls) -> None:
         cls._fields = (*cls._fields, *cls.__annotations__)
 
     def __init__(self, *positional: Any, **named: Any) -> None:
+        unchosen = named.pop("_unchosen", None)
         given = dict(zip(self._fields, positional, strict=False), **named)
         if len(given) < len(positional) + len(named):
             raise TypeError(f"{type(self).__name__}() got too many or repeated arguments")
@@ -43,7 +51,29 @@ class Value:
         for name in self._fields:
             if name not in given and not hasattr(type(self), name):
                 raise TypeError(f"{type(self).__name__}() needs {name!r}")
+        if self._verb_defaults and len(given) == len(self._fields):
+            given = self._without_copied_defaults(given, unchosen)
         self.__dict__.update(self._checked(given))
+
+    def _without_copied_defaults(
+        self, given: dict[str, Any], unchosen: list[str] | None
+    ) -> dict[str, Any]:
+        """`dataclasses.replace` and `asdict` spell out every field, the defaults too."""
+        copied = [n for n in self._verb_defaults if given[n] is getattr(type(self), n)]
+        if unchosen is not None:
+            copied = [name for name in copied if name in unchosen]
+        elif not any(isinstance(given[name], int | float) for name in copied):
+            # Only a number can be told from an equal one that somebody wrote.
+            copied = []
+        return {name: value for name, value in given.items() if name not in copied}
+
+    @property
+    def _unchosen(self) -> list[str]:
+        return sorted(self._verb_defaults - self.__dict__.keys())
+
+    def _with_defaults(self, **defaults: Any) -> Self:
+        """A copy in which the fields that nobody chose have these values."""
+        return self.replace(**{n: v for n, v in defaults.items() if n not in self.__dict__})
 
     def _checked(self, given: dict[str, Any]) -> dict[str, Any]:
         """Validate and normalise the fields that were given."""
@@ -51,7 +81,7 @@ class Value:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
-        return type(self)(**{**self.__dict__, **changes})
+        return type(self)(**{**self.__dict__, **changes}, _unchosen=())
 
     def _asdict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._fields}
@@ -60,7 +90,9 @@ class Value:
         raise AttributeError(f"{type(self).__name__} is immutable; use replace({name}=...)")
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and self._asdict() == other._asdict()
+        if type(other) is not type(self):
+            return False
+        return self._asdict() == other._asdict() and self._unchosen == other._unchosen
 
     def __hash__(self) -> int:
         return hash(tuple(self._asdict().values()))
