@@ -1,0 +1,72 @@
+"""Descriptors that a forked child of the caller does not get.
+
+Sandboxes, jobs and locks all end when a descriptor closes, so a copy in a child would keep them
+alive. Close-on-exec is no help against `os.fork`, `multiprocessing` or a pre-forking server.
+"""
+
+from __future__ import annotations
+
+import _socket
+import _thread
+import os
+
+# Held from the making of a descriptor until it is listed, so that no fork falls in between.
+lock = _thread.RLock()
+# A number may have been closed and reused since, so the file that it named is listed with it.
+_private: dict[int, tuple[int, int]] = {}
+
+
+def _identity(fd: int) -> tuple[int, int]:
+    status = os.fstat(fd)
+    return status.st_dev, status.st_ino
+
+
+def keep_private(fd: int) -> int:
+    _private[fd] = _identity(fd)
+    return fd
+
+
+def private_open(path: str, flags: int, mode: int = 0o600) -> int:
+    with lock:
+        return keep_private(os.open(path, flags, mode))
+
+
+def private_pipe(flags: int = 0) -> tuple[int, int]:
+    with lock:
+        reader, writer = os.pipe2(os.O_CLOEXEC | flags)
+        return keep_private(reader), keep_private(writer)
+
+
+def private_socket() -> _socket.socket:
+    with lock:
+        sock = _socket.socket(_socket.AF_UNIX)
+        keep_private(sock.fileno())
+    return sock
+
+
+def private_socket_pair(kind: int) -> tuple[_socket.socket, _socket.socket]:
+    with lock:
+        pair = _socket.socketpair(_socket.AF_UNIX, kind)
+        for end in pair:
+            keep_private(end.fileno())
+            end.setblocking(True)  # Whatever default timeout the caller has set.
+    return pair
+
+
+def _let_go_in_child() -> None:
+    """The numbers stay taken, because the child's copies of our objects will still close them."""
+    lock.release()
+    null = os.open(os.devnull, os.O_RDWR)
+    for fd, identity in _private.items():
+        try:
+            if _identity(fd) == identity:
+                os.dup2(null, fd, inheritable=False)
+        except OSError:
+            continue  # Closed already.
+    os.close(null)
+    _private.clear()
+
+
+os.register_at_fork(
+    before=lock.acquire, after_in_parent=lock.release, after_in_child=_let_go_in_child
+)
