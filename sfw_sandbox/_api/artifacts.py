@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import base64
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from .._launch.handle import Handle
 from .._policy.errors import SandboxError, describe, printable
+from .._policy.hostpath import HostPath
 from .._policy.limits import parse_limit
+from .._policy.plan import Plan
 from .._policy.units import MIB, format_size
 from .._policy.value import Value
-from .._wire import entries, unpacking
+from .._wire import entries
 from . import transfer
+from .destination import Destination
 
 _TYPES = {
     ".csv": "text/csv",
@@ -119,13 +123,31 @@ def _mime_type(name: str) -> str:
     return mimetypes.guess_type(name)[0] or "application/octet-stream"
 
 
-def save(artifacts: Sequence[Artifact], folder: str) -> None:
-    try:
-        os.makedirs(folder, exist_ok=True)
-        with unpacking.Tree(os.fsencode(folder)) as tree:
+class ArtifactDirectory:
+    """`--artifacts`, opened before the run, so that a bad path costs no result."""
+
+    def __init__(self, path: str, plan: Plan) -> None:
+        self._path = path
+        trees = plan.untrusted_trees()
+        real = HostPath(
+            path, "--artifacts", writes=True, untrusted=trees, guarded=plan.guarded
+        ).real
+        with self._explaining():
+            self._destination = Destination(real, real, plan.guarded)
+
+    def save(self, artifacts: Sequence[Artifact]) -> list[str]:
+        """Returns a line for each thing left out."""
+        with self._explaining(), self._destination as destination:
             for artifact in artifacts:
-                tree.write_file(os.fsencode(artifact.name), [artifact.content], 0o644)
-    except OSError as error:
-        raise SandboxError(
-            f"cannot write artifacts to {folder} ({printable(describe(error))}); name another"
-        ) from None
+                destination.copy_file(os.fsencode(artifact.name), [artifact.content], 0o644)
+            return destination.left_out()
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise SandboxError(
+                f"cannot write artifacts to {self._path} ({printable(describe(error))}); "
+                "name another"
+            ) from None

@@ -9,11 +9,13 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from .._launch import job
+from .._policy import state
 from .._policy.config import Config, signal_number
 from .._policy.errors import SandboxError, WaitTimeoutError
 from .._policy.limits import parse_limit
 from .._policy.result import Result, from_report
 from .._runtime import bundle
+from .._store import unchanged
 from .._store.records import STREAMS, DamagedRecordError
 from .._store.registry import Registry
 from . import cancellation, status, supervised
@@ -33,9 +35,19 @@ def start(argv: Argv, config: Config | None = None, *, id: str | None = None) ->
     Starting the same `id` again returns the same run, so a retry never runs the command twice.
     """
     words = job.checked_argv(argv)
-    record, link = supervised.launch(*prepare(config), words, id)
-    link.close()
-    return Run(record.id)
+    launched = supervised.launch(*prepare(config), words, id)
+    if launched.link:
+        launched.link.close()
+    log_notices(launched.notices)
+    return Run(launched.record.id)
+
+
+def log_notices(notices: list[str]) -> None:
+    if notices:
+        import logging
+
+        for notice in notices:
+            logging.getLogger("sfw_sandbox").warning(notice)
 
 
 class Run:
@@ -95,7 +107,12 @@ class Run:
             for stream in streams:
                 stop = min(end, self._record.log_size(stream))
                 while positions[stream] < stop:
-                    with self._existing(), open(self._record.log_path(stream), "rb", 0) as log:
+                    with (
+                        self._existing(),
+                        open(
+                            self._record.log_path(stream), "rb", 0, opener=state.open_stored
+                        ) as log,
+                    ):
                         size = min(_CHUNK, stop - positions[stream])
                         data = os.pread(log.fileno(), size, positions[stream])
                     positions[stream] += len(data) or size
@@ -124,32 +141,66 @@ class Run:
     def kill(self, signal: str | int = "TERM") -> bool:
         """Signal every process of the run. False if it had already ended."""
         number = signal_number(signal, "signal")
-        return self._is_live() and supervised.ask(self._record, "signal", number) is not None
+        if not self._is_live():
+            return False
+        with self._existing():
+            supervised.require_supervisor(self._record, self._record.read())
+        return supervised.ask(self._record, "signal", number) is not None
 
     def remove(self, *, force: bool = False) -> bool:
         """Remove the record, and keep the id from starting anything for an hour.
 
         A live run needs `force`, which also takes an id that has not started yet. A live run
         that has copy-on-write changes is ended but its record is kept, and this returns False.
+        If they cannot be saved, it goes on running and this raises.
         """
         registry, record = self._registry, self._record
-        live = False
+        had_changes = force and self._secure_changes()
         if force:
-            registry.bury(self.id)  # First, so that a start that is on its way finds it.
+            registry.bury(self.id)  # Before the stop, so that a start that is on its way finds it.
         elif not os.path.lexists(record.folder) and not registry.is_buried(self.id):
             raise registry.unknown(self.id)
+        live = False
         if record.is_owned():
             live = True
             with suppress(DamagedRecordError, FileNotFoundError):
                 live = record.read()["state"] != "ended"
             if live and not force:
                 raise SandboxError(f"{self.id} is still running; kill it first, or add --force")
-            supervised.stop(record)
-        with suppress(DamagedRecordError, FileNotFoundError):
-            if live and record.read().get("result", {}).get("changes"):
-                return False
+            supervised.stop(record, has_changes=had_changes)
+        if (live or had_changes) and self._keeps_changes():
+            return False
         registry.delete(record)
         return True
+
+    def _secure_changes(self) -> bool:
+        """Save a live run's changes while it can still try again. Whether it is such a run."""
+        try:
+            fields = self._record.read()
+            if not fields.get("cow") or fields["state"] != "running":
+                return False
+            supervised.require_supervisor(self._record, fields)
+        except (DamagedRecordError, FileNotFoundError):
+            return False
+        supervised.resume(self._record)
+        try:
+            with suppress(FileNotFoundError):
+                supervised.save_changes(self._record)
+        except SandboxError as error:
+            raise SandboxError(
+                f"{error}. It is still running: try again, or give up the unsaved changes with "
+                f"`sfw-sandbox kill -s KILL {self.id}`"
+            ) from None
+        return True
+
+    def _keeps_changes(self) -> bool:
+        """Whether the run is over, and its record is all that there is of its work."""
+        with suppress(DamagedRecordError, FileNotFoundError):
+            fields = self._record.read()
+            if fields["state"] == "lost":
+                return os.path.exists(self._record.folder + "/changes.json")
+            return bool(fields.get("result", {}).get("changes"))
+        return False
 
 
 def ps() -> list[Status]:
@@ -175,11 +226,13 @@ def prune(older_than: float | str = 0) -> list[str]:
             fields = record.read()
             ended = fields.get("ended_at", fields["created_at"])
             if fields["state"] in ("ended", "lost") and ended <= latest:
-                registry.delete(record)
-                removed.append(record.id)
+                if record.is_ours():
+                    registry.delete(record)
+                    removed.append(record.id)
             elif fields["kind"] == "spare" and ended <= latest:
                 supervised.retire(record)
                 removed.append(record.id)
+    unchanged.forget_all_but(entry.directory or "" for entry in ps())
     registry.tidy()
     bundle.sweep()
     return removed

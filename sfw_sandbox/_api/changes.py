@@ -2,49 +2,85 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
+import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
+from .._policy import host, hostpath
 from .._policy.caller import Caller
 from .._policy.config import as_list
-from .._policy.errors import SandboxError, UnknownIdError, describe, printable
-from .._store.records import DamagedRecordError, Record
+from .._policy.errors import ConflictError, SandboxError, UnknownIdError, describe, printable
+from .._policy.result import REPORT_VERSION
+from .._store import unchanged
+from .._store.records import DamagedRecordError
 from .._store.registry import Registry
-from .._workspace import apply, changeset, patch
-from .._workspace.changeset import Blobs, Change, Node
+from .._sys import forking
+from .._workspace import apply, patch
+from .._workspace.changeset import NOT_KEPT, Change, ChangeSet, Node
 from .._workspace.hosttree import HostTree
-from . import saving, supervised
+from .._workspace.journal import Journal
+from .._workspace.storage import Storage
+from . import supervised
 
 
 class Changes:
-    """A change set: that of `id`, or else the latest for the working directory.
+    """A change set: that of `id`, or else that of the latest `cow` run in the working directory.
 
     For a live sandbox it holds the changes up to the moment when this object is made.
+
+    incomplete: None, or why the set is not all that the run did. Such a set deletes nothing.
     """
 
     def __init__(self, id: str | None = None) -> None:
-        registry = Registry()
-        record = _latest(registry) if id is None else registry.record(id)
-        self.id = record.id
-        self._record = record
-        self._blobs = Blobs(record.folder)
+        registry, caller = Registry(), Caller()
+        self._record = registry.record(_latest(registry, caller.cwd) if id is None else id)
+        self.id = self._record.id
+        self._storage = Storage(self._record.folder)
         try:
-            fields = record.read()
+            self._set = self._load(supervised.save_changes(self._record))
         except FileNotFoundError:
-            raise registry.unknown(record.id) from None
+            last = unchanged.latest(caller.cwd)
+            if last is None or last.id != self.id:
+                raise registry.unknown(self.id) from None
+            self._set = ChangeSet(caller.cwd, "", [], [], [])
+        self.directory = self._set.directory
+        self.incomplete = self._set.incomplete
+        # A state directory in the project may hold whatever the project's author put there.
+        may_be_planted = caller.in_project(os.path.realpath(host.state_path()))
+        if may_be_planted and not caller.in_project(self.directory):
+            raise SandboxError(f"{self.id} is for {self.directory}; change to that directory")
+
+    def _load(self, fields: dict[str, Any]) -> ChangeSet:
         if not fields.get("cow"):
             raise SandboxError(f"{self.id} has no change set; run with --cow to get one")
-        if fields["state"] == "running":
-            supervised.ask(record, "save", timeout=None)
+        loss = _loss(fields)
+        if os.path.islink(self._storage.blobs.directory):
+            raise SandboxError("the change set is damaged; discard it with `sfw-sandbox rm`")
         try:
-            self._set = changeset.load(record.folder)
+            found, listing = self._storage.borrow()
         except FileNotFoundError:
-            if fields["state"] == "lost":
+            if loss:
                 raise SandboxError(f"{self.id} was lost with its changes; run it again") from None
-            self._set = changeset.ChangeSet(fields["directory"], "", [], [], [])
-        self.directory = self._set.directory
+            return ChangeSet(fields["directory"], "", [], [], [])
+        weakref.finalize(self, listing.close)
+        return found.cut_off(loss) if loss else found
+
+    @property
+    def digest(self) -> str:
+        """Identifies what this set would do, for `apply(digest=...)`."""
+        return self._set.digest()
+
+    @property
+    def already_applied(self) -> bool:
+        """Whether `apply` has written all that it would take from this set."""
+        journal = Journal(self._record.folder)
+        return bool(journal.written) and all(map(journal.has_written, self._unprotected()))
+
+    def _unprotected(self) -> list[Change]:
+        return [change for change in self._set.changes if not self._set.guard_of(change.path)]
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `diff --json` prints."""
@@ -60,13 +96,17 @@ class Changes:
                 "change": change.verb,
                 "old": side(change.old),
                 "new": side(change.new),
+                "protected": self._set.guard_of(change.path) is not None,
             }
-            | {"protected": self._set.guard_of(change.path) is not None}
             for change in self._set.significant()
         ]
-        summary = {"version": changeset.VERSION, **self._set.summary(self.id)}
-        return summary | {
+        return {
+            "version": REPORT_VERSION,
+            **self._set.summary(self.id),
             "directory": self.directory,
+            "digest": self.digest,
+            "incomplete": self.incomplete,
+            "already_applied": self.already_applied,
             "changes": listed,
             "left_out": self._set.left_out,
         }
@@ -84,7 +124,7 @@ class Changes:
         if node.type == "link":
             yield os.fsencode(node.content)
         elif node.content:
-            yield from self._blobs.chunks(node.content)
+            yield from self._storage.blobs.chunks(node.content)
         else:
             with self._tree() as tree:
                 if tree.node(path) != node:
@@ -94,21 +134,50 @@ class Changes:
                 yield from tree.chunks(path)
 
     def _tree(self) -> HostTree:
-        if os.path.realpath(self.directory) != self.directory or not os.path.isdir(self.directory):
-            raise SandboxError(f"{self.directory} has been moved or replaced; put it back first")
-        return HostTree(os.fsencode(self.directory), self.id.encode())
+        try:
+            return HostTree(hostpath.open_directory(self.directory), self.id.encode())
+        except OSError:
+            raise SandboxError(
+                f"{self.directory} has been moved or replaced; put it back first"
+            ) from None
 
-    def apply(self, only: Sequence[str] = (), *, force: bool = False) -> dict[str, Any]:
+    def mark_reviewed(self) -> None:
+        """Remember that a person has seen this set, as `diff` does."""
+        Journal(self._record.folder).note_review(self._unprotected())
+
+    @property
+    def changed_since_review(self) -> bool:
+        """Whether a set under this id was reviewed, and the sandbox has written more since."""
+        return Journal(self._record.folder).differs_from_review(self._unprotected())
+
+    def apply(
+        self, only: Sequence[str] = (), *, force: bool = False, digest: str | None = None
+    ) -> dict[str, Any]:
         """Write the changes, or those that match the globs in `only`, to the host.
 
-        Raises `ConflictError`, having written nothing, if a target has changed since the run
-        began and `force` is false. Returns the paths `applied`, and those `left_out` with reasons.
+        Raises `ConflictError`, having written nothing, if the set has another digest than
+        `digest`; and, unless `force` is true, if it is incomplete or a target has changed since
+        the run began. Returns the paths `applied`, those `left_out` with reasons, and whether the
+        set was `already_applied`.
         """
+        if digest is not None and digest != self.digest:
+            raise ConflictError(
+                f"{self.id} is not the set with that digest, so nothing was written; "
+                "review it again with `sfw-sandbox diff`"
+            )
+        if self.incomplete and not force:
+            raise ConflictError(
+                f"the change set {self.id} is incomplete ({printable(self.incomplete)}), so "
+                "nothing was written; run again, or add --force to write what is there",
+                [item["path"] for item in self._set.left_out],
+            )
         selected, guarded = apply.select(self._set, as_list(only, "only"))
         try:
-            with self._tree() as tree:
-                application = apply.Application(tree, self._blobs, selected, force=force)
-                saving.note_applied(self._record, application.pending)
+            with self._one_at_a_time(), self._tree() as tree:
+                already_applied, journal = self.already_applied, Journal(self._record.folder)
+                application = apply.Application(
+                    tree, self.directory, self._storage.blobs, journal, selected, force=force
+                )
                 application.write()
         except OSError as error:
             raise SandboxError(
@@ -120,21 +189,42 @@ class Changes:
             "id": self.id,
             "applied": [change.path for change in application.pending if change.path in counted],
             "left_out": [*self._set.left_out, *guarded, *application.left_out],
+            "already_applied": already_applied,
         }
 
+    @contextmanager
+    def _one_at_a_time(self) -> Iterator[None]:
+        if not self._set.changes:
+            yield
+            return
+        flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+        with open(forking.private_open(self._record.folder + "/lock", flags), "rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
 
-def _latest(registry: Registry) -> Record:
-    directory = Caller().cwd
+
+def _loss(fields: dict[str, Any]) -> str | None:
+    """Why whatever is stored cannot be the run's last word, going by its record."""
+    if fields["state"] == "lost":
+        return "its sandbox was lost, and this is an older snapshot"
+    result = fields.get("result") or {}
+    if NOT_KEPT not in (result.get("message") or ""):
+        return None
+    reason = (result.get("changes") or {}).get("incomplete")
+    return str(reason or "it is an older snapshot, as the last save failed")
+
+
+def _latest(registry: Registry, directory: str) -> str:
     found = []
     for record in registry.records():
         with suppress(DamagedRecordError, FileNotFoundError):
             fields = record.read()
-            listing = changeset.listing_path(record.folder)
-            has_some = fields["state"] == "running" or os.path.exists(listing)
-            if fields.get("cow") and fields.get("directory") == directory and has_some:
+            if fields.get("cow") and fields.get("directory") == directory:
                 found.append((fields["created_at"], record.id))
+    if last := unchanged.latest(directory):
+        found.append((last.created_at, last.id))
     if not found:
         raise UnknownIdError(
             f"there is no change set for {directory}; run with --cow, or give an id"
         )
-    return registry.record(max(found)[1])
+    return str(max(found)[1])

@@ -35,8 +35,9 @@ def run(
     words, data = job.checked_argv(argv), jobs.input_bytes(input)
     with Machine(*prepare(config)) as machine:
         order = job.from_plan(machine.plan, words)
+        machine.begin(words)
         process = jobs.start_captured(machine.ready(), order, data, (on_stdout, on_stderr))
-        result = machine.conclude(jobs.finish_captured(process), command=words)
+        result = machine.conclude(jobs.finish_captured(process))
     return jobs.deliver(result, check=check, text=text)
 
 
@@ -49,5 +50,7 @@ def run_in_foreground(
     from . import jobs
 
     order = job.from_plan(machine.plan, job.checked_argv(argv))
-    process = jobs.start_in(foreground, machine.ready_in(foreground), order, captured)
-    return machine.conclude(jobs.finish_in(foreground, process), command=order.argv)
+    handle = machine.ready_in(foreground)
+    machine.begin(order.argv)
+    process = jobs.start_in(foreground, handle, order, captured)
+    return machine.conclude(jobs.finish_in(foreground, process))

@@ -8,8 +8,9 @@ import sys
 
 from .._launch import system
 from .._launch.link import Link
-from .._policy import host
+from .._policy import host, state
 from .._policy.errors import SandboxError, describe
+from .._sys import forking
 from .._wire.signals import signal
 
 # It forks at once, so that the caller has no child to reap and no session in common with it.
@@ -26,7 +27,7 @@ def start(module: str, *, with_proxy: bool = False) -> Link:
 
     Isolated mode keeps it from importing anything out of the untrusted working directory.
     """
-    state = host.state_folder()
+    state_path = state.directory()
     paths = [_PACKAGES]
     if with_proxy:
         import importlib.util
@@ -34,11 +35,21 @@ def start(module: str, *, with_proxy: bool = False) -> Link:
         found = importlib.util.find_spec("h11")
         paths += [os.path.dirname(os.path.dirname(found.origin))] if found and found.origin else []
     options = ["-IS", *(["-Xutf8"] if sys.flags.utf8_mode else [])]
-    command = [sys.executable, *options, "-c", _START, f"{__package__}.{module}", state, *paths]
+    command = [
+        sys.executable,
+        *options,
+        "-c",
+        _START,
+        f"{__package__}.{module}",
+        state_path,
+        *paths,
+    ]
     env = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
-    ours, theirs = system.socket_pair(_socket.SOCK_STREAM)
+    ours, theirs = forking.private_socket_pair(_socket.SOCK_STREAM)
     try:
-        pid = system.spawn(command, env | {host.STATE_VARIABLE: state}, theirs.fileno(), os.devnull)
+        pid = system.spawn(
+            command, env | {host.STATE_VARIABLE: state_path}, theirs.fileno(), os.devnull
+        )
     except OSError as error:
         ours.close()
         raise SandboxError(f"cannot start a supervisor ({describe(error)}); try again") from None

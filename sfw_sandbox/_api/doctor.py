@@ -8,7 +8,7 @@ import psutil
 
 from .._launch import job
 from .._launch.instance import BootError
-from .._policy import host
+from .._policy import host, state
 from .._policy.caller import Caller
 from .._policy.config import Config
 from .._policy.errors import SandboxError
@@ -25,7 +25,7 @@ class _Examination:
         self.runsc: dict[str, str | None] = {"path": None, "version": None}
 
     def state_folder(self) -> str:
-        folder = host.state_folder("live")
+        folder = state.directory("live")
         if psutil.disk_usage(folder).free < MIB:
             raise SandboxError(f"{host.state_path()} is full; free some space there")
         return host.state_path()

@@ -8,14 +8,16 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from .._launch import system
 from .._launch.handle import Handle
 from .._policy.config import path_text
 from .._policy.errors import SandboxError, describe, printable
+from .._policy.hostpath import HostPath
 from .._policy.value import Value
-from .._wire import entries, unpacking
+from .._wire import entries
 from .._wire.packing import Packer
-from .._wire.writing import make_folders
 from . import jobs, transfer
+from .destination import Destination
 from .transfer import MAX_BYTES, MAX_FILES
 
 if TYPE_CHECKING:
@@ -123,7 +125,29 @@ class Files:
     ) -> builtins.list[str]:
         """Copy a file or folder in, as `cp -r` would. Returns a line for each thing left out."""
         origin = path_text(source, "source")
-        packer = Packer(os.fsencode(origin))
+        plan = self._handle().plan
+        named = HostPath(
+            origin, "the source", untrusted=plan.untrusted_trees(), guarded=plan.guarded
+        )
+        try:
+            fd = named.open(os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        except OSError as error:
+            raise transfer.file_error(error.errno or errno.EIO, origin) from None
+        try:
+            return self._upload(fd, origin, destination, max_bytes, max_files, progress)
+        finally:
+            os.close(fd)
+
+    def _upload(
+        self,
+        fd: int,
+        origin: str,
+        destination: StrPath,
+        max_bytes: int | None,
+        max_files: int | None,
+        progress: Progress | None,
+    ) -> builtins.list[str]:
+        packer = Packer(b"/proc/self/fd/%d" % fd)
         total = packer.total()
         if max_bytes is not None and total.size > max_bytes:
             raise transfer.too_large("bytes", max_bytes, max_files)
@@ -133,8 +157,8 @@ class Files:
         chunks = packer.chunks()
         reader = entries.Reader(lambda size: next(chunks))
         reader.total = total.size
-        reader.on_progress = progress or reader.on_progress
-        _check_readable(origin)
+        if progress:
+            reader.on_progress = system.with_our_signal_mask(progress)
 
         def feed() -> Iterator[bytes]:
             for entry in reader:
@@ -165,20 +189,31 @@ class Files:
     ) -> builtins.list[str]:
         """Copy a file or folder out, as `cp -r` would. Returns a line for each thing left out.
 
-        Nothing is written outside `destination`. Special files, setuid bits, write access for
-        others, and links that lead out of the copy are left out.
+        An existing file keeps its mode, and a new one obeys the umask. Nothing is written outside
+        `destination`. Special files, setuid bits and links that lead out of the copy are left
+        out, and so are `.git` and hidden paths unless `destination` names them.
         """
-        target = path_text(destination, "destination")
-        folder, top = unpacking.destination(os.fsencode(target), _last_name(os.fsdecode(source)))
+        target, plan = path_text(destination, "destination"), self._handle().plan
+        rules: dict[str, Any] = {"untrusted": plan.untrusted_trees(), "guarded": plan.guarded}
+        named = place = HostPath(target, "the destination", writes=True, **rules)
+        is_into = os.path.isdir(named.real) or target.endswith("/")
+        if is_into and (name := _last_name(os.fsdecode(source))):
+            inside = os.path.join(target, os.fsdecode(name))
+            place, is_into = HostPath(inside, "the destination", writes=True, **rules), False
+        directory, top = (place.real, "") if is_into else os.path.split(place.real)
+        observer = progress and system.with_our_signal_mask(progress)
 
-        def consume(reader: entries.Reader) -> builtins.list[tuple[bytes, str]]:
-            reader.on_progress = progress or reader.on_progress
+        def consume(reader: entries.Reader) -> builtins.list[str]:
+            reader.on_progress = observer or reader.on_progress
+            first = _top(reader, source)
             try:
-                make_folders(folder)
-                with unpacking.Tree(folder) as tree:
-                    return unpacking.unpack(reader, tree, top, trusted=False)
-            except unpacking.SourceError as error:
-                raise transfer.file_error(error.args[0], os.fsdecode(source)) from None
+                if first.kind == entries.FILE and _is_stream(place):
+                    with open(place.open(os.O_WRONLY | os.O_TRUNC | os.O_NOCTTY), "wb") as stream:
+                        stream.writelines(reader.chunks())
+                    return []
+                with Destination(directory, named.real, plan.guarded) as into:
+                    into.unpack(os.fsencode(top), first, reader)
+                    return into.left_out()
             except OSError as error:
                 raise SandboxError(
                     f"cannot write to {target} ({printable(describe(error))}); "
@@ -186,7 +221,13 @@ class Files:
                 ) from None
 
         caps = {"max_bytes": max_bytes, "max_files": max_files}
-        return _lines(self._task("pack", source, ({}, True), consume, **caps))
+        return self._task("pack", source, ({}, True), consume, **caps)
+
+
+def _is_stream(place: HostPath) -> bool:
+    """Such as /dev/stdout, /dev/null or a named pipe, which is written to and never replaced."""
+    is_plain = os.path.isfile(place.real) or os.path.isdir(place.real)
+    return bool(place.descriptor_link) or (os.path.exists(place.real) and not is_plain)
 
 
 def _top(reader: entries.Reader, path: StrPath) -> entries.Entry:
@@ -194,13 +235,6 @@ def _top(reader: entries.Reader, path: StrPath) -> entries.Entry:
     if entry.kind == entries.FAILURE:
         raise transfer.file_error(entry.mode, os.fsdecode(path))
     return entry
-
-
-def _check_readable(path: str) -> None:
-    try:
-        os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
-    except OSError as error:
-        raise transfer.file_error(error.errno or errno.EIO, path) from None
 
 
 def _last_name(path: str) -> bytes:

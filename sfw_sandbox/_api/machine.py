@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import time
 
 from .._launch.instance import Instance
 from .._policy.caller import Caller
 from .._policy.config import Config
 from .._policy.errors import SandboxError
 from .._policy.planner import make_plan
+from .._policy.result import failed
 from .._runtime import runsc as runtimes
 from .._wire import layout
 from . import cancellation
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from .._policy.result import AnyResult
     from .._runtime.runsc import Runsc
     from .._store.records import Record
+    from .saving import Recorder
 
     class Booting(Protocol):
         def ready(self, cancel: Flag | None = None) -> Handle: ...
@@ -70,14 +71,16 @@ class Machine:
     ) -> None:
         """`boot` may supply a sandbox that was started ahead."""
         self.plan = plan
+        self._owner = os.getpid()
         self._instance = boot(runsc, plan) if boot else Instance(runsc, plan, lasting=lasting)
         self._proxy: Proxy | None = None
-        # When the first job could have seen the host's files, for noticing later edits there.
-        self.began = time.time_ns()
+        self.recorder: Recorder | None = None
 
     def ready(self, cancel: Flag | None = None) -> Handle:
         if self.plan.allow_net:
             from .._egress.proxy import Proxy  # While the sandbox boots.
+        if self.plan.cow:
+            from . import saving  # noqa: F401
 
         handle = self._instance.ready(cancel or cancellation.current())
         if self.plan.limits.total_memory_mib and not handle.meter.memory_files:
@@ -98,28 +101,28 @@ class Machine:
     def denied_since(self, moment: float) -> list[str] | None:
         return self._proxy.routes.denied_since(moment) if self._proxy else None
 
-    def conclude(
-        self,
-        result: AnyResult,
-        *,
-        command: Sequence[str] = (),
-        since: float = 0,
-        record: Record | None = None,
-    ) -> AnyResult:
+    def begin(self, command: Sequence[str] = (), record: Record | None = None) -> None:
+        """Call this when the job is about to start."""
+        if self.plan.cow:
+            from .saving import Recorder
+
+            self.recorder = Recorder(self.ready(), command, record)
+
+    def conclude(self, result: AnyResult, *, since: float = 0) -> AnyResult:
         """Add the refused hosts to a finished job's result, and keep its changes."""
         from .jobs import with_denials
 
         result = with_denials(result, self.denied_since(since))
-        if self.plan.cow:
-            from . import saving
-
-            result = saving.conclude(self.ready(), result, self.began, command, record)
-        return result
+        return self.recorder.conclude(result) if self.recorder else result
 
     def close(self) -> None:
-        if self._proxy:
-            self._proxy.close()
-        self._instance.close()
+        try:
+            if self.recorder and not self.recorder.concluded and self._owner == os.getpid():
+                self.recorder.conclude(failed("the run was interrupted"))
+        finally:
+            if self._proxy and self._owner == os.getpid():
+                self._proxy.close()
+            self._instance.close()
 
     def __enter__(self) -> Machine:
         return self

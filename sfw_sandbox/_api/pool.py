@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import time
@@ -16,6 +17,7 @@ from .._policy.caller import Caller
 from .._policy.config import Config
 from .._policy.errors import SandboxError
 from .._policy.result import Result
+from .._sys import forking
 from .._wire import entries
 from . import jobs, snippets, transfer
 from .artifacts import ArtifactRules
@@ -72,11 +74,25 @@ class Pool:
 
         def boot(for_code: bool) -> Machine:
             if for_code not in prepared or not prepared[for_code][1].is_current():
-                prepared[for_code] = prepare(configs[for_code], programs, caller)
+                prepared[for_code] = prepare(configs[for_code], programs, caller.refreshed())
             return Machine(*prepared[for_code], lasting=reuse > 1)
 
-        self._slots = Slots(boot, size, reuse)
-        self._close = weakref.finalize(self, self._slots.close)
+        self._new_slots = functools.partial(Slots, boot, size, reuse)
+        self._fill()
+
+    def _fill(self) -> None:
+        self._own_slots = self._new_slots()
+        self._close = weakref.finalize(self, self._own_slots.close)
+
+    @property
+    def _slots(self) -> Slots:
+        """A forked child boots sandboxes of its own, once it uses the pool."""
+        with forking.lock:
+            if self._own_slots.owner != os.getpid():
+                if not self._close.alive:
+                    raise SandboxError("the pool is closed; make a new one")
+                self._fill()
+        return self._own_slots
 
     def run(
         self,
@@ -100,13 +116,14 @@ class Pool:
         words, data, placed = job.checked_argv(argv), jobs.input_bytes(input), _checked(files)
         with self._slots.borrow(for_code=False) as machine:
             handle, began = machine.ready(), time.monotonic()
+            machine.begin(words)
             folder = snippets.private_folder()
             order = job.from_plan(handle.plan, words, env, workdir or (folder if placed else None))
             order = order.replace(limits=snippets.with_timeout(order.limits, timeout))
             if placed:
                 order = _place(handle, order, folder, placed)
             process = jobs.start_captured(handle, order, data, (on_stdout, on_stderr))
-            result = machine.conclude(jobs.finish_captured(process), command=words, since=began)
+            result = machine.conclude(jobs.finish_captured(process), since=began)
         return jobs.deliver(result, check=check, text=text)
 
     def run_code(
@@ -129,6 +146,7 @@ class Pool:
         data, placed = jobs.input_bytes(input), _checked(files)
         with self._slots.borrow(for_code=not self._one_kind) as machine:
             handle, began = machine.ready(), time.monotonic()
+            machine.begin()
             order = snippet.job(handle, self._config, env, timeout)
             if placed:
                 order = _place(handle, order, snippet.folder, placed)

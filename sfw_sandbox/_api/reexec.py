@@ -10,6 +10,7 @@ from .._policy import paths
 from .._policy.caller import Caller
 from .._policy.config import Config, Mount
 from .._policy.errors import SandboxError, printable
+from .._policy.toolchains import program_path
 from .commands import run_in_foreground
 from .machine import Machine, checked_config, is_sandboxed, prepare
 
@@ -47,7 +48,7 @@ def reexec(config: Config | None = None) -> None:
 def _own_command() -> list[str]:
     if not sys.argv or sys.argv[0] in ("", "-"):
         raise SandboxError("reexec cannot rerun a program read from stdin; save it to a file")
-    command = [sys.executable, *sys.orig_argv[1:]]
+    command = [program_path(sys.executable), *sys.orig_argv[1:]]
     # The script may be named relative to a directory that the sandbox does not start in.
     position = len(command) - len(sys.argv)
     if command[position] == sys.argv[0] and os.path.exists(sys.argv[0]):

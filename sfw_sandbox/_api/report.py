@@ -1,56 +1,127 @@
-"""Writing `--report`."""
+"""Writing `--report`, where the command can neither forge nor move it."""
 
 from __future__ import annotations
 
 import os
+import stat
 
-from .._policy import files
+from .._policy import files, guards, host, paths, places
 from .._policy.errors import SandboxError
+from .._policy.hostpath import HostPath, open_directory
+from .._policy.plan import identity
+from .._policy.view import Bind
 from .._wire.writing import write_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from .._policy.plan import Plan
     from .._policy.result import Result
 
 
 class ReportFile:
-    """Opened before the run: a bad path costs no result, and the command cannot redirect it."""
+    """Opened before the run, so that a bad path costs no result.
 
-    def __init__(self, path: str, fd: int | None = None) -> None:
-        """`fd` is that of the same report, as opened by another process."""
+    `fd` is its directory; or, for a stream such as /dev/stderr, the stream itself.
+    """
+
+    def __init__(self, path: str, fd: int, named: HostPath | None = None) -> None:
         self.path = path
-        # Such as /dev/stderr or /dev/fd/3, which are written in place.
-        self.is_stream = path.startswith(("/dev/", "/proc/")) and not path.startswith("/dev/shm/")
-        try:
-            self.fd = self._open() if fd is None else fd
-        except OSError as error:
-            raise self._failure(error) from None
+        self.fd = fd
+        self._named = named
+        self._mode = os.fstat(fd).st_mode
+        self.is_stream = not stat.S_ISDIR(self._mode)
+        self._is_refused = False
+        self._exposed_in: str | None = None
 
-    def _open(self) -> int:
-        if self.is_stream:
-            return os.open(self.path, os.O_WRONLY | os.O_APPEND)
-        folder, name = os.path.split(self.path)
-        if os.path.isdir(self.path) or not name:
-            raise IsADirectoryError(0, "not a file name")
-        if os.path.isdir(folder or ".") and not os.access(folder or ".", os.W_OK | os.X_OK):
-            raise PermissionError(0, "its folder is not writable")
-        return os.open(folder or ".", os.O_PATH | os.O_DIRECTORY)
+    @classmethod
+    def open(cls, path: str) -> ReportFile:
+        try:
+            if path.startswith(("/dev/", "/proc/")) and not path.startswith("/dev/shm/"):
+                named = HostPath(path, "--report", writes=True)
+                return cls(path, named.open(os.O_WRONLY | os.O_APPEND), named)
+            directory, name = os.path.split(path)
+            named = HostPath(directory or ".", "the directory of --report", writes=True)
+            real = os.path.join(named.real, name)
+            if name in ("", ".", "..") or (os.path.isdir(real) and not os.path.islink(real)):
+                raise IsADirectoryError(0, "not a file name")
+            if os.path.isdir(named.real) and not os.access(named.real, os.W_OK | os.X_OK):
+                raise PermissionError(0, "its folder is not writable")
+            return cls(real, open_directory(named.real), named)
+        except OSError as error:
+            raise _failure(path, error) from None
+
+    def check_against(self, plan: Plan) -> None:
+        """Refuse a report that is reached through a symlink which this sandbox can write."""
+        view = plan.view()
+        for link in self._named.links if self._named else []:
+            if guards.writable_places(view, link):
+                self._is_refused = True
+                raise SandboxError(
+                    f"--report is behind the link {link}, which the command can replace; "
+                    "name a path without one"
+                )
+
+    def protect(self, plan: Plan) -> Plan:
+        """The plan, with the report read-only wherever the command could write it."""
+        self.check_against(plan)
+        view = plan.view()
+        exposed = [] if self.is_stream else guards.writable_places(view, self.path)
+        if not exposed:
+            return plan
+        try:
+            # Only a file that exists can be mounted.
+            if os.path.islink(self._file) or not os.path.isfile(self._file):
+                files.write_atomically(self._file, b"", 0o666)
+        except OSError as error:
+            raise _failure(self.path, error) from None
+        for place in exposed:
+            view.add(Bind(self.path, place, "--report", is_folder=False))
+            places.checked_mount_point(view, view.binds[place])
+        guards.pin_ancestors(view)
+        witnesses = plan.witnesses | {self.path: identity(self.path)}
+        return plan.replace(binds=view.sorted_binds(), witnesses=witnesses)
+
+    def watch(self, plan: Plan) -> None:
+        """For a sandbox whose mounts are fixed already: undo any tampering before the writing."""
+        self.check_against(plan)
+        trees = [tree for tree in plan.view().writable_trees() if paths.within(self.path, tree)]
+        if trees and not self.is_stream:
+            self._exposed_in = min(trees, key=len)
+
+    @property
+    def _file(self) -> str:
+        return f"/proc/self/fd/{self.fd}/{os.path.basename(self.path)}"
 
     def write(self, result: Result) -> None:
         import json
 
+        if self._is_refused:
+            return
         data = json.dumps(result.to_dict(), indent=2).encode() + b"\n"
         try:
             if self.is_stream:
                 write_all(self.fd, data)
-            else:
-                files.write_atomically(
-                    f"/proc/self/fd/{self.fd}/{os.path.basename(self.path)}", data, 0o666
-                )
+                return
+            if self._exposed_in:
+                self._clear_the_way(self._exposed_in)
+            if not os.access(f"/proc/self/fd/{self.fd}", os.W_OK | os.X_OK):
+                os.chmod(f"/proc/self/fd/{self.fd}", stat.S_IMODE(self._mode))
+            files.write_atomically(self._file, data, 0o666)
         except OSError as error:
-            raise self._failure(error) from None
+            raise _failure(self.path, error) from None
 
-    def _failure(self, error: OSError) -> SandboxError:
-        return SandboxError(
-            f"cannot write --report {self.path}: {error.strerror}; name another file"
-        )
+    def _clear_the_way(self, tree: str) -> None:
+        """Find the directory anew. What stands in its way, or in the file's, is moved aside."""
+        below = [path for path in paths.ancestors(self.path) if not paths.within(tree, path)]
+        for path in [*reversed(below), self.path]:
+            parent = open_directory(os.path.dirname(path), create=True)
+            entry = f"/proc/self/fd/{parent}/{os.path.basename(path)}"
+            is_directory = os.path.isdir(entry) and not os.path.islink(entry)
+            if os.path.lexists(entry) and is_directory == (path == self.path):
+                os.rename(entry, f"{entry}.moved-{host.new_id()}")
+            os.dup2(parent, self.fd, inheritable=False)
+            os.close(parent)
+
+
+def _failure(path: str, error: OSError) -> SandboxError:
+    return SandboxError(f"cannot write --report {path}: {error.strerror}; name another file")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from contextlib import suppress
@@ -16,7 +17,7 @@ from .._policy.limits import Limits
 from .._policy.result import Result, ended_by
 from . import cancellation, jobs, supervised
 from .artifacts import ArtifactRules
-from .background import Run
+from .background import Run, log_notices
 from .files import Files
 from .machine import checked_config, prepare
 from .snippets import CodeResult, Snippet
@@ -35,14 +36,17 @@ class Sandbox:
     The config's timeout is its lifetime. It also ends with `close()`, at the end of a `with`
     block, and, unless `detach` is true, when this object or this process goes. Any number of
     threads and processes can use it at once; their jobs are not isolated from each other.
+
+    With the `id` of a running sandbox that has the same reach, this acts like `connect`.
     """
 
     def __init__(
         self, config: Config | None = None, *, id: str | None = None, detach: bool = False
     ) -> None:
         programs = [sys.executable] if checked_config(config).toolchains else []
-        record, link = supervised.launch(*prepare(config, programs), [], id, tied=not detach)
-        self._attach(record.id, link)
+        launched = supervised.launch(*prepare(config, programs), [], id, tied=not detach)
+        log_notices(launched.notices)
+        self._attach(launched.record.id, launched.link)
 
     @classmethod
     def connect(cls, id: str) -> Sandbox:
@@ -54,6 +58,7 @@ class Sandbox:
     def _attach(self, sandbox_id: str, lifeline: Link | None) -> None:
         self.id = sandbox_id
         self._lifeline = lifeline
+        self._process = os.getpid()
         self._run = Run(sandbox_id)
         while self._run._state() == "starting":
             cancellation.sleep(0.01)
@@ -69,6 +74,8 @@ class Sandbox:
         return Files(self._live_handle)
 
     def _live_handle(self) -> Handle:
+        if self._handle and self._process != os.getpid():
+            self._attach(self.id, None)  # A forked child is a guest, as after `connect`.
         handle = self._handle
         if handle is None or not handle.is_alive():
             raise self._ended()
@@ -169,22 +176,17 @@ class Sandbox:
 
     def close(self) -> None:
         """Destroy the sandbox. Safe to repeat. Copy-on-write changes are kept under its id."""
-        # Dropped, not closed: jobs on other threads may still be using it.
-        handle, self._handle = self._handle, None
-        if handle and not self._has_final_changes():
+        if self._handle and not self._run._keeps_changes():
             self._run.remove(force=True)
+        # Dropped, not closed: jobs on other threads may still be using it.
+        self._handle = None
         if self._lifeline:
             self._lifeline.close()
-
-    def _has_final_changes(self) -> bool:
-        with suppress(SandboxError):
-            return not self._run._is_live() and bool(self._run.status().changes)
-        return False
 
     def __enter__(self) -> Sandbox:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._lifeline:
+        if self._lifeline and self._process == os.getpid():
             self.close()
         self._handle = None

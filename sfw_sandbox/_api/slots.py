@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import select
 import threading
 import time
@@ -12,12 +13,15 @@ from functools import partial
 from typing import Any
 
 from .._launch import system
-from .._policy.errors import SandboxError
+from .._policy.errors import SandboxError, describe_failure
 from . import cancellation, jobs, transfer
 from .machine import Machine
 
 _FAILURES_TO_SURFACE = 3
 _LONGEST_BACK_OFF = 10.0
+_FREEING_SECONDS = 0.25
+# gVisor's own heap grows by this much over many small jobs.
+_MEMORY_SLACK = 16 << 20
 
 
 class _Slot:
@@ -36,6 +40,7 @@ class Slots:
     """
 
     def __init__(self, boot: Callable[[bool], Machine], size: int, reuse: int) -> None:
+        self.owner = os.getpid()
         self._boot = boot
         self._reuse = reuse
         self._changed = threading.Condition()
@@ -55,10 +60,11 @@ class Slots:
                 with self._boot(kind) as machine:
                     machine.ready()
                     self._serve(slot, machine, kind)
-            except (SandboxError, OSError) as error:
+            except Exception as error:
                 with self._changed:
+                    slot.state, slot.machine = "booting", None
                     self._failures += 1
-                    self._last_error = str(error)
+                    self._last_error = describe_failure(error)
                     self._changed.notify_all()
                 delay = 0.05 * 2 ** min(self._failures, 10)
                 system.readable(self._closing.fd, min(delay, _LONGEST_BACK_OFF))
@@ -67,6 +73,7 @@ class Slots:
         handle = machine.ready()
         if not self._queue:
             jobs.rehearse(handle)
+        memory_when_new = handle.meter.memory_bytes()
         for uses_left in reversed(range(self._reuse)):
             with self._changed:
                 self._failures = 0
@@ -88,6 +95,16 @@ class Slots:
                 transfer.run_task(handle, ("wipe",), lambda reader: None, alone=True)
             except SandboxError:
                 return
+            if not self._memory_returns(machine, memory_when_new):
+                return
+
+    def _memory_returns(self, machine: Machine, when_new: int) -> bool:
+        """gVisor frees memory in its own time, and the next job would be charged for it."""
+        meter, deadline = machine.ready().meter, time.monotonic() + _FREEING_SECONDS
+        while meter.memory_bytes() > when_new + _MEMORY_SLACK:
+            if time.monotonic() > deadline or system.readable(self._closing.fd, 0.002):
+                return False
+        return True
 
     @contextmanager
     def borrow(self, for_code: bool) -> Iterator[Machine]:
@@ -127,7 +144,6 @@ class Slots:
             if slot.for_code == for_code:
                 if machine.plan.is_current() and machine.ready().is_alive():
                     slot.state = "busy"
-                    machine.began = time.time_ns()
                     self._served += 1
                     return slot, machine
                 self._retire(slot, for_code)
@@ -174,6 +190,8 @@ class Slots:
             }
 
     def close(self) -> None:
+        if self.owner != os.getpid():
+            return
         with self._changed:
             self._closing.set()
             self._changed.notify_all()

@@ -243,5 +243,6 @@ def run_code(
     with Machine(*prepare(without_cwd(config), snippet.programs())) as machine:
         handle = machine.ready()
         order = snippet.job(handle, config, None, timeout)
+        machine.begin()
         result = machine.conclude(snippet.run(handle, order, data))
     return jobs.deliver(result, check=check, text=text)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import marshal
 import os
 
-from .._launch import recipe
+from .._launch import meter, recipe
 from .._launch.handle import Handle
-from .._launch.instance import BOOT_SECONDS, Instance
+from .._launch.instance import Instance
 from .._launch.link import PROTOCOL, Link
 from .._policy import host
 from .._policy.errors import SandboxError
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from .._launch.system import Flag
     from .._policy.plan import Plan
     from .._runtime.runsc import Runsc
+
+# A keeper answers once its sandbox has booted. After this long, booting our own is quicker.
+_PATIENCE = 2.0
 
 
 def _spare_id(wanted: dict[str, Any]) -> str:
@@ -42,10 +45,13 @@ class Spare:
 
     def _take(self, plan: Plan) -> Handle | None:
         try:
-            self._link = Link.connect(f"{host.state_path()}/runs/{self._id}", BOOT_SECONDS)
+            self._link = Link.connect(f"{host.state_path()}/runs/{self._id}", _PATIENCE)
+            if meter.is_stopped(self._link.peer()):
+                raise TimeoutError
             self._link.send((PROTOCOL, "take", self._recipe))
             answer, descriptors = self._link.receive()
-        except OSError:
+        except OSError as error:
+            self._has_keeper = isinstance(error, TimeoutError)
             return None
         self._has_keeper = "id" in answer or "busy" in answer
         handle = Handle.unpack(answer, descriptors, plan) if "id" in answer else None

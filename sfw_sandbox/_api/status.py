@@ -19,8 +19,8 @@ _FIGURES = ("cpu_seconds", "peak_memory_mib", "memory_mib", "denied_hosts")
 class Status(Value):
     """Where a run stands. Fields that `Result` has too mean the same.
 
-    status: "running", a final verdict, "lost" (its supervisor died or the machine restarted),
-        or in `ps` "damaged".
+    status: "running", a final verdict, "lost" (the process that ran it died, or the machine
+        restarted), or in `ps` "damaged".
     kind: "run", "sandbox", "changes" or "spare".
     created_at, ended_at: seconds since 1970.
     memory_mib: the memory in use now, while it runs.

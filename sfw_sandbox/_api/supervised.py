@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
-from typing import Any
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
 from .._launch import system
 from .._launch.link import PROTOCOL, Link
@@ -15,11 +17,20 @@ from .._runtime.runsc import Runsc
 from .._store.records import Record
 from .._store.registry import Registry, check_id
 from .._wire.signals import signal
-from . import cancellation, detach
+from . import cancellation, detach, retries
 from .report import ReportFile
 
 _PATIENCE = 15.0
+# A little over what the saving of a change set may take.
+_SAVING_PATIENCE = 1300.0
 _POLL = 0.01
+
+
+class Launched(NamedTuple):
+    record: Record
+    # To the new supervisor, or None if the id had been started already.
+    link: Link | None
+    notices: list[str]
 
 
 def launch(
@@ -30,7 +41,7 @@ def launch(
     *,
     tied: bool = False,
     report: ReportFile | None = None,
-) -> tuple[Record, Link]:
+) -> Launched:
     """Start a run, or with no command a sandbox, unless this id has been started already.
 
     Returns once it has started. If `tied`, it lasts only while the returned link is open.
@@ -39,9 +50,16 @@ def launch(
     if run_id.startswith(host.SPARE_PREFIX):
         raise SandboxError(f"ids that start with {host.SPARE_PREFIX} are for --warm; use another")
     kind = "run" if command else "sandbox"
-    fields = {"id": run_id, "kind": kind, "command": command, "directory": os.getcwd()}
+    fields: dict[str, Any] = {
+        "id": run_id,
+        "kind": kind,
+        "command": command,
+        "directory": os.getcwd(),
+    }
+    fields |= {"cow": bool(plan.cow), "limits": plan.limits._asdict()}
+    fields["reach"] = retries.reach(plan, is_sandbox=not command)
     request = {
-        "record": fields | {"cow": bool(plan.cow), "limits": plan.limits._asdict()},
+        "record": fields,
         "runsc": runsc._asdict(),
         "plan": plan.pack(),
         "tied": tied,
@@ -51,7 +69,7 @@ def launch(
     try:
         try:
             link.send(request, [report.fd] if report else [])
-            failure, _ = link.receive()
+            (failure, created), _ = link.receive()
         except ConnectionError:
             failure = f"the supervisor of {run_id} died; see `sfw-sandbox status {run_id}`"
         if failure:
@@ -59,19 +77,20 @@ def launch(
         registry = Registry()
         record = registry.record(run_id)
         try:
-            _await_start(record, kind, command)
+            notices = [] if created else retries.check(record.read(), fields)
+            _await_start(record)
         except FileNotFoundError:
             raise registry.unknown(run_id) from None
     except BaseException:
         link.close()
         raise
-    return record, link
+    if not created:
+        link.close()
+    return Launched(record, link if created else None, notices)
 
 
-def _await_start(record: Record, kind: str, command: list[str]) -> None:
+def _await_start(record: Record) -> None:
     fields = record.read()
-    if (fields["kind"], fields["command"]) != (kind, command):
-        raise SandboxError(f"the id {record.id} belongs to another command; choose a different id")
     while fields["state"] == "starting":
         cancellation.sleep(_POLL)
         fields = record.read()
@@ -101,27 +120,65 @@ def ask(
     return answer, descriptors
 
 
+def save_changes(record: Record) -> dict[str, Any]:
+    """Bring a live run's change set up to date, and return the record's fields as of then."""
+    deadline = time.monotonic() + _PATIENCE
+    while (fields := record.read())["state"] in ("starting", "running") and fields.get("cow"):
+        require_supervisor(record, fields)
+        # The short question comes first, so that a stopped supervisor does not hang us.
+        if fields["state"] == "running" and ask(record, "progress", 0.0):
+            answer = ask(record, "save", timeout=_SAVING_PATIENCE)
+            if answer and not answer[0].get("ending"):
+                break
+            deadline = time.monotonic() + _PATIENCE
+        elif fields["state"] == "running" and time.monotonic() > deadline:
+            raise SandboxError(
+                f"the supervisor of {record.id} does not answer, so its changes are unknown; "
+                f"see `sfw-sandbox status {record.id}`"
+            )
+        cancellation.sleep(_POLL)
+    return fields
+
+
+def require_supervisor(record: Record, fields: dict[str, Any]) -> None:
+    if fields["kind"] == "changes":
+        raise SandboxError(f"{record.id} is still running in the foreground; end it there first")
+
+
 def retire(spare: Record) -> None:
     """End a spare now, or when the run that has taken it ends."""
     with suppress(SandboxError):
         ask(spare, "retire")
 
 
-def stop(record: Record) -> None:
-    """End a run and its supervisor, and return when the record is final."""
+@contextmanager
+def _process_of(record: Record) -> Iterator[int | None]:
+    """A pidfd for the supervisor, if it is there."""
     try:
         with Link.connect(record.folder, _PATIENCE) as link:
             pidfd = system.open_pidfd(link.peer())
     except OSError:
+        yield None
         return
     try:
         # The kernel named the listener's pid. While it still holds its lock, that pid is its own.
-        if record.is_owned():
-            for number in (signal.SIGTERM, signal.SIGCONT):
-                system.signal_pidfd(pidfd, number)
-            # Time enough to save a large change set.
-            if not system.readable(pidfd, 4 * _PATIENCE):
-                system.signal_pidfd(pidfd, signal.SIGKILL)
-                system.readable(pidfd, _PATIENCE)
+        yield pidfd if record.is_owned() else None
     finally:
         os.close(pidfd)
+
+
+def resume(record: Record) -> None:
+    with _process_of(record) as pidfd:
+        if pidfd is not None:
+            system.signal_pidfd(pidfd, signal.SIGCONT)
+
+
+def stop(record: Record, *, has_changes: bool) -> None:
+    """End a run and its supervisor, and return when the record is final."""
+    with _process_of(record) as pidfd:
+        if pidfd is not None:
+            for number in (signal.SIGTERM, signal.SIGCONT):
+                system.signal_pidfd(pidfd, number)
+            if not system.readable(pidfd, _SAVING_PATIENCE if has_changes else _PATIENCE):
+                system.signal_pidfd(pidfd, signal.SIGKILL)
+                system.readable(pidfd, _PATIENCE)

@@ -8,7 +8,6 @@ sandbox's handle here and talk to its worker directly.
 from __future__ import annotations
 
 import os
-import threading
 import time
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -18,7 +17,10 @@ from .._launch import inputs, job, system
 from .._launch.link import PROTOCOL, Link, Listener
 from .._launch.outputs import Output, ToDescriptor
 from .._launch.process import Process
-from .._policy.errors import SandboxError, describe
+
+# Loaded now, not after a failure: by then an upgrade may have replaced the package.
+from .._policy import hints  # noqa: F401
+from .._policy.errors import SandboxError, describe, describe_failure
 from .._policy.plan import Plan
 from .._policy.result import Result, ended_by, signaled
 from .._policy.units import MIB
@@ -41,8 +43,6 @@ class Supervisor:
         self._machine: Machine | None = None
         self._process: Process | None = None
         self._answered = False
-        self._saving = threading.Lock()
-        self._concluded = False
 
     def run(self) -> None:
         registry = Registry()
@@ -52,7 +52,7 @@ class Supervisor:
             self._answer(str(error))
             return
         if record is None:
-            self._answer(None)  # The starter looks into the existing record.
+            self._answer(None, created=False)  # The starter looks into the existing record.
             return
         self._record: Record = record
         signal.signal(signal.SIGTERM, lambda number, frame: self._on_stop())
@@ -74,44 +74,56 @@ class Supervisor:
         self._listener = Listener(folder)
 
     def _supervise(self) -> Result:
+        with ExitStack() as stack:
+            try:
+                result = self._run_job(stack)
+            except Exception as error:
+                result = self._failure(error)
+            try:
+                return self._machine.conclude(result) if self._machine else result
+            except Exception as error:
+                return self._failure(error)
+
+    def _run_job(self, stack: ExitStack) -> Result:
         is_sandbox = self._request["record"]["kind"] == "sandbox"
-        try:
-            with ExitStack() as stack:
-                runsc = Runsc(**self._request["runsc"])
-                self._machine = stack.enter_context(Machine(runsc, self._plan, lasting=is_sandbox))
-                handle = self._machine.ready(self._stopping)
-                order = job.from_plan(self._plan, self._request["record"]["command"])
-                outputs: list[Output] = []
-                if is_sandbox:
-                    order = order.replace(task=("pause", order.stop_signal))
-                else:
-                    order = jobs.capped(order).replace(env={"PYTHONUNBUFFERED": "1", **order.env})
-                    for number, stream in enumerate(STREAMS, 1):
-                        log = stack.enter_context(open(self._record.log_path(stream), "xb", 0))
-                        outputs.append(ToDescriptor([number], log.fileno()))
-                self._process = jobs.start(handle, order, inputs.Input(), outputs)
-                self._process.on_started = self._started
-                result = jobs.finish(self._process, self._stopping)
-                with self._saving:
-                    self._concluded = True
-                    return self._machine.conclude(result, record=self._record)
-        except SandboxError as error:
-            message = str(error)
-        except OSError as error:
-            message = f"cannot keep the record ({describe(error)}); free some space"
-        stopped = signaled(signal.SIGKILL) if self._stopping.is_set else None
-        return Result(**(stopped or ended_by("error", message))._asdict(), limits=self._plan.limits)
+        runsc = Runsc(**self._request["runsc"])
+        plan = self._report.protect(self._plan) if self._report else self._plan
+        self._machine = stack.enter_context(Machine(runsc, plan, lasting=is_sandbox))
+        handle = self._machine.ready(self._stopping)
+        order = job.from_plan(plan, self._request["record"]["command"])
+        outputs: list[Output] = []
+        if is_sandbox:
+            order = order.replace(task=("pause", order.stop_signal))
+        else:
+            order = jobs.capped(order).replace(env={"PYTHONUNBUFFERED": "1", **order.env})
+            for number, stream in enumerate(STREAMS, 1):
+                log = stack.enter_context(open(self._record.log_path(stream), "xb", 0))  # noqa: SIM115
+                outputs.append(ToDescriptor([number], log.fileno()))
+        self._machine.begin(record=self._record)
+        self._process = jobs.start(handle, order, inputs.Input(), outputs)
+        self._process.on_started = self._started
+        return jobs.finish(self._process, self._stopping)
+
+    def _failure(self, error: Exception) -> Result:
+        verdict = ended_by("error", describe_failure(error))
+        if isinstance(error, OSError):
+            verdict = ended_by(
+                "error", f"cannot keep the record ({describe(error)}); free some space"
+            )
+        if isinstance(error, SandboxError | OSError) and self._stopping.is_set:
+            verdict = signaled(signal.SIGKILL)
+        return Result(**verdict._asdict(), limits=self._plan.limits)
 
     def _started(self) -> None:
         if not self._answered:
             self._record.update(state="running", started_at=time.time())
             self._answer(None)
 
-    def _answer(self, failure: str | None) -> None:
+    def _answer(self, failure: str | None, *, created: bool = True) -> None:
         if not self._answered:
             self._answered = True
             with suppress(OSError):  # The starter may have gone; the run goes on regardless.
-                self._starter.send(failure)
+                self._starter.send((failure, created))
 
     def _await_owner(self) -> None:
         system.readable(self._starter.fileno(), None)
@@ -129,15 +141,16 @@ class Supervisor:
     def _serve_one(self, link: Link) -> None:
         with link:
             (protocol, verb, *arguments), _ = link.receive()
-            if protocol != PROTOCOL:
+            # Work must be retrievable by any later release, so only attaching depends on this.
+            if verb == "attach" and protocol != PROTOCOL:
                 link.send({"failure": "it was started by another version; remove it, or wait"})
             elif verb == "attach" and self._process:
                 link.send(*self._process.handle.pack())
             else:
                 try:
                     link.send(getattr(self, f"_on_{verb}")(*arguments))
-                except SandboxError as error:
-                    link.send({"failure": str(error)})
+                except Exception as error:
+                    link.send({"failure": describe_failure(error)})
 
     def _on_stop(self) -> dict[str, Any]:
         self._stopping.set()
@@ -164,12 +177,8 @@ class Supervisor:
 
     def _on_save(self) -> dict[str, Any]:
         """Store the changes so far."""
-        if self._machine and self._process:
-            from . import saving
-
-            with self._saving:
-                if not self._concluded:
-                    saving.save(self._process.handle, self._record, self._machine.began)
+        if self._machine and self._machine.recorder and not self._machine.recorder.save():
+            return {"ending": True}
         return {}
 
 

@@ -20,7 +20,7 @@ Answer = TypeVar("Answer")
 
 MAX_BYTES = 1 << 30
 MAX_FILES = 100_000
-_TIMEOUT = 1200
+TIMEOUT = 1200
 
 
 class FileError(SandboxError, OSError):
@@ -78,13 +78,16 @@ def run_task(
     feed: Iterable[bytes] | None = None,
     max_bytes: int | None = MAX_BYTES,
     max_files: int | None = MAX_FILES,
+    max_holes: int = 0,
     alone: bool = False,
     cancellable: bool = True,
 ) -> Answer:
     order = job.from_plan(handle.plan, [], workdir="/").replace(task=task, alone=alone)
     lifted = {"max_output": None, "total_memory_mib": None, "cpu_time": None}
-    order = order.replace(limits=order.limits.replace(timeout=_TIMEOUT, **lifted), stop_signal=9)
-    consumer = _Consumer(lambda read: consume(entries.Reader(read, max_bytes, max_files)))
+    order = order.replace(limits=order.limits.replace(timeout=TIMEOUT, **lifted), stop_signal=9)
+    consumer = _Consumer(
+        lambda read: consume(entries.Reader(read, max_bytes, max_files, max_holes))
+    )
     process = jobs.start(handle, order, inputs.Chunks(feed) if feed else inputs.Input(), [consumer])
     result = process.wait(cancellation.current() if cancellable else None)
     if result.status != "exited":
@@ -95,7 +98,10 @@ def run_task(
         said = consumer.failure or result.message
         raise SandboxError(f"the transfer broke off ({said}); try again when the files are at rest")
     if consumer.failure:
-        raise consumer.failure
+        try:
+            raise consumer.failure
+        finally:
+            consumer.failure = None  # The cycle would hold descriptors until a collection.
     answer: Answer = consumer.answer
     return answer
 

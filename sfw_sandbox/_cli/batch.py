@@ -13,7 +13,6 @@ from .._api.batch import Batch, Executor, LocalExecutor
 from .._api.batchline import Settings
 from .._api.encoding import json_pieces
 from .._api.pool import LARGEST_SIZE
-from .._policy.errors import SandboxError, describe
 from .._wire.writing import write_all
 from . import options, tables
 from .code import artifact_rules
@@ -62,11 +61,8 @@ def command(file: str, **given: Any) -> int:
     have stdin, env, timeout and files. Each line is answered without waiting for the end of input.
     The exit code is 0 if every line was answered, whatever the verdicts.
     """
-    try:
-        # Never closed: the reading thread may be blocked on it when we are interrupted.
-        source = open(os.dup(0) if file == "-" else file, "rb")  # noqa: SIM115
-    except OSError as error:
-        raise SandboxError(f"cannot read {describe(error)}; check the path") from None
+    # Never closed: the reading thread may be blocked on it when we are interrupted.
+    source = options.open_input(file)
     received = []
     with closing(_executor(given)) as executor:
         batch = Batch(source, executor, ordered=not given["unordered"])

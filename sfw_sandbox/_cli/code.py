@@ -33,7 +33,7 @@ def _snippet(file: str, given: dict[str, Any]) -> snippets.Snippet:
         raise SandboxError(f"cannot tell the language of {file}; add --lang python or --lang node")
     lang = given["lang"] or extension or "python"
     try:
-        with open(0 if file == "-" else file, "rb", closefd=file != "-") as source:
+        with options.open_input(file) as source:
             code = source.read(snippets.LARGEST_CODE + 1)
         args = given["args"] and encoding.parse_json(os.fsencode(given["args"]))
     except OSError as error:
@@ -69,20 +69,21 @@ def command(file: str, **given: Any) -> int:
 
     def work(foreground: Foreground) -> Result:
         config, snippet = config_from(given), _snippet(file, given)
-        if given["artifacts"]:
-            artifacts.save([], given["artifacts"])  # A bad folder should cost no run.
         runsc, plan = prepare(snippets.without_cwd(config), snippet.programs())
+        folder = given["artifacts"] and artifacts.ArtifactDirectory(given["artifacts"], plan)
+        plan = running.protect_report(plan, given)
         running.announce(plan, given)
         foreground.hold_signals()
         with Machine(runsc, plan) as machine:
             handle = machine.ready_in(foreground)
             order = snippet.job(handle, config, None, None)
+            machine.begin()
             process = jobs.start_in(foreground, handle, order, given["as_json"], [snippet.channel])
             result = machine.conclude(
                 snippet.conclude(process, jobs.finish_in(foreground, process))
             )
-        if given["artifacts"]:
-            artifacts.save(result.artifacts, given["artifacts"])
+        if folder:
+            printing.say_some("left out", folder.save(result.artifacts))
         if not given["as_json"]:
             _show(result, given)
         return result

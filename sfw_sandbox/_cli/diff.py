@@ -14,6 +14,8 @@ from . import options, printing, tables
 
 _COLOURS = {"added": "green", "deleted": "red", "changed": "yellow"}
 _LINE_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+# Escaping a long line whole would take many times its size.
+_PIECE = 1 << 16
 
 
 def _describe(item: dict[str, Any]) -> str:
@@ -37,10 +39,23 @@ def _show_on_terminal(changes: Changes, facts: dict[str, Any]) -> None:
         click.secho(printable(heading), bold=True, color=not plain)
         in_hunk = False
         for line in lines:
-            text = "\t".join(map(printable, os.fsdecode(line[:-1]).split("\t")))
-            in_hunk = text.startswith("@@") or (in_hunk and not text.startswith("diff "))
+            in_hunk = line.startswith(b"@@") or (in_hunk and not line.startswith(b"diff "))
             if in_hunk:
-                click.secho(text, fg=_LINE_COLOURS.get(text[:1]), color=not plain)
+                text = os.fsdecode(line[:-1])
+                for start in range(0, len(text), _PIECE):
+                    piece = "\t".join(map(printable, text[start : start + _PIECE].split("\t")))
+                    click.secho(piece, fg=_LINE_COLOURS.get(text[:1]), color=not plain, nl=False)
+                click.echo()
+
+
+def remark_on(facts: dict[str, Any]) -> None:
+    """Say what the list of changes does not show by itself."""
+    if facts["incomplete"]:
+        printing.say(f"warning: the change set {facts['id']} is INCOMPLETE: {facts['incomplete']}")
+    if facts["already_applied"]:
+        printing.say(f"{facts['id']} was already applied")
+    elif not (facts["count"] or facts["left_out"] or facts["incomplete"]):
+        printing.say(f"{facts['id']} changed nothing; `sfw-sandbox ps` lists any earlier sets")
 
 
 @click.command("diff")
@@ -50,14 +65,15 @@ def _show_on_terminal(changes: Changes, facts: dict[str, Any]) -> None:
 def command(run_id: str | None, stat: bool, as_json: bool) -> None:
     """Show what a --cow run changed.
 
-    Without ID, it takes the latest run in this directory. On a terminal it is coloured, with
-    control characters escaped. Piped, it is a patch for git apply. Changes to .git and to hidden
-    paths are only listed, by --stat and --json.
+    Without ID, it takes the latest --cow run in this directory. On a terminal it is coloured,
+    with control characters escaped. Piped, it is a patch for git apply. Changes to .git and to
+    hidden paths are only listed, by --stat and --json.
     """
     changes = Changes(run_id)
     facts = changes.to_dict()
     if as_json:
         printing.print_json(facts)
+        changes.mark_reviewed()
         return
     unshown = [f"{item['path']}: {item['reason']}" for item in facts["left_out"]]
     if stat:
@@ -71,8 +87,13 @@ def command(run_id: str | None, stat: bool, as_json: bool) -> None:
         if os.isatty(1):
             _show_on_terminal(changes, facts)
         else:
-            for _, lines in changes._patches(binary=True):
-                sys.stdout.buffer.writelines(lines)
+            # With a buffer of its own, whatever PYTHONUNBUFFERED says.
+            with open(1, "wb", 1 << 16, closefd=False) as stdout:
+                for _, lines in changes._patches(binary=True):
+                    stdout.writelines(lines)
         if protected := sum(item["protected"] for item in facts["changes"]):
             unshown.append(f"{protected} in .git or hidden paths: --stat lists them")
+    changes.mark_reviewed()
+    sys.stdout.flush()
     printing.say_some("left out", unshown)
+    remark_on(facts)

@@ -6,7 +6,7 @@ import os
 import sys
 
 from .._launch import foreground
-from .._policy.errors import SandboxError, describe
+from .._policy.errors import SandboxError, describe_failure
 from .._wire.signals import signal
 from . import printing, recall
 
@@ -49,11 +49,11 @@ def _guarded(words: list[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         if isinstance(error, BrokenPipeError):
             return 128 + signal.SIGPIPE
-        printing.say(f"{describe(error)}; check the path, its rights and the free space")
+        printing.say(describe_failure(error))
         return _FAILED
     except Exception as error:
         # Python's own exit code, 1, would pass for the command's.
-        printing.say(f"internal error ({error!r}); please report it with the command line")
+        printing.say(describe_failure(error))
         return _FAILED
 
 

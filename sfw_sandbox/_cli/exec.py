@@ -46,6 +46,8 @@ def command(context: click.Context, /, words: tuple[str, ...], **given: Any) -> 
         running.require_command(argv)
         variables = environment.asked_for(config, Caller())
         box = Sandbox.connect(words[0])
+        if report := given.get("report_file"):
+            report.watch(box._live_handle().plan)
         order = box._job(argv, variables, config.workdir, config.limits)
         if given["stop_signal"]:
             order = order.replace(stop_signal=signal_number(config.stop_signal, "--stop-signal"))

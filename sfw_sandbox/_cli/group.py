@@ -76,4 +76,4 @@ def _report_usage_error(verb: str, words: list[str], message: str) -> None:
             verb, words, resilient_parsing=True, ignore_unknown_options=True
         )
         if isinstance(path := lenient.params.get("report"), str):
-            ReportFile(path).write(failed(message))
+            ReportFile.open(path).write(failed(message))

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import io
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
 from .._policy import host
+from .._policy.hostpath import HostPath
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -104,6 +107,13 @@ def sandbox(
         _value("--max-processes", metavar="N", help="Processes and threads.  [default: 1024]"),
         _value("--max-open-files", metavar="N", help="For each process.  [default: 4096]"),
     )
+
+
+def open_input(file: str) -> io.BufferedReader:
+    """A FILE argument, which may be - for stdin."""
+    if file == "-":
+        return open(os.dup(0), "rb")
+    return HostPath(file, "the file").open_for_reading()
 
 
 def complete_id(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:

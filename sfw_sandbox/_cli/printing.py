@@ -35,7 +35,12 @@ def say_some(what: str, lines: list[str]) -> None:
 
 
 def announce_changes(changes: dict[str, Any] | None) -> None:
-    if changes:
+    if changes and changes.get("incomplete"):
+        say(
+            f"warning: the change set {changes['id']} is INCOMPLETE, and `apply` will refuse it: "
+            + changes["incomplete"]
+        )
+    elif changes:
         count = f"{changes['count']} change" + ("" if changes["count"] == 1 else "s")
         say(f"{count} kept; see `sfw-sandbox diff {changes['id']}`, then `apply` or `rm`")
 

@@ -43,6 +43,7 @@ def run(options: dict[str, Any], argv: list[str]) -> int:
             boot = Spare
         require_command(argv)
         runsc, plan = prepare(config)
+        plan = protect_report(plan, options)
         announce(plan, options)
         foreground.hold_signals()
         with Machine(runsc, plan, boot=boot) as machine:
@@ -54,6 +55,11 @@ def run(options: dict[str, Any], argv: list[str]) -> int:
 def require_command(argv: list[str]) -> None:
     if not argv:
         raise SandboxError("no command was given; name one after --, as in: -- ls -l")
+
+
+def protect_report(plan: Plan, options: dict[str, Any]) -> Plan:
+    report = options.get("report_file")
+    return report.protect(plan) if report else plan
 
 
 def announce(plan: Plan, options: dict[str, Any]) -> None:
@@ -69,7 +75,7 @@ def stand_in(work: Callable[[Foreground], Result], options: dict[str, Any]) -> i
     if options["report"] is not None:
         from .._api.report import ReportFile
 
-        report = ReportFile(options["report"])
+        report = options["report_file"] = ReportFile.open(options["report"])
     foreground = Foreground()
     try:
         try:

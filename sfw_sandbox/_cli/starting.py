@@ -19,7 +19,7 @@ from .settings import config_from
 def start(options: dict[str, Any], argv: list[str] | None) -> int:
     """With no `argv`, a long-lived sandbox."""
     accept_signals()
-    report = None if options["report"] is None else ReportFile(options["report"])
+    report = None if options["report"] is None else ReportFile.open(options["report"])
     try:
         if report and report.is_stream:
             raise SandboxError("a background run holds none of your streams; give --report a file")
@@ -31,13 +31,19 @@ def start(options: dict[str, Any], argv: list[str] | None) -> int:
             )
         command = [] if argv is None else checked_argv(argv)
         runsc, plan = prepare(config_from(options))
+        if report:
+            report.check_against(plan)
     except SandboxError as error:
         if report:
             report.write(failed(str(error)))
         raise
     running.announce(plan, options)
-    record, link = supervised.launch(runsc, plan, command, options["id"], report=report)
-    link.close()
+    record, link, notices = supervised.launch(runsc, plan, command, options["id"], report=report)
+    if link:
+        link.close()
+    if not options["quiet"]:
+        for notice in notices:
+            printing.say(notice)
     if options["as_json"]:
         printing.print_json(Run(record.id).status().to_dict())
     else:

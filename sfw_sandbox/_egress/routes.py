@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from .._launch import system
 from .._launch.handle import Handle
 from .._policy import netrules
+from .._sys import forking
 from .._wire import layout, messages
 from .duplex import Duplex
 from .request import Refusal, Target
@@ -66,7 +67,7 @@ class Routes:
                 reason = error.strerror or "no answer in time"
                 continue
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            fd = sock.detach()
+            fd = forking.keep_private(sock.detach())
             return Duplex(fd, fd, self._closing), upstream
         raise Refusal(502, f"cannot reach {'your upstream proxy' if upstream else host}: {reason}")
 
@@ -85,8 +86,8 @@ class Routes:
 
     def pipes_inside(self, request: bytes, timeout: float | None) -> Duplex | None:
         """Offer the worker a pair of pipes, and wait until it has joined them to a connection."""
-        their_reader, writer = os.pipe()
-        reader, their_writer = os.pipe()
+        their_reader, writer = forking.private_pipe()
+        reader, their_writer = forking.private_pipe()
         pipes = Duplex(reader, writer, self._closing)
         try:
             try:

@@ -11,6 +11,7 @@ import os
 import select
 import stat
 
+from .._sys import forking
 from . import system
 
 TYPE_CHECKING = False
@@ -66,7 +67,7 @@ class Fed(Input):
 
     def open(self) -> int:
         # Our copy of the reading end tells how much the job left unread.
-        self._reader, self._writer = os.pipe()
+        self._reader, self._writer = forking.private_pipe()
         os.set_blocking(self._writer, False)
         self._task = system.Task(self._run)
         return os.dup(self._reader)

@@ -11,8 +11,10 @@ import time
 
 from .._policy import host
 from .._policy.errors import SandboxError, describe
+from .._policy.plan import identity
 from .._runtime import bundle, spec
 from .._runtime.command import Command
+from .._sys import forking
 from .._wire import messages
 from .._wire.signals import signal
 from . import meter, system
@@ -55,6 +57,7 @@ class Instance:
         self._channel: _socket.socket | None = None
         self._lifeline: int | None = None
         self._pid = 0
+        self._owner = os.getpid()
         try:
             self._start(lasting)
         except BaseException as error:
@@ -71,7 +74,7 @@ class Instance:
         command = Command(self._runsc, self.plan, lasting=lasting)
         self._bundle.fill(self.plan, command)
         words = command.words(self._bundle.folder, self.id, verbose=self._verbose)
-        self._channel, inner = system.socket_pair(_socket.SOCK_SEQPACKET)
+        self._channel, inner = forking.private_socket_pair(_socket.SOCK_SEQPACKET)
         try:
             self._spawn(words, inner.fileno(), self._bundle.folder + "/output")
         finally:
@@ -90,7 +93,7 @@ class Instance:
         activity. The only activity there can be is our end closing. runsc's own children then die
         of their parent-death signals.
         """
-        watched, self._lifeline = os.pipe()
+        watched, self._lifeline = forking.private_pipe()
         try:
             self._pid = system.spawn(command, {}, channel, log, watched)
             fcntl.fcntl(watched, fcntl.F_SETOWN, self._pid)
@@ -149,10 +152,28 @@ class Instance:
                 "cannot find the sandbox's processes, so its limits would not hold",
                 "check that /proc is mounted and readable",
             )
+        if swapped := self._swapped_source(gauge.processes()):
+            handle.close()
+            raise BootError(f"{swapped} was replaced while the sandbox booted", "try again")
         return handle
+
+    def _swapped_source(self, processes: list[int]) -> str | None:
+        """runsc mounts by path, so look at what it really mounted, in the gofer's own root."""
+        checked = [bind for bind in self.plan.binds if bind.is_asked_for]
+        if not checked:
+            return None
+        for pid in processes:
+            if host.read_text(f"/proc/{pid}/cmdline", 64).startswith("runsc-gofer"):
+                for bind in checked:
+                    mounted = identity(f"/proc/{pid}/root{bind.destination}")
+                    if (mounted or identity(bind.source)) != self.plan.witnesses[bind.source]:
+                        return bind.source
+        return None
 
     def close(self) -> None:
         """Kill everything, and return when it has gone."""
+        if os.getpid() != self._owner:
+            return  # A forked child, leaving its parent's `with` block.
         pidfds = self._open_processes()
         if self._lifeline is not None:
             os.close(self._lifeline)

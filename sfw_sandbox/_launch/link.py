@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import _socket
 import os
+import stat
 import sys
 
+from .._sys import forking
 from .._wire import messages
 
 TYPE_CHECKING = False
@@ -26,7 +28,7 @@ class Link:
 
     @classmethod
     def connect(cls, folder: str, timeout: float | None) -> Link:
-        link = cls(_socket.socket(_socket.AF_UNIX))
+        link = cls(forking.private_socket())
         try:
             link._socket.settimeout(timeout)
             _at(folder, link._socket.connect)
@@ -84,8 +86,11 @@ class Listener:
 
 def _at(folder: str, use: Any) -> None:
     """Name the folder's socket through a descriptor, since a socket's path must be short."""
-    fd = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+    fd = os.open(folder, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
-        use(f"/proc/self/fd/{fd}/socket")
+        path = f"/proc/self/fd/{fd}/socket"
+        if os.path.lexists(path) and not stat.S_ISSOCK(os.lstat(path).st_mode):
+            raise ConnectionRefusedError("not a socket")
+        use(path)
     finally:
         os.close(fd)

@@ -11,9 +11,17 @@ from .._policy import host
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
+def _status_fields(pid: int) -> list[str]:
+    return host.read_text(f"/proc/{pid}/stat", 1024).rpartition(")")[2].split()
+
+
 def parent_of(pid: int) -> int:
-    fields = host.read_text(f"/proc/{pid}/stat", 1024).rpartition(")")[2].split()
+    fields = _status_fields(pid)
     return int(fields[1]) if fields else 0
+
+
+def is_stopped(pid: int) -> bool:
+    return _status_fields(pid)[:1] in (["T"], ["t"])
 
 
 def open_memory_files(sentry: int) -> list[int]:

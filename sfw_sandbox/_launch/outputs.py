@@ -77,11 +77,12 @@ class Capture(Output):
     def __init__(self, number: int, observe: Callable[[bytes], object] | None = None) -> None:
         self._chunks = bytearray()
         chunks = self._chunks
+        observer = observe and system.with_our_signal_mask(observe)
 
         def keep(data: bytes) -> None:
             chunks.extend(data)
-            if observe:
-                observe(data)
+            if observer:
+                observer(data)
 
         super().__init__([number], keep)
 

@@ -9,6 +9,7 @@ import time
 
 from .._policy.result import Result, Verdict, ended_by, signaled
 from .._policy.units import MIB
+from .._sys import forking
 from .._wire import messages
 from .._wire.signals import signal
 from . import system, verdicts
@@ -61,7 +62,7 @@ class Process:
         self._over = False
         self._deadline = _NEVER
         self._next_step: tuple[float, Callable[[], None]] | None = None
-        self._control, inner = system.socket_pair(_socket.SOCK_STREAM)
+        self._control, inner = forking.private_socket_pair(_socket.SOCK_STREAM)
         self._began = time.monotonic()
         try:
             self._start(inner.detach())
@@ -82,7 +83,7 @@ class Process:
             readers = []
             try:
                 for _ in self.outputs:
-                    reader, writer = os.pipe()
+                    reader, writer = forking.private_pipe()
                     readers.append(reader)
                     passed.append(writer)
                 self._send_job(passed, order)
@@ -188,6 +189,16 @@ class Process:
             step, self._next_step = self._next_step[1], None
             step()
         elif now >= self._deadline:
+            self._time_out()
+
+    def _time_out(self) -> None:
+        """We may have been stopped or starved while the job ended in good time, so look first."""
+        if not self._over:
+            self._read_events(sandbox_died=False)
+        if self._over:
+            self._deadline = _NEVER
+            self.hurry(verdicts.timed_out(self.job.limits))
+        else:
             self._cut(verdicts.timed_out(self.job.limits), self.job.stop_signal)
 
     def _enforce(self, broken: Verdict) -> None:

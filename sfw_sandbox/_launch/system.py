@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import _socket
 import _thread
 import fcntl
 import os
 import select
 
+from .._sys import forking
 from .._wire.signals import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
+    from typing import ParamSpec
+
+    Arguments = ParamSpec("Arguments")
 
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 
@@ -44,29 +47,36 @@ def spawn(command: list[str], env: dict[str, str], stdin: int, log: str, *more: 
     Its own process group keeps the terminal's signals from it.
     """
     first_free = 3 + len(more)
-    # Copied above the numbers that they are about to be given.
-    copies = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, first_free) for fd in (stdin, *more)]
-    try:
+    with forking.lock:
+        # Copied above the numbers that they are about to be given.
+        copies = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, first_free) for fd in (stdin, *more)]
+        unwanted = [fd for fd in _inheritable() if fd >= first_free]
+        # posix_spawn refuses to name a descriptor above the soft limit, which a parent can leave.
+        too_high = [fd for fd in unwanted if fd >= os.sysconf("SC_OPEN_MAX")]
         actions: list[tuple[int, ...] | tuple[int, int, str, int, int]] = [
             (os.POSIX_SPAWN_DUP2, copies[0], 0),
             (os.POSIX_SPAWN_OPEN, 1, log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600),
             (os.POSIX_SPAWN_DUP2, 1, 2),
             *((os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(copies[1:], 3)),
-            *((os.POSIX_SPAWN_CLOSE, fd) for fd in _inheritable() if fd >= first_free),
+            *((os.POSIX_SPAWN_CLOSE, fd) for fd in unwanted if fd not in too_high),
         ]
-        defaults = (signal.SIGCHLD, signal.SIGTERM)
-        return os.posix_spawn(
-            command[0],
-            command,
-            env,
-            file_actions=actions,
-            setpgroup=0,
-            setsigmask=(),
-            setsigdef=defaults,
-        )
-    finally:
-        for fd in copies:
-            os.close(fd)
+        try:
+            for fd in too_high:
+                os.set_inheritable(fd, False)
+            return os.posix_spawn(
+                command[0],
+                command,
+                env,
+                file_actions=actions,
+                setpgroup=0,
+                setsigmask=(),
+                setsigdef=(signal.SIGCHLD, signal.SIGTERM),
+            )
+        finally:
+            for fd in too_high:
+                os.set_inheritable(fd, True)
+            for fd in copies:
+                os.close(fd)
 
 
 def _inheritable() -> list[int]:
@@ -92,13 +102,6 @@ def readable(fd: int, timeout: float | None = 0) -> bool:
     return bool(poll({fd: select.POLLIN}, timeout))
 
 
-def socket_pair(kind: int) -> tuple[_socket.socket, _socket.socket]:
-    pair = _socket.socketpair(_socket.AF_UNIX, kind)
-    for end in pair:
-        end.setblocking(True)  # Whatever default timeout the caller has set.
-    return pair
-
-
 def unread_bytes(pipe: int) -> int:
     fionread = 0x541B
     return memoryview(fcntl.ioctl(pipe, fionread, bytes(4))).cast("i")[0]
@@ -117,7 +120,7 @@ class Flag:
     fd = -1
 
     def __init__(self) -> None:
-        self.fd, self._writer = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
+        self.fd, self._writer = forking.private_pipe(os.O_NONBLOCK)
         self.is_set = False
 
     def set(self) -> None:
@@ -138,6 +141,20 @@ class Flag:
         if self.fd >= 0:
             close(self.fd)
             close(self._writer)
+
+
+def with_our_signal_mask(callback: Callable[Arguments, object]) -> Callable[Arguments, None]:
+    """A caller's function, fit to be called in a `Task`: programs that it starts inherit a mask."""
+    ours = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        blocked = signal.pthread_sigmask(signal.SIG_SETMASK, ours)
+        try:
+            callback(*args, **kwargs)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+
+    return call
 
 
 class Task:

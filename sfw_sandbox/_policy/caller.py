@@ -23,9 +23,19 @@ class Caller:
         named = [self.environ.get("HOME", ""), account_home]
         self.homes = list(dict.fromkeys(os.path.realpath(h) for h in named if os.path.isabs(h)))
         self.home = next((home for home in named if os.path.isabs(home)), "/nonexistent")
+        self._find_project()
+
+    def _find_project(self) -> None:
         self.repository = self._find_repository()
         # The tree whose links and files are not trusted.
         self.project = self.repository or (None if self.is_broad(self.cwd) else self.cwd)
+
+    def refreshed(self) -> Caller:
+        """The same caller, in the repository that is there now."""
+        again = Caller.__new__(Caller)
+        vars(again).update(vars(self))
+        again._find_project()
+        return again
 
     def is_broad(self, path: str) -> bool:
         """Whether a folder holds too much to be mounted unasked."""
@@ -46,16 +56,6 @@ class Caller:
         if paths.within(path, "~") and not os.path.lexists(os.path.join(self.cwd, "~")):
             return self.home + path[1:]
         return os.path.join(self.cwd, path)
-
-    def named_path(self, path: str, flag: str) -> tuple[str, dict[str, str]]:
-        """Resolve a path that the user named, unless the project redirects it elsewhere."""
-        real, links = paths.trace(self.absolute(path))
-        if not self.in_project(real) and any(map(self.in_project, links)):
-            raise SandboxError(
-                f"{flag} {path} follows a link in the project to {real}, outside it; "
-                "if you mean that, name the target itself"
-            )
-        return real, links
 
     def _find_repository(self) -> str | None:
         for folder in (self.cwd, *paths.ancestors(self.cwd)):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from .._wire import layout
-from .errors import SandboxError, describe
+from .errors import SandboxError
+from .hostpath import HostPath
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,18 +49,12 @@ def asked_for(config: Config, caller: Caller) -> dict[str, str]:
     for path in map(str, config.env_files):
         from . import envfile
 
-        # Checked, but opened by its own name: /dev/fd/63 does not resolve to a path.
-        real, _ = caller.named_path(path, "--env-file")
-        try:
-            with open(caller.absolute(path), "rb") as file:
-                entries = envfile.read(file, path)
-        except OSError as error:
-            raise SandboxError(
-                f"cannot read --env-file {describe(error)}; check the path"
-            ) from None
+        named = HostPath(path, "--env-file", caller)
+        with named.open_for_reading() as file:
+            entries = envfile.read(file, path)
         # A bare name in the project's own file would let it choose among the caller's secrets.
         bare = [entry for entry in entries if "=" not in entry]
-        if bare and caller.in_project(real):
+        if bare and caller.in_project(named.real):
             raise SandboxError(
                 f"--env-file {path} is in the project and asks for your {bare[0]}; "
                 f"give it a value there, or pass it with -e {bare[0]}"

@@ -51,6 +51,15 @@ def _escape(char: str) -> str:
     return char.encode("unicode_escape").decode()
 
 
+def describe_failure(error: Exception) -> str:
+    """One line for any exception that ends up in front of a user."""
+    if isinstance(error, SandboxError):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{describe(error)}; check the path, its rights and the free space"
+    return f"internal error ({error!r}); please report it with the command line"
+
+
 def describe(error: OSError) -> str:
     reason = error.strerror or str(error)
     if isinstance(error.filename, bytes):

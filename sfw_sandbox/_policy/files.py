@@ -1,4 +1,4 @@
-"""Writing and removing the launcher's own files."""
+"""Writing the launcher's own files."""
 
 from __future__ import annotations
 
@@ -24,20 +24,6 @@ def write_atomically(path: str, data: bytes, mode: int = 0o600, *, durable: bool
         write_new(temporary, data, mode, durable=durable)
         os.rename(temporary, path)
     except BaseException:
-        remove(temporary)
+        if os.path.lexists(temporary):
+            os.unlink(temporary)
         raise
-
-
-def remove(path: str) -> None:
-    """Remove a file or a tree that only we write to, as far as it can be done."""
-    try:
-        os.unlink(path)
-    except IsADirectoryError:
-        try:
-            for name in os.listdir(path):
-                remove(f"{path}/{name}")
-            os.rmdir(path)
-        except OSError:
-            return
-    except OSError:
-        return

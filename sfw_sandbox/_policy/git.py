@@ -39,8 +39,31 @@ def outside_folder(worktree: str) -> str | None:
     return None
 
 
-def folders_below(root: str) -> list[str]:
-    """Each `.git` in the top levels of a tree. The search is bounded to keep start-up flat."""
+def directories_of(entry: str) -> tuple[list[str], dict[str, str]]:
+    """What git reads through a `.git` directory, file or symlink, and the symlinks on the way.
+
+    The paths are resolved. They are the project's own claim, fit only for protecting them.
+    """
+    real, links = paths.trace(entry)
+    found = [real]
+    for name, prefix in (("", "gitdir: "), ("/commondir", "")):
+        text = host.read_text(found[-1] + name, 4096).rstrip("\r\n")
+        if text and text.startswith(prefix) and "\0" not in text:
+            start = found[-1] if name else os.path.dirname(entry)
+            real, more = paths.trace(os.path.join(start, text.removeprefix(prefix)))
+            found.append(real)
+            links |= more
+    return [path for path in found if os.path.exists(path)], links
+
+
+def entries_around(root: str) -> list[str]:
+    """Each `.git` above a tree, which may lead into it, and each in its top levels."""
+    above = [git for folder in paths.ancestors(root) if os.path.lexists(git := folder + "/.git")]
+    return sorted(above + _entries_below(root))
+
+
+def _entries_below(root: str) -> list[str]:
+    """The search is bounded, to keep start-up flat."""
     found = []
     level = [root]
     budget = _MAX_ENTRIES

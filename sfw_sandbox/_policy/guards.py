@@ -10,6 +10,8 @@ from .view import Bind
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from .caller import Caller
     from .view import View
 
@@ -44,29 +46,61 @@ _MOVED_SECRETS = (
     *(("GNUPGHOME", ""), ("NETRC", ""), ("KUBECONFIG", ""), ("DOCKER_CONFIG", "")),
     *(("AWS_SHARED_CREDENTIALS_FILE", ""), ("GOOGLE_APPLICATION_CREDENTIALS", "")),
     *(("CLOUDSDK_CONFIG", ""), ("GH_CONFIG_DIR", ""), ("NPM_CONFIG_USERCONFIG", "")),
-    ("PIP_CONFIG_FILE", ""),
+    *(("PIP_CONFIG_FILE", ""), ("npm_config_userconfig", ""), ("AWS_CONFIG_FILE", "")),
+    *(("AZURE_CONFIG_DIR", ""), ("PGPASSFILE", ""), ("REGISTRY_AUTH_FILE", "")),
+    *(("PASSWORD_STORE_DIR", ""), ("RCLONE_CONFIG", ""), ("TF_CLI_CONFIG_FILE", "")),
+    *(("SOPS_AGE_KEY_FILE", ""), ("HF_TOKEN_PATH", ""), ("HF_HOME", "/token")),
+    *(
+        (variable, name.removeprefix(default))
+        for variable, default in (("XDG_CONFIG_HOME", ".config"), ("XDG_DATA_HOME", ".local/share"))
+        for name in _HOME_SECRETS
+        if name.startswith(default + "/")
+    ),
 )
 
 
 def credential_stores(caller: Caller) -> list[str]:
     """Where the caller's secrets usually are, whether or not they exist."""
     stores = [f"{home}/{name}" for home in caller.homes for name in _HOME_SECRETS]
-    if os.path.isabs(moved := caller.environ.get("XDG_CONFIG_HOME", "")):
-        stores += [moved + name[7:] for name in _HOME_SECRETS if name.startswith(".config/")]
     for variable, below in _MOVED_SECRETS:
-        if os.path.isabs(moved := caller.environ.get(variable, "")):
-            stores.append(moved + below)
+        value = caller.environ.get(variable, "")
+        # Some tools take a list, as in KUBECONFIG, and all take a path from the working directory.
+        for moved in dict.fromkeys([value, *value.split(":")]):
+            if moved:
+                stores.append(os.path.normpath(caller.absolute(moved) + below))
     for path in _GLOBAL_NPMRC:
         if any(sign in host.read_text(path) for sign in ("_auth", "_password", "@", "key=")):
             stores.append(path)
     return [*stores, *_SYSTEM_SECRETS]
 
 
+def protected_paths(caller: Caller, tree: str) -> list[str]:
+    """The resolved paths, in or near a tree, that nothing from a sandbox is written to unasked."""
+    secrets = [paths.trace(path)[0] for path in (*credential_stores(caller), host.state_path())]
+    return [*secrets, *git_directories(tree)]
+
+
+def git_directories(tree: str) -> list[str]:
+    found = [path for entry in git.entries_around(tree) for path in git.directories_of(entry)[0]]
+    # A `.git` that names the tree itself would otherwise put all of it out of bounds.
+    return [path for path in found if not paths.within(tree, path)]
+
+
+def guard_of(path: str, guarded: Iterable[str]) -> str | None:
+    """The `.git` or guarded path that holds `path`, if any."""
+    parts = path.split("/")
+    for index, part in enumerate(parts):
+        if part.lower() == ".git":
+            return "/".join(parts[: index + 1])
+    return next((top for top in guarded if paths.within(path, top)), None)
+
+
 def hide(view: View, real: str, reason: str, *, unless_named: bool) -> None:
-    """Mask an existing host path wherever it shows, and drop the unasked mounts below it."""
+    """Mask an existing host path wherever it shows, and drop the unasked mounts below it.
+
+    With `unless_named`, a mount of exactly that path stays, at the one place that was asked for.
+    """
     for bind in list(view.binds.values()):
-        if bind.source == real and bind.named and unless_named:
-            return
         if bind.source and paths.within(bind.source, real) and not bind.named:
             del view.binds[bind.destination]
     # runsc cannot mount on a file that it cannot read, and neither can the command read it.
@@ -77,7 +111,9 @@ def hide(view: View, real: str, reason: str, *, unless_named: bool) -> None:
     ):
         return
     for place in view.places_of(real):
-        view.add(Bind("", place, reason, is_folder=os.path.isdir(real)))
+        is_named = place in view.binds and view.binds[place].named
+        if not (is_named and unless_named):
+            view.add(Bind("", place, reason, is_folder=os.path.isdir(real)))
 
 
 def hide_kernel_folders(view: View) -> None:
@@ -87,32 +123,62 @@ def hide_kernel_folders(view: View) -> None:
             view.add(Bind("", bind.destination + folder, "the host's kernel files"))
 
 
-def protect_git(view: View) -> list[str]:
-    """Keep git folders read-only, since git runs what their hooks and settings name.
+def writable_places(view: View, real: str) -> list[str]:
+    return [p for p in view.places_of(real) if (bind := view.covering(p)) and bind.writable]
 
-    Returns those that are links: a link cannot be mounted on, so it can be replaced.
+
+def git_entries(trees: Iterable[str]) -> dict[str, list[str]]:
+    """Each `.git` in or above these trees, with the directories that it leads to."""
+    entries = [entry for tree in trees for entry in git.entries_around(tree)]
+    return {entry: git.directories_of(entry)[0] for entry in entries}
+
+
+def protect_git(view: View, entries: dict[str, list[str]]) -> tuple[dict[str, str], list[str]]:
+    """Keep git's directories read-only, since git runs what their hooks and settings name.
+
+    Nothing can be bound onto a symlink from outside. So this returns, for each place where `.git`
+    is one, the text of a `.git` file for the worker to cover it with; and then any further
+    symlinks on the way to a git directory, which the command can replace.
     """
-    links = []
-    named = {bind.source for bind in view.binds.values() if bind.writable}
-    for bind in [bind for bind in view.binds.values() if bind.writable and bind.is_folder]:
-        for found in git.folders_below(bind.source) if "/.git/" not in bind.source + "/" else ():
-            real = paths.trace(found)[0]
-            if real != found:
-                links.append(found)
-            for place in view.places_of(real) if os.path.exists(real) and real not in named else ():
-                if (outer := view.covering(place)) and outer.writable:
+    named = [bind for bind in view.binds.values() if bind.writable]
+    every_directory = [
+        real
+        for entry, directories in entries.items()
+        for real in directories
+        if not paths.within(entry, real)  # Or a `.git` could lift every guard by naming the top.
+    ]
+    covers: dict[str, str] = {}
+    replaceable = []
+    for entry, directories in entries.items():
+        start = paths.trace(entry)[0]
+        if any(bind.source == bind.destination == start for bind in named):
+            continue  # As with `--rw .git`.
+        for real in directories:
+            for place in writable_places(view, real):
+                # A git directory that was named itself stays writable, with its submodules'.
+                outer = view.covering(place)
+                is_named = outer and paths.within_any(outer.source, every_directory)
+                if place not in view.binds and not is_named:
                     view.add(Bind(real, place, "git folder", is_folder=os.path.isdir(real)))
-    return links
+        for link in git.directories_of(entry)[1]:
+            places = writable_places(view, link)
+            if link == entry:
+                target = next(filter(os.path.isdir, directories), start)
+                inside = (view.places_of(target) or [target])[0]
+                covers |= dict.fromkeys(places, f"gitdir: {inside}\n")
+            elif places:
+                replaceable.append(link)
+    return covers, replaceable
 
 
-def pin_ancestors(view: View) -> None:
+def pin_ancestors(view: View, more: Iterable[str] = ()) -> None:
     """Bind each writable folder above a guard onto itself, so that it cannot be renamed.
 
     A rename would take the guard along, and let the command put its own file at the old path.
     """
-    for bind in list(view.binds.values()):
-        for folder in paths.ancestors(bind.destination) if not bind.writable else ():
-            outer = view.covering(folder)
-            if outer and outer.writable and outer.destination != folder:
-                source = paths.rebase(folder, outer.destination, outer.source)
-                view.add(Bind(source, folder, "holds a protected path", writable=True))
+    guards = [bind.destination for bind in view.binds.values() if not bind.writable]
+    for folder in [folder for guard in (*guards, *more) for folder in paths.ancestors(guard)]:
+        outer = view.covering(folder)
+        if outer and outer.writable and outer.destination != folder:
+            source = paths.rebase(folder, outer.destination, outer.source)
+            view.add(Bind(source, folder, "holds a protected path", writable=True))

@@ -6,7 +6,7 @@ import os
 import pwd
 import stat
 
-from .errors import SandboxError, describe
+from .errors import SandboxError
 from .units import MIB
 
 SPARE_PREFIX = "spare-"
@@ -86,26 +86,6 @@ def data_folder() -> str:
 def state_path() -> str:
     chosen = os.environ.get(STATE_VARIABLE, "").strip()
     return os.path.abspath(chosen) if chosen else _xdg_folder("XDG_STATE_HOME", ".local/state")
-
-
-def state_folder(part: str = "") -> str:
-    """The private state folder, or one inside it; made if need be."""
-    path = state_path()
-    fix = f"set {STATE_VARIABLE} to a folder that only you can use"
-    try:
-        os.makedirs(path, 0o700, exist_ok=True)
-        status = os.stat(path)
-        if status.st_uid != os.geteuid():
-            raise SandboxError(f"the state folder {path} belongs to another user; {fix}")
-        if status.st_mode & stat.S_ISVTX:
-            raise SandboxError(f"the state folder {path} is shared with other users; {fix}")
-        if status.st_mode & 0o077:
-            os.chmod(path, 0o700)
-        path = os.path.realpath(os.path.join(path, part))
-        os.makedirs(path, 0o700, exist_ok=True)
-    except OSError as error:
-        raise SandboxError(f"cannot use the state folder ({describe(error)}); {fix}") from None
-    return path
 
 
 def new_id() -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from . import guards
 from .limits import Limits
 from .value import Value
 from .view import Bind, View
@@ -22,8 +23,11 @@ class Plan(Value):
     python: str
     network: str
     cow: str | None
+    # Symlinks that the worker covers with a read-only file, each with that file's text.
+    covers: dict[str, str]
     # Paths whose replacement, arrival or removal would make this plan wrong, as they were.
     witnesses: dict[str, tuple[int, ...]]
+    git_entries: dict[str, list[str]]
     limits: Limits
     # Defaults for each job.
     env: dict[str, str]
@@ -33,6 +37,7 @@ class Plan(Value):
     kill_after: float
     # Every path that is hidden, or would be if it existed.
     guarded: list[str]
+    asked: dict[str, list[str]]
     # For the proxy.
     allow_net: list[str]
     upstream: dict[str, str]
@@ -52,10 +57,16 @@ class Plan(Value):
         return view.host_path(view.resolve(path)) is not None
 
     def is_current(self) -> bool:
-        return all(
+        unchanged = all(
             identity(path, by_content=path in self.copied) == was
             for path, was in self.witnesses.items()
         )
+        return unchanged and self.git_entries == guards.git_entries(self.view().writable_trees())
+
+    def untrusted_trees(self) -> list[str]:
+        """Where this sandbox's code may have left symlinks on the host."""
+        project = [bind.source for bind in self.binds if bind.reason == "working directory"]
+        return [*self.view().writable_trees(), *([self.repository] if self.repository else project)]
 
     def pack(self) -> dict[str, Any]:
         """The plan as plain data, for another process of this user."""
@@ -63,9 +74,10 @@ class Plan(Value):
 
     @classmethod
     def unpack(cls, packed: dict[str, Any]) -> Plan:
-        fields = dict(packed)
+        # A supervisor of release 0.1.0 knows nothing of the first three.
+        fields: dict[str, Any] = {"covers": {}, "git_entries": {}, "asked": {}} | packed
         fields["binds"] = [Bind(**bind) for bind in packed["binds"]]
-        fields["limits"] = Limits(**packed["limits"])
+        fields["limits"] = Limits().replace(**packed["limits"])
         return cls(**fields)
 
 
@@ -75,3 +87,12 @@ def identity(path: str, *, by_content: bool = False) -> tuple[int, ...]:
     except OSError:
         return ()
     return (status.st_dev, status.st_ino, status.st_ctime_ns if by_content else 0)
+
+
+def descriptor_identity(fd: int) -> tuple[int, ...]:
+    """The same for an open file, which this closes."""
+    try:
+        status = os.fstat(fd)
+    finally:
+        os.close(fd)
+    return (status.st_dev, status.st_ino, 0)

@@ -6,12 +6,13 @@ import os
 import sys
 
 from .._wire import layout
-from . import environment, git, guards, host, limits, paths, system
+from . import environment, git, guards, limits, paths, state, system
 from .caller import Caller
 from .config import Config, Mount, signal_number
 from .errors import SandboxError, describe
+from .hostpath import HostPath, open_directory, open_resolved
 from .places import checked_mount_point, is_reserved
-from .plan import Plan, identity
+from .plan import Plan, descriptor_identity, identity
 from .toolchains import Toolchains, cache_redirects
 from .view import Bind, View
 
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
 _CACHE_VARIABLE = "SFW_TYPE_CACHE"
-_ASKED = ("--ro", "--rw", _CACHE_VARIABLE)
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
@@ -39,6 +39,9 @@ class _Planner:
         self._watched: list[str] = []
         self._guarded: list[str] = []
         self._secrets: dict[str, str] = {}
+        self._sources: dict[str, tuple[int, ...]] = {}
+        self._git_entries: dict[str, list[str]] = {}
+        self._covers: dict[str, str] = {}
 
     def plan(self, runsc: str, programs: Sequence[str]) -> Plan:
         config, caller, view = self._config, self._caller, self._view
@@ -66,7 +69,7 @@ class _Planner:
         self._finish_environment(cow)
         copied = [path for path in system.copied_files(config.network) if self._is_free(path)]
         generated = system.generated_files(caller)
-        binds = sorted(view.binds.values(), key=lambda bind: bind.destination.split("/"))
+        binds = view.sorted_binds()
         watched = [*self._watched, *(bind.source for bind in binds if bind.source), *copied]
         return Plan(
             binds=binds,
@@ -76,7 +79,9 @@ class _Planner:
             python=python,
             network=config.network,
             cow=cow,
-            witnesses={path: identity(path, by_content=path in copied) for path in watched},
+            covers=self._covers,
+            witnesses={p: identity(p, by_content=p in copied) for p in watched} | self._sources,
+            git_entries=self._git_entries,
             limits=config.limits,
             env=self._env,
             workdir=workdir,
@@ -84,12 +89,31 @@ class _Planner:
             stop_signal=signal_number(config.stop_signal, "--stop-signal"),
             kill_after=config.kill_after,
             guarded=self._guarded,
+            asked=self._asked(),
             allow_net=list(config.allow_net),
             upstream=upstream,
             notices=self._notices,
             secrets=list(self._secrets),
             repository=caller.repository,
         )
+
+    def _asked(self) -> dict[str, list[str]]:
+        """The reach that was requested, which unlike the binds does not move with the files."""
+        config, cwd = self._config, self._caller.cwd
+        mounts = [
+            (bind.source, bind.destination, "rw" if bind.writable else "ro")
+            for bind in self._view.binds.values()
+            if bind.is_asked_for
+        ]
+        if config.cwd is not False and self._view.shows(cwd):
+            mounts.append((cwd, cwd, "cow" if config.cow else "ro"))
+        sources = [source for source, _, _ in mounts]
+        return {
+            "mounts": sorted(set(map(repr, mounts)))
+            + (["toolchains"] if config.toolchains else []),
+            "masks": sorted({path for path in self._guarded if paths.within_any(path, sources)}),
+            "network": sorted({config.network, *config.allow_net}),
+        }
 
     def _check_open_files(self) -> None:
         wanted, allowed = self._config.limits.max_open_files, limits.host_open_files()
@@ -100,7 +124,7 @@ class _Planner:
 
     def _find_secrets(self) -> None:
         stores = dict.fromkeys(guards.credential_stores(self._caller), "credentials")
-        stores[host.state_folder()] = "the launcher's state"
+        stores[state.directory()] = "the launcher's state"
         for path, reason in stores.items():
             self._watched.append(path)
             if os.access(path, os.F_OK):
@@ -137,10 +161,10 @@ class _Planner:
         mode, _, folder = value.partition(":")
         if mode not in ("ro", "rw") or not folder:
             raise SandboxError(f"invalid {_CACHE_VARIABLE} {value!r}: write rw:DIR or ro:DIR")
-        real = self._caller.named_path(folder, _CACHE_VARIABLE)[0]
+        real = HostPath(folder, _CACHE_VARIABLE, self._caller, writes=mode == "rw").real
         try:
             if mode == "rw":
-                os.makedirs(real, exist_ok=True)
+                os.close(open_directory(real, create=True))
         except OSError as error:
             raise SandboxError(
                 f"cannot create {_CACHE_VARIABLE} ({describe(error)}); name another folder"
@@ -151,10 +175,11 @@ class _Planner:
         self._env[_CACHE_VARIABLE] = f"{mode}:{real}"
 
     def _mount(self, mount: Mount, flag: str) -> None:
-        source, links = self._caller.named_path(str(mount.source), flag)
+        named = HostPath(str(mount.source), flag, self._caller, writes=mount.writable)
+        source, links = named.real, named.links
         what = f"{flag} {mount.source}"
         try:
-            os.stat(source)
+            self._sources[source] = descriptor_identity(open_resolved(source, os.O_PATH))
         except OSError as error:
             raise SandboxError(f"{what}: {error.strerror}; check the path") from None
         if not os.path.isdir(source) and not os.path.isfile(source):
@@ -173,7 +198,7 @@ class _Planner:
             )
         earlier = self._view.binds.get(destination)
         clashes = earlier and (earlier.source, earlier.writable) != (source, mount.writable)
-        if earlier and clashes and earlier.reason in _ASKED:
+        if earlier and clashes and earlier.is_asked_for:
             raise SandboxError(f"two different mounts are given for {destination}; keep one")
         self._view.add(Bind(source, destination, flag, mount.writable, os.path.isdir(source), True))
 
@@ -182,7 +207,7 @@ class _Planner:
         view = self._view
         for destination in sorted(view.binds, key=len):
             bind = view.binds[destination]
-            if view.above(destination) and bind.reason not in _ASKED:
+            if view.above(destination) and not bind.is_asked_for:
                 del view.binds[destination]
 
     def _guard(self, python: str) -> None:
@@ -196,10 +221,11 @@ class _Planner:
             self._guarded.append(real := view.trace(absolute)[0])
             if os.path.exists(real):
                 guards.hide(view, real, "--hide", unless_named=False)
-        for link in guards.protect_git(view):
+        self._git_entries = guards.git_entries(view.writable_trees())
+        self._covers, replaceable = guards.protect_git(view, self._git_entries)
+        for link in replaceable:
             self._notices.append(f"warning: {link} is a link, which the command can replace")
-        self._watched += [bind.source + "/.git" for bind in view.binds.values() if bind.writable]
-        guards.pin_ancestors(view)
+        guards.pin_ancestors(view, self._covers)
         for path in needed:
             if not view.shows(path):
                 raise SandboxError(
@@ -211,8 +237,7 @@ class _Planner:
     def _warn_of_writable_launcher(self, runsc: str, python: str) -> None:
         view = self._view
         for path in (_PACKAGE, sys.prefix, python, runsc):
-            covering = map(view.covering, view.places_of(view.trace(path)[0]))
-            if any(bind and bind.writable for bind in covering):
+            if guards.writable_places(view, view.trace(path)[0]):
                 self._notices.append(
                     f"warning: the command can change {path}, which the next run executes outside "
                     "the sandbox; install sfw-sandbox outside the writable mount (pipx, uv tool)"

@@ -19,6 +19,10 @@ class Bind(Value):
     # Asked for by name, or needed by the worker: no guard removes it.
     named: bool = False
 
+    @property
+    def is_asked_for(self) -> bool:
+        return self.reason in ("--ro", "--rw", "SFW_TYPE_CACHE")
+
 
 class View:
     def __init__(self) -> None:
@@ -53,6 +57,15 @@ class View:
                 return self.binds[inside]
             inside = inside.rpartition("/")[0]
         return None
+
+    def sorted_binds(self) -> list[Bind]:
+        """In the order of mounting: outer ones first."""
+        return sorted(self.binds.values(), key=lambda bind: bind.destination.split("/"))
+
+    def writable_trees(self) -> list[str]:
+        """The host directories that the user lets the command write in."""
+        binds = self.binds.values()
+        return [bind.source for bind in binds if bind.writable and bind.named and bind.is_folder]
 
     def above(self, inside: str) -> Bind | None:
         return self.covering(inside.rpartition("/")[0])

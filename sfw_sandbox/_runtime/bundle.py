@@ -9,7 +9,9 @@ from __future__ import annotations
 import fcntl
 import os
 
-from .._policy import files, host, paths
+from .._policy import files, host, paths, state
+from .._sys import forking
+from .._sys.removal import remove
 from .._wire import layout
 from . import program, spec
 
@@ -18,11 +20,13 @@ if TYPE_CHECKING:
     from .._policy.plan import Plan
     from .command import Command
 
+_BUNDLE_FILES = ("root", "config.json", "output", "errors", "debug", "pid")
+
 
 class Bundle:
     def __init__(self, sandbox_id: str) -> None:
         self._id = sandbox_id
-        self.folder = f"{host.state_folder('live')}/{sandbox_id}"
+        self.folder = f"{state.directory('live')}/{sandbox_id}"
         while True:
             os.mkdir(self.folder, 0o700)
             # A sweep may take the folder between its creation and its lock.
@@ -34,6 +38,8 @@ class Bundle:
         root = self.folder + "/root"
         contents = {path: os.fsencode(text) for path, text in plan.generated.items()}
         contents[layout.MARKER] = self._id.encode()
+        for number, text in enumerate(plan.covers.values()):
+            contents[layout.COVER % number] = os.fsencode(text)
         contents[layout.PROGRAM] = program.compiled()
         for path in plan.copied:
             with open(path, "rb") as file:
@@ -59,10 +65,10 @@ class Bundle:
                 _make_empty(paths.rebase(bind.destination, outer.destination, mask), bind.is_folder)
 
     def empty(self) -> None:
-        files.remove(self.folder + "/root")
+        remove(self.folder + "/root")
 
     def remove(self) -> None:
-        files.remove(self.folder)
+        remove(self.folder)
         os.close(self._lock)
 
 
@@ -74,7 +80,7 @@ def _make_empty(path: str, is_folder: bool) -> None:
 
 def _lock(folder: str, *, wait: bool) -> int | None:
     try:
-        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        fd = forking.private_open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except FileNotFoundError:
         return None
     try:
@@ -90,16 +96,28 @@ def _lock(folder: str, *, wait: bool) -> int | None:
     return None
 
 
+def _is_bundle(live: str, sandbox_id: str) -> bool:
+    """The state directory may be one that the user also keeps other things in."""
+    if len(sandbox_id) != len(host.new_id()) or sandbox_id.strip("0123456789abcdef"):
+        return False
+    return all(
+        name in _BUNDLE_FILES or name.startswith("mask-") or sandbox_id in name
+        for name in host.list_folder(f"{live}/{sandbox_id}")
+    )
+
+
 def sweep() -> None:
     """Remove the folders of launchers that were killed."""
-    live = host.state_folder("live")
+    live = state.directory("live")
     for name in host.list_folder(live):
+        if not _is_bundle(live, name):
+            continue
         try:
             lock = _lock(f"{live}/{name}", wait=False)
         except OSError:
             continue
         if lock is not None:
-            files.remove(f"{live}/{name}")
+            remove(f"{live}/{name}")
             os.close(lock)
 
 

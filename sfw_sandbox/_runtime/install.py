@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import fcntl
 import os
-import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from .._policy.caller import Caller
 from .._policy.errors import SandboxError, describe
+from .._sys.removal import remove
 from . import apt, runsc, upstream
 
 # Told what is happening and, during a download, the bytes so far and in all.
@@ -20,7 +20,7 @@ Progress = Callable[[str, int, int | None], None]
 def install(source: str, force: bool, progress: Progress) -> tuple[runsc.Runsc, bool]:
     """A supported runsc, and whether it had to be fetched."""
     target = Path(runsc.installed_path())
-    store = target.parent.parent
+    store = target.parent.parent.resolve()
     try:
         store.mkdir(parents=True, exist_ok=True)
         with open(store / "lock", "w") as lock:
@@ -28,7 +28,7 @@ def install(source: str, force: bool, progress: Progress) -> tuple[runsc.Runsc, 
             if not force and (present := _already_there()):
                 return present, False
             for leftover in store.glob("partial-*"):
-                shutil.rmtree(leftover, ignore_errors=True)
+                remove(str(leftover))
             with tempfile.TemporaryDirectory(prefix="partial-", dir=store) as staging:
                 _activate(_fetch(source, Path(staging), progress), Path(staging), store)
     except OSError as error:
@@ -85,4 +85,4 @@ def _activate(folder: Path, staging: Path, store: Path) -> None:
     (staging / "link").rename(current)
     for old in store.glob("build-*"):
         if old.resolve() not in (build.resolve(), previous):
-            shutil.rmtree(old, ignore_errors=True)
+            remove(str(old))

@@ -31,7 +31,7 @@ _WORKER_FLOORS = {"AS": 128 * MIB, "NOFILE": 1024}
 
 
 def _capabilities(plan: Plan, lasting: bool) -> dict[str, int]:
-    return _CAPABILITIES | (_MORE_CAPABILITIES if lasting or plan.cow else {})
+    return _CAPABILITIES | (_MORE_CAPABILITIES if lasting or plan.cow or plan.covers else {})
 
 
 def _rlimits(plan: Plan, lasting: bool) -> dict[str, int]:
@@ -117,6 +117,7 @@ def worker_setup(plan: Plan, runsc: Runsc, *, lasting: bool) -> dict[str, Any]:
         "lasting": lasting,
         "cow": plan.cow and os.fsencode(plan.cow),
         "keep": [os.fsencode(path) for path in keep],
+        "covers": [os.fsencode(path) for path in plan.covers],
         "proxy": bool(plan.allow_net),
         "probe": not runsc.is_supported,
     }

@@ -9,12 +9,14 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import re
 import time
 from typing import Any
 
-from .._policy import files
+from .._policy import files, host, state
 from .._policy.errors import SandboxError
 from .._policy.result import Result
+from .._sys import forking
 
 VERSION = 1
 STREAMS = ("stdout", "stderr")
@@ -31,6 +33,11 @@ _RESULT: dict[str, Any] = {"status": str, "exit_code": int, "message": (str, _NU
 _RESULT |= {"hints": (list, _NULL), "limits": (dict, _NULL), "changes": (dict, _NULL)}
 # Room for the verdict, set aside at the start so that a full disk cannot swallow it.
 _RESERVE = 32 * 1024
+_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_OWN_FILES = re.compile(
+    r"(record|changes|applied|reviewed)\.json|stdout|stderr|blobs|socket|reserve|spacer|lock"
+    r"|superseded-\w+|\.sfw-\w+\.tmp"
+)
 
 
 def _is_sound(fields: dict[str, Any]) -> bool:
@@ -68,8 +75,9 @@ class Record:
 
     def _load(self) -> dict[str, Any]:
         try:
-            with open(self.folder + "/record.json", "rb", buffering=0) as file:
-                fields: dict[str, Any] = json.loads(file.read())
+            if os.path.islink(self.folder):
+                raise ValueError
+            fields: dict[str, Any] = json.loads(state.read_stored(self.folder + "/record.json"))
             if fields["version"] > VERSION:
                 raise DamagedRecordError(f"{self.id} was stored by a newer sfw-sandbox; upgrade")
             if _is_sound(fields):
@@ -83,7 +91,7 @@ class Record:
 
     def is_owned(self) -> bool:
         try:
-            fd = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+            fd = forking.private_open(self.folder, _DIRECTORY)
         except OSError:
             return False
         try:
@@ -94,19 +102,23 @@ class Record:
             os.close(fd)
         return False
 
+    def is_ours(self) -> bool:
+        """Whether it holds only what we put in a record, which makes it safe to remove."""
+        return all(map(_OWN_FILES.fullmatch, host.list_folder(self.folder)))
+
     def log_path(self, stream: str) -> str:
         return f"{self.folder}/{stream}"
 
     def log_size(self, stream: str) -> int:
         try:
-            return os.path.getsize(self.log_path(stream))
+            return os.lstat(self.log_path(stream)).st_size
         except OSError:
             return 0
 
     def begin(self, fields: dict[str, Any]) -> None:
         """Make the folder and become its owner."""
         os.mkdir(self.folder, 0o700)
-        self._lock = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+        self._lock = forking.private_open(self.folder, _DIRECTORY)
         fcntl.flock(self._lock, fcntl.LOCK_EX)
         self._fields = {
             "version": VERSION,
@@ -128,6 +140,11 @@ class Record:
             file.truncate()
             os.fsync(file.fileno())
         os.rename(self.folder + "/reserve", self.folder + "/record.json")
+
+    @property
+    def created_at(self) -> float:
+        """Of a record that we own."""
+        return float(self._fields["created_at"])
 
     def release(self) -> None:
         if self._lock is not None:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import fcntl
 import os
 import re
+import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from .._policy import files, host
+from .._policy import host, state
 from .._policy.errors import SandboxError, UnknownIdError, describe
+from .._sys import forking
+from .._sys.removal import remove
 from .records import STREAMS, Record
 
 TOMBSTONE_SECONDS = 3600
@@ -31,10 +34,20 @@ def check_id(text: str) -> str:
     return text
 
 
+def _remove_record(folder: str) -> None:
+    if Record(folder).is_ours():
+        remove(folder)
+
+
+def _is_empty_file(path: str) -> bool:
+    status = os.lstat(path)
+    return stat.S_ISREG(status.st_mode) and not status.st_size
+
+
 class Registry:
     def __init__(self) -> None:
-        self._runs = host.state_folder("runs")
-        self._tombstones = host.state_folder("tombstones")
+        self._runs = state.directory("runs")
+        self._tombstones = state.directory("tombstones")
 
     def record(self, run_id: str) -> Record:
         """The place of a record, whether or not there is one."""
@@ -54,7 +67,7 @@ class Registry:
     def is_buried(self, run_id: str) -> bool:
         try:
             return (
-                time.time() - os.path.getmtime(f"{self._tombstones}/{run_id}") < TOMBSTONE_SECONDS
+                time.time() - os.lstat(f"{self._tombstones}/{run_id}").st_mtime < TOMBSTONE_SECONDS
             )
         except FileNotFoundError:
             return False
@@ -72,18 +85,18 @@ class Registry:
                     "use another id"
                 )
             if final.id.startswith(host.SPARE_PREFIX) and not final.is_owned():
-                files.remove(final.folder)  # Its keeper was killed.
+                _remove_record(final.folder)  # Its keeper was killed.
             if os.path.lexists(final.folder):
                 return None
             record = Record(self._runs + "/.new")
-            files.remove(record.folder)
+            _remove_record(record.folder)
             try:
                 record.begin(fields)
                 furnish(record.folder)
                 os.rename(record.folder, final.folder)
             except OSError as error:
                 record.release()
-                files.remove(record.folder)
+                _remove_record(record.folder)
                 raise SandboxError(
                     f"cannot store a record ({describe(error)}); free some space with "
                     "`sfw-sandbox prune`"
@@ -100,11 +113,13 @@ class Registry:
     def _mark(self, run_id: str) -> None:
         if run_id.startswith(host.SPARE_PREFIX):
             return  # The next spare for the same configuration takes the same id.
-        with open(f"{self._tombstones}/{run_id}", "wb"):
-            os.utime(f"{self._tombstones}/{run_id}")
+        with open(f"{self._tombstones}/{run_id}", "ab", opener=state.open_stored) as tombstone:
+            os.utime(tombstone.fileno())
 
     def delete(self, record: Record, *, bury: bool = True) -> None:
         """Bury and remove a record. It vanishes in one step, so nobody reads half of it."""
+        if not record.is_ours():
+            raise SandboxError(f"{record.folder} holds files that are not ours; remove it by hand")
         gone = f"{self._runs}/.gone-{host.new_id()}"
         with self._exclusively():
             try:
@@ -113,28 +128,29 @@ class Registry:
             except OSError:
                 # The disk is full, and this is the way to get space back.
                 for stream in STREAMS:
-                    files.remove(record.log_path(stream))
+                    remove(record.log_path(stream))
                 self._mark(record.id)
             with suppress(FileNotFoundError):
                 os.rename(record.folder, gone)
-        files.remove(gone)
+        remove(gone)
 
     def tidy(self) -> None:
         """Clear what interrupted commands left behind."""
         with self._exclusively():
             self._expire_tombstones()
             for name in host.list_folder(self._runs):
-                if name.startswith("."):
-                    files.remove(f"{self._runs}/{name}")
+                if name == ".new" or name.startswith(".gone-"):
+                    _remove_record(f"{self._runs}/{name}")
 
     def _expire_tombstones(self) -> None:
         for name in host.list_folder(self._tombstones):
-            if not self.is_buried(name):
-                files.remove(f"{self._tombstones}/{name}")
+            path = f"{self._tombstones}/{name}"
+            if is_valid_id(name) and not self.is_buried(name) and _is_empty_file(path):
+                remove(path)
 
     @contextmanager
     def _exclusively(self) -> Iterator[None]:
-        fd = os.open(self._runs, os.O_RDONLY | os.O_DIRECTORY)
+        fd = forking.private_open(self._runs, os.O_RDONLY | os.O_DIRECTORY)
         try:
             fcntl.flock(fd, fcntl.LOCK_EX)
             yield

@@ -13,9 +13,14 @@ if TYPE_CHECKING:
 FILE, FOLDER, LINK, SPECIAL = "f", "d", "l", "s"
 UNREAD = "u"  # A file without its content.
 REMOVED, REPLACED = "w", "o"  # In an upper layer: a deletion, and a folder made anew.
+# A file as runs, each the lengths of a hole and of data, then that data. It is read as a FILE.
+SPARSE = "p"
+HARD_LINK = "h"  # The content is the name under which the same file was sent before.
 FAILURE = "e"  # The mode is an errno.
 TOTAL = "t"  # Sent ahead: the size is that of all files, and the time is their number.
 END = "z"
+_KINDS = (FILE, FOLDER, LINK, SPECIAL, UNREAD, REMOVED, REPLACED, SPARSE, HARD_LINK)
+_MARKS = (FAILURE, TOTAL, END)
 
 MAX_DEPTH = 200
 _MAX_PATH, _MAX_NAME = 4095, 255
@@ -45,6 +50,10 @@ class Entry:
         )
 
 
+def encode_run(hole: int, data: bytes) -> bytes:
+    return hole.to_bytes(8, "big") + len(data).to_bytes(4, "big") + data
+
+
 def is_safe_name(name: bytes) -> bool:
     """Whether a non-empty name stays below the folder that it is joined to."""
     parts = name.split(b"/")
@@ -60,12 +69,16 @@ class Reader:
         read: "Callable[[int], bytes]",
         max_bytes: int | None = None,
         max_entries: int | None = None,
+        max_holes: int = 0,
     ) -> None:
         self._read = read
         self._max_bytes = max_bytes
         self._max_entries = max_entries
         self._buffer = memoryview(b"")
+        self._holes_left = max_holes
         self._unread = 0
+        # Of a sparse file: the bytes in runs still to come, and those left of this run's hole.
+        self._in_runs = self._hole = 0
         self._entries = 0
         self.on_progress: Callable[[int, int | None], None] = lambda done, total: None
         self.total: int | None = None
@@ -83,17 +96,38 @@ class Reader:
                 self.total = entry.size
                 continue
             self._entries += 1
-            self._unread = entry.size if entry.kind in (FILE, LINK) else 0
+            self._unread = entry.size if entry.kind in (FILE, LINK, HARD_LINK) else 0
+            if entry.kind == SPARSE:
+                entry.kind, self._in_runs = FILE, entry.size
             self._check(self.bytes + self._unread, self._entries)
             yield entry
 
-    def chunks(self) -> "Iterator[memoryview]":
-        while self._unread:
-            chunk = self._take(self._unread)
-            self._unread -= len(chunk)
-            self.bytes += len(chunk)
-            self.on_progress(self.bytes, self.total)
-            yield chunk
+    def chunks(self) -> "Iterator[bytes | memoryview]":
+        while self._hole or self._unread or self._in_runs:
+            if self._hole:
+                zeros = bytes(min(self._hole, _CHUNK))
+                self._hole -= len(zeros)
+                yield zeros
+            elif self._unread:
+                chunk = self._take(self._unread)
+                self._unread -= len(chunk)
+                self.bytes += len(chunk)
+                self.on_progress(self.bytes, self.total)
+                yield chunk
+            else:
+                self._next_run()
+
+    def _next_run(self) -> None:
+        header = self._exactly(12)
+        hole, data = int.from_bytes(header[:8], "big"), int.from_bytes(header[8:], "big")
+        if not 0 < hole + data <= self._in_runs:
+            raise ProtocolError("a malformed sparse file")
+        self._holes_left -= hole
+        if self._holes_left < 0:
+            raise TooLarge("bytes")
+        self._check(self.bytes + data, self._entries)
+        self._in_runs -= hole + data
+        self._hole, self._unread = hole, data
 
     def content(self) -> bytes:
         return b"".join(self.chunks())
@@ -115,22 +149,11 @@ class Reader:
         fields = (header[1:3], header[3:11], header[11:19], header[19:])
         mode, size, time, length = (int.from_bytes(field, "big") for field in fields)
         entry = Entry(chr(header[0]), self._exactly(length), mode, size, time)
-        if entry.kind not in (
-            FILE,
-            FOLDER,
-            LINK,
-            SPECIAL,
-            UNREAD,
-            REMOVED,
-            REPLACED,
-            FAILURE,
-            TOTAL,
-            END,
-        ):
+        if entry.kind not in _KINDS and entry.kind not in _MARKS:
             raise ProtocolError("an unknown kind of entry")
         if entry.name and not is_safe_name(entry.name):
             raise ProtocolError("an unsafe file name")
-        if time >> 63 or (entry.kind == LINK and size > _MAX_PATH):
+        if time >> 63 or (entry.kind in (LINK, HARD_LINK) and size > _MAX_PATH):
             raise ProtocolError("a malformed entry")
         return entry
 

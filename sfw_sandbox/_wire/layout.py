@@ -6,6 +6,7 @@ ID_VARIABLE = "SFW_SANDBOX_ID"
 PRIVATE = "/.sfw-sandbox"
 MARKER = PRIVATE + "/id"
 PROGRAM = PRIVATE + "/worker"
+COVER = PRIVATE + "/cover-%d"
 HOME = "/tmp/home"
 UPPER_LAYER = "/tmp/.sfw-cow"
 PROXY_PORT = 61080

@@ -12,12 +12,11 @@ if TYPE_CHECKING:
 
 _CHUNK = 256 * 1024
 _KINDS = {0o10: entries.FILE, 0o04: entries.FOLDER, 0o12: entries.LINK}
-_OPAQUE = "trusted.overlay.opaque"
 
 
 class Packer:
     """depth: how many levels to go down. largest: the largest file to send with its content.
-    follow: whether the top may be a link. layer: read overlayfs's marks of deletion.
+    follow: whether the top may be a link.
     """
 
     def __init__(
@@ -27,13 +26,11 @@ class Packer:
         depth: int = entries.MAX_DEPTH + 1,
         largest: int = 1 << 62,
         follow: bool = True,
-        layer: bool = False,
     ) -> None:
         self._path = path
         self._depth = depth
         self._largest = largest
         self._follow = follow
-        self._layer = layer
 
     def total(self) -> Entry:
         size = count = 0
@@ -51,12 +48,12 @@ class Packer:
                     target = posix.readlink(leaf, dir_fd=folder)
                     entry.size = len(target)
             except OSError as error:
-                entry = _failure(entry.name, error.errno)
+                entry = failure(entry.name, error.errno)
             if entry.kind == entries.FILE:
-                yield from _with_content(entry, fd)
+                yield from self._file(entry, fd)
             else:
                 yield entry.encode() + (target if entry.kind == entries.LINK else b"")
-        yield Entry(entries.END).encode()
+        yield from self._ending()
 
     def _open(self, folder: int | None, leaf: bytes, flags: int) -> int:
         follow = folder is None and self._follow
@@ -68,15 +65,15 @@ class Packer:
         """Each entry, with the open folder that holds it and its name there."""
         fd = None
         try:
-            entry = self._describe(folder, leaf, name)
+            follow = folder is None and self._follow
+            entry = self._describe(name, posix.stat(leaf, dir_fd=folder, follow_symlinks=follow))
             children: list[bytes] = []
             if entry.kind == entries.FOLDER and level < self._depth:
                 fd = self._open(folder, leaf, posix.O_DIRECTORY)
                 children = sorted(posix.listdir(b"/proc/self/fd/%d" % fd))
-                if self._layer and _is_opaque(fd):
-                    entry.kind = entries.REPLACED
+                self._on_directory(entry, fd)
         except OSError as error:
-            entry, children = _failure(name, error.errno), []
+            entry, children = failure(name, error.errno), []
         try:
             yield entry, folder, leaf
             for child in children:
@@ -84,31 +81,30 @@ class Packer:
                 if entries.is_safe_name(below):
                     yield from self._walk(fd, child, below, level + 1)
                 else:
-                    yield _failure(name, errno.ENAMETOOLONG), folder, leaf
+                    yield failure(name, errno.ENAMETOOLONG), folder, leaf
         finally:
             if fd is not None:
                 posix.close(fd)
 
-    def _describe(self, folder: int | None, leaf: bytes, name: bytes) -> Entry:
-        status = posix.stat(leaf, dir_fd=folder, follow_symlinks=folder is None and self._follow)
+    def _describe(self, name: bytes, status: posix.stat_result) -> Entry:
         kind = _KINDS.get(status.st_mode >> 12, entries.SPECIAL)
         if kind == entries.FILE and status.st_size > self._largest:
             kind = entries.UNREAD
-        if self._layer and status.st_mode >> 12 == 0o02 and status.st_rdev == 0:
-            kind = entries.REMOVED
         size = 0 if kind == entries.FOLDER else status.st_size
         return Entry(kind, name, status.st_mode, size, status.st_mtime_ns)
 
+    def _on_directory(self, entry: Entry, fd: int) -> None:
+        """A subclass may look at a directory before its entry is sent."""
 
-def _failure(name: bytes, code: int | None) -> Entry:
+    def _file(self, entry: Entry, fd: int) -> "Iterator[bytes]":
+        return _with_content(entry, fd)
+
+    def _ending(self) -> "Iterator[bytes]":
+        yield Entry(entries.END).encode()
+
+
+def failure(name: bytes, code: int | None) -> Entry:
     return Entry(entries.FAILURE, name, code or errno.EIO)
-
-
-def _is_opaque(fd: int) -> bool:
-    try:
-        return posix.getxattr(fd, _OPAQUE) == b"y"
-    except OSError:
-        return False
 
 
 def _with_content(entry: Entry, fd: int) -> "Iterator[bytes]":

@@ -1,10 +1,8 @@
 """Writing below one folder and nowhere else, whatever names and links turn up."""
 
-import errno
 import posix
 
-from . import entries
-from .writing import write_all
+from .sparse import write_sparsely
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,16 +14,12 @@ TEMPORARY_PREFIX = b".sfw-part-"
 _FOLDER_FLAGS = posix.O_PATH | posix.O_DIRECTORY | posix.O_NOFOLLOW
 
 
-class SourceError(Exception):
-    """The top of the tree could not be read. The argument is an errno."""
-
-
 class Tree:
     """Names must have passed `is_safe_name`. Each is opened folder by folder, never via a link."""
 
-    def __init__(self, root: bytes, label: bytes = b"") -> None:
-        """`label` names the temporary file, so that a repeat can clear an interrupted one."""
-        self._root = posix.open(root, posix.O_PATH | posix.O_DIRECTORY)
+    def __init__(self, root: int, label: bytes = b"") -> None:
+        """Takes over `root`. `label` names the temporary file, so that a repeat can clear it."""
+        self._root = root
         self._temporary = TEMPORARY_PREFIX + (label or posix.urandom(6).hex().encode())
         self._parent: int | None = None
 
@@ -74,8 +68,7 @@ class Tree:
             flags = posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL
             fd = posix.open(self._temporary, flags, 0o600, dir_fd=folder)
             try:
-                for chunk in chunks:
-                    write_all(fd, chunk)
+                write_sparsely(fd, chunks)
                 posix.fchmod(fd, mode & 0o777)
                 if time is not None:
                     posix.utime(fd, ns=(time, time))
@@ -86,6 +79,19 @@ class Tree:
 
     def make_link(self, name: bytes, target: bytes) -> None:
         self._replace(name, lambda folder: posix.symlink(target, self._temporary, dir_fd=folder))
+
+    def make_hard_link(self, name: bytes, existing: bytes) -> None:
+        folder, leaf = self.locate(existing)
+        source = posix.dup(folder)
+
+        def make(target: int) -> None:
+            places = {"src_dir_fd": source, "dst_dir_fd": target}
+            posix.link(leaf, self._temporary, **places, follow_symlinks=False)
+
+        try:
+            self._replace(name, make)
+        finally:
+            posix.close(source)
 
     def _replace(self, name: bytes, make: "Callable[[int], None]") -> None:
         """By rename: whole or not at all, and never through a link or into a hard link's twin."""
@@ -103,50 +109,6 @@ class Tree:
             posix.unlink(self._temporary, dir_fd=folder)
         except FileNotFoundError:
             return
-
-
-def link_stays_inside(name: bytes, target: bytes) -> bool:
-    """Only leading `..` are allowed: after another link, a later one could climb anywhere."""
-    parts = [part for part in target.split(b"/") if part not in (b"", b".")]
-    climbs = parts.count(b"..")
-    return target[:1] != b"/" and parts[:climbs] == [b".."] * climbs and climbs <= name.count(b"/")
-
-
-def unpack(
-    reader: entries.Reader, tree: Tree, top: bytes, *, trusted: bool
-) -> list[tuple[bytes, str]]:
-    """Write a stream as `top` in `tree`, or into `tree` itself. Returns what was left out, and why.
-
-    An OSError carries the entry's name.
-    """
-    left_out = []
-    umask = 0o777 if trusted else 0o755
-    for entry in reader:
-        name = b"/".join(filter(None, (top, entry.name)))
-        try:
-            if entry.kind == entries.FAILURE and not entry.name:
-                raise SourceError(entry.mode)
-            if not name:
-                if entry.kind != entries.FOLDER:
-                    raise OSError(errno.ENOTDIR, "")
-            elif entry.kind == entries.FOLDER:
-                tree.make_folder(name, entry.mode & umask)
-            elif entry.kind == entries.FILE:
-                tree.write_file(name, reader.chunks(), entry.mode & umask, entry.time)
-            elif entry.kind == entries.LINK:
-                target = reader.link_target()
-                if trusted or (entry.name and link_stays_inside(entry.name, target)):
-                    tree.make_link(name, target)
-                else:
-                    left_out.append((name, "a link that leads out of the copy"))
-            elif entry.kind == entries.FAILURE:
-                left_out.append((name, posix.strerror(entry.mode)))
-            else:
-                left_out.append((name, "a special file"))
-        except OSError as error:
-            code = error.errno or errno.EIO
-            raise OSError(code, posix.strerror(code), entry.name) from None
-    return left_out
 
 
 def destination(path: bytes, source_name: bytes) -> tuple[bytes, bytes]:

@@ -81,9 +81,7 @@ class Job:
             self._close_passed()
 
     def _wipe(self) -> None:
-        from .wipe import wipe
-
-        wipe(self._setup)
+        self._setup["wiper"].wipe()
         self._finish("exited", 0, 0)
 
     def _start_task(self, order: "dict[str, Any]") -> int:

@@ -4,7 +4,7 @@ import _socket
 import marshal
 import posix
 
-from .._wire import messages
+from .._wire import layout, messages
 from .._wire.signals import signal
 from . import mounts, privileges
 from .job import Job
@@ -38,10 +38,14 @@ class Worker:
 
             probe()
         if setup["lasting"]:
-            setup["devices"] = [b"/dev/" + name for name in posix.listdir(b"/dev")]
+            from .wipe import Wiper
+
+            setup["wiper"] = Wiper(setup)
         mounts.furnish_scratch(setup["links"])
         if setup["cow"]:
             setup["upper"] = mounts.overlay(setup["cow"], setup["keep"])
+        for number, link in enumerate(setup["covers"]):
+            mounts.cover_link(link, layout.COVER % number)
         if setup["proxy"]:
             from .forwarder import Forwarder
 

@@ -12,6 +12,13 @@ def bind(source: bytes, destination: bytes) -> None:
     libc.call("mount", source, destination, None, _MS_BIND, None)
 
 
+def cover_link(link: bytes, file: str) -> None:
+    """Mount a file on a symlink itself, which only a descriptor can name."""
+    fd = posix.open(link, posix.O_PATH | posix.O_NOFOLLOW)
+    bind(file.encode(), b"/proc/self/fd/%d" % fd)
+    posix.close(fd)
+
+
 def furnish_scratch(links: dict[bytes, bytes]) -> None:
     """Make the home folder, and those links of the host that fall on the empty `/tmp`."""
     make_folders(layout.HOME.encode())

@@ -13,6 +13,7 @@ from .._wire.packing import Packer
 from .._wire.signals import signal
 from .._wire.writing import make_folders, write_all
 from . import privileges, spawn
+from .layer import LayerPacker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -77,9 +78,26 @@ def _pack(path: bytes, options: "dict[str, Any]", with_total: bool) -> None:
 def _unpack(path: bytes, source_name: bytes) -> None:
     folder, top = unpacking.destination(path, source_name)
     make_folders(folder)
-    with unpacking.Tree(folder) as tree:
+    with unpacking.Tree(posix.open(folder, posix.O_PATH | posix.O_DIRECTORY)) as tree:
         reader = entries.Reader(lambda size: posix.read(0, _CHUNK))
-        unpacking.unpack(reader, tree, top, trusted=True)
+        for entry in reader:
+            name = b"/".join(filter(None, (top, entry.name)))
+            try:
+                _place(tree, name, entry, reader)
+            except OSError as error:
+                raise OSError(error.errno, "", entry.name) from None
+
+
+def _place(tree: unpacking.Tree, name: bytes, entry: Entry, reader: entries.Reader) -> None:
+    if entry.kind == entries.FOLDER:
+        if name:
+            tree.make_folder(name, entry.mode)
+    elif not name:
+        raise OSError(errno.ENOTDIR, "")
+    elif entry.kind == entries.LINK:
+        tree.make_link(name, reader.link_target())
+    else:
+        tree.write_file(name, reader.chunks(), entry.mode, entry.time)
 
 
 def _write(path: bytes, mode: int | None) -> None:
@@ -100,8 +118,8 @@ def _remove(path: bytes, recursive: bool) -> None:
     posix.rmdir(path)
 
 
-def _changes(upper: int) -> None:
-    _answer(Packer(b"/proc/self/fd/%d" % upper, layer=True).chunks())
+def _changes(room: int, upper: int) -> None:
+    _answer(LayerPacker(upper, room).chunks())
 
 
 _TASKS: "dict[str, Any]" = {

@@ -1,4 +1,7 @@
-"""Clearing a reused sandbox between two jobs. Nothing else runs then, so there is no fork."""
+"""Clearing a reused sandbox between two jobs. Nothing else runs then, so there is no fork.
+
+What a job adds is removed. If anything else differs from a new sandbox, this one is retired.
+"""
 
 import errno
 import posix
@@ -11,34 +14,91 @@ if TYPE_CHECKING:
     from typing import Any
 
 _CLONE_NEWIPC = 0x08000000
+_DIRECTORY = 0o04
+# What a job can set without privileges, and a later one would find or inherit.
+_SETTINGS = (
+    *("self/comm", "self/oom_score_adj", "sys/fs/nr_open", "sys/kernel/yama/ptrace_scope"),
+    *("sys/net/ipv4/ip_local_port_range", "sys/net/ipv4/tcp_recovery", "sys/net/ipv4/tcp_sack"),
+    *("sys/net/ipv4/tcp_rmem", "sys/net/ipv4/tcp_wmem"),
+)
 
 
-def wipe(setup: "dict[str, Any]") -> None:
-    """Raises OSError unless the sandbox is as good as new."""
-    keep = [*setup["mounts"], *setup["devices"]]
-    for path in keep:
-        posix.lstat(path)
-    for folder in (b"/tmp", b"/dev/shm", b"/dev"):
-        _empty(folder, posix.stat(folder).st_dev, keep, 0)
-        posix.chmod(folder, 0o755 if folder == b"/dev" else 0o1777)
-    mounts.furnish_scratch(setup["links"])
-    libc.call("unshare", _CLONE_NEWIPC)
+class Wiper:
+    """Made before the first job, while scratch holds only the mount points."""
 
+    def __init__(self, setup: "dict[str, Any]") -> None:
+        self._links = setup["links"]
+        self._mounts = set(setup["mounts"])
+        self._directories: dict[bytes, tuple[tuple[int, int], int]] = {}
+        self._others: list[bytes] = []
+        for top in (b"/tmp", b"/dev"):
+            self._note(top)
+        self._new = self._fingerprint()
 
-def _empty(folder: bytes, device: int, keep: list[bytes], depth: int) -> None:
-    for name in posix.listdir(folder):
-        path = folder + b"/" + name
-        if path in keep:
-            continue
+    def _note(self, path: bytes) -> None:
         status = posix.lstat(path)
-        # A job can move a mount by renaming a folder above it. The host's files are not scratch.
-        if status.st_dev != device or depth > 200:
-            raise OSError(errno.EXDEV, "not scratch")
-        if status.st_mode >> 12 != 0o04:
-            posix.unlink(path)
-            continue
-        _empty(path, device, keep, depth + 1)
-        if any(kept.startswith(path + b"/") for kept in keep):
-            posix.chmod(path, 0o755)
-        else:
-            posix.rmdir(path)
+        if path in self._mounts or status.st_mode >> 12 != _DIRECTORY:
+            self._others.append(path)
+            return
+        self._directories[path] = (status.st_dev, status.st_ino), status.st_mode & 0o7777
+        for name in posix.listdir(path):
+            self._note(path + b"/" + name)
+
+    def _fingerprint(self) -> list[object]:
+        found: list[object] = [posix.getpriority(posix.PRIO_PROCESS, 0), posix.sched_getaffinity(0)]
+        for name in _SETTINGS:
+            try:
+                with open("/proc/" + name, "rb", 0) as setting:
+                    found.append(setting.read(256))
+            except OSError:
+                found.append(None)
+        for path in (*self._directories, *self._others):
+            status = posix.lstat(path)
+            found.append(status.st_dev)
+            if path in self._mounts:
+                continue
+            found += [status.st_ino, status.st_mode, status.st_gid, _attributes(path)]
+            if path not in self._directories:
+                found.append(status.st_ctime_ns)
+        return found
+
+    def wipe(self) -> None:
+        """Raises OSError unless the sandbox is as good as new."""
+        kept = {*self._directories, *self._others}
+        for directory, (identity, mode) in self._directories.items():
+            status = posix.lstat(directory)
+            # Checked before it is emptied: a mount of the host's may have been moved here.
+            if (status.st_dev, status.st_ino) != identity:
+                raise OSError(errno.ESTALE, "replaced")
+            for name in posix.listdir(directory):
+                if directory + b"/" + name not in kept:
+                    _remove(directory + b"/" + name, status.st_dev, 0)
+            if status.st_mode & 0o7777 != mode:
+                posix.chmod(directory, mode)
+            if directory != b"/dev/pts":
+                posix.utime(directory)
+        if self._fingerprint() != self._new:
+            raise OSError(errno.ESTALE, "not as new")
+        mounts.furnish_scratch(self._links)
+        libc.call("unshare", _CLONE_NEWIPC)
+
+
+def _attributes(path: bytes) -> list[str]:
+    """Access control lists are among them."""
+    try:
+        return posix.listxattr(path, follow_symlinks=False)
+    except OSError:
+        return []
+
+
+def _remove(path: bytes, device: int, depth: int) -> None:
+    status = posix.lstat(path)
+    # A job can move a mount by renaming a folder above it. The host's files are not scratch.
+    if status.st_dev != device or depth > 200:
+        raise OSError(errno.EXDEV, "not scratch")
+    if status.st_mode >> 12 != _DIRECTORY:
+        posix.unlink(path)
+        return
+    for name in posix.listdir(path):
+        _remove(path + b"/" + name, device, depth + 1)
+    posix.rmdir(path)

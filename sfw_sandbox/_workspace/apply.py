@@ -13,13 +13,12 @@ import re
 from collections.abc import Sequence
 
 from .._policy import paths
-from .._policy.errors import ConflictError, SandboxError, printable
-from .changeset import Blobs, Change, ChangeSet, Node, is_folder
+from .._policy.errors import SandboxError, printable
+from .changeset import Change, ChangeSet, Node, is_folder
 from .hosttree import HostTree
-
-
-def _above(path: str) -> list[str]:
-    return [folder[1:] for folder in paths.ancestors("/" + path)]
+from .journal import Journal
+from .preflight import Preflight, above
+from .storage import Blobs
 
 
 def select(changes: ChangeSet, only: Sequence[str]) -> tuple[list[Change], list[dict[str, str]]]:
@@ -28,7 +27,7 @@ def select(changes: ChangeSet, only: Sequence[str]) -> tuple[list[Change], list[
     unused = set(patterns)
     chosen, guarded = set(), {}
     for change in changes.changes:
-        names = (change.path, *_above(change.path), ".")
+        names = (change.path, *above(change.path), ".")
         matching = [p for p in patterns if any(p == n or fnmatch.fnmatchcase(n, p) for n in names)]
         unused -= set(matching)
         guard = changes.guard_of(change.path)
@@ -42,7 +41,7 @@ def select(changes: ChangeSet, only: Sequence[str]) -> tuple[list[Change], list[
             chosen.add(change.path)
     if unused:
         raise SandboxError(f"--only {min(unused)} matches no change; see `sfw-sandbox diff --stat`")
-    parents = {folder for path in chosen for folder in _above(path)}
+    parents = {folder for path in chosen for folder in above(path)}
     selected = [
         change
         for change in changes.changes
@@ -52,91 +51,108 @@ def select(changes: ChangeSet, only: Sequence[str]) -> tuple[list[Change], list[
 
 
 class Application:
-    def __init__(self, tree: HostTree, blobs: Blobs, changes: list[Change], *, force: bool) -> None:
+    """Making it checks everything, and raises if anything is wrong."""
+
+    def __init__(
+        self,
+        tree: HostTree,
+        directory: str,
+        blobs: Blobs,
+        journal: Journal,
+        changes: list[Change],
+        *,
+        force: bool,
+    ) -> None:
         self._tree = tree
         self._blobs = blobs
-        self._chosen = {change.path: change for change in changes}
-        self._now = {change.path: tree.node(change.path) for change in changes}
+        self._journal = journal
+        self._changes = changes
+        self._checked = Preflight(tree, changes)
+        self._link_groups: dict[str, str] = {}
+        self.pending = self._checked.pending
         self.left_out: list[dict[str, str]] = []
-        self.pending = [c for c in changes if not tree.matches(c.path, self._now[c.path], c.new)]
-        self.pending.sort(key=lambda change: change.path.split("/"))
-        conflicts = [
-            change.path for change in self.pending if not force and self._conflicts(change)
-        ]
-        _refuse(conflicts, "changed on the host since the run began", "review, then add --force")
-        obstacles = [found for change in self.pending if (found := self._obstacle(change))]
-        _refuse(list(dict.fromkeys(obstacles)), "is in the way on the host", "move it away")
-        for change in self.pending:
-            for _ in (
-                blobs.chunks(change.new.content) if change.new and change.new.type == "file" else ()
-            ):
-                pass  # Read through once, to find damage now.
-
-    def _conflicts(self, change: Change) -> bool:
-        now, old, new = self._now[change.path], change.old, change.new
-        # These are the states that an interrupted apply leaves.
-        if now is None and old and new and is_folder(old) != is_folder(new):
-            return False
-        if now and is_folder(now):
-            modes = [node.mode | 0o700 for node in (old, new) if node and is_folder(node)]
-            return not (is_folder(new) and not is_folder(old)) and now.mode | 0o700 not in modes
-        return change.stale or not self._tree.matches(change.path, now, old)
-
-    def _obstacle(self, change: Change) -> str | None:
-        if change.new is None:
-            return None
-        for folder in _above(change.path):
-            if folder in self._chosen:
-                if not is_folder(self._chosen[folder].new):
-                    return folder
-                continue
-            if folder not in self._now:
-                self._now[folder] = self._tree.node(folder)
-            if self._now[folder] and not is_folder(self._now[folder]):
-                return folder
-        replaces_folder = is_folder(self._now[change.path]) and not is_folder(change.new)
-        return self._survivor(change.path) if replaces_folder else None
-
-    def _survivor(self, folder: str) -> str | None:
-        for path in self._tree.children(folder):
-            if path not in self._chosen:
-                return path
-            if is_folder(self._now[path]) and (found := self._survivor(path)):
-                return found
-        return None
+        if not force:
+            self._checked.refuse_conflicts(journal)
+        self._checked.refuse_obstacles(directory)
+        self._checked.check_content(blobs)
 
     def write(self) -> None:
-        tree, now = self._tree, self._now
+        """Deletions come last, so that a file that was moved is never in neither place."""
+        self._journal.begin(self.pending)
+        before = self._checked.node
         for change in self.pending:
-            if (node := now[change.path]) and is_folder(node) and node.mode & 0o700 != 0o700:
-                tree.set_folder_mode(change.path, node.mode | 0o700)
+            if (node := before(change.path)) and self._checked.must_open_up(change.path):
+                self._tree.set_folder_mode(change.path, node.mode | 0o700)
+        retyped = {
+            change.path
+            for change in self.pending
+            if change.new
+            and before(change.path)
+            and is_folder(before(change.path)) != is_folder(change.new)
+        }
+        in_the_way = {
+            change.path
+            for change in self.pending
+            if before(change.path) and not retyped.isdisjoint([change.path, *above(change.path)])
+        }
         for change in reversed(self.pending):
-            present, new = now[change.path], change.new
-            if present and (new is None or is_folder(present) != is_folder(new)):
-                self._remove(change.path, present)
-        for path, new in ((change.path, change.new) for change in self.pending if change.new):
-            if new.type == "folder":
-                tree.make_folder(os.fsencode(path), new.mode)
-            elif new.type == "link":
-                tree.make_link(os.fsencode(path), os.fsencode(new.content))
-            else:
-                tree.write_file(os.fsencode(path), self._blobs.chunks(new.content), new.mode)
+            if change.path in in_the_way:
+                self._remove(change.path)
+        for change in self.pending:
+            if change.new:
+                self._put(change.path, change.new, is_cleared=change.path in in_the_way)
         for change in reversed(self.pending):
-            if change.new and is_folder(change.new):
-                tree.set_folder_mode(change.path, change.new.mode)
+            if change.new is None and change.path not in in_the_way:
+                self._remove(change.path)
+            elif change.new and is_folder(change.new):
+                self._tree.set_folder_mode(change.path, change.new.mode)
+        self._journal.finish(self._changes)
 
-    def _remove(self, path: str, node: Node) -> None:
+    def _put(self, path: str, new: Node, *, is_cleared: bool) -> None:
+        name = os.fsencode(path)
+        if new.type == "folder":
+            self._tree.make_folder(name, new.mode)
+            return
+        if not is_cleared:
+            self._check_again(path)
+        if new.type == "link":
+            self._tree.make_link(name, os.fsencode(new.content))
+        elif not self._link_to_twin(path, new):
+            self._tree.write_file(name, self._blobs.chunks(new.content), new.mode)
+            if new.link_group:
+                self._link_groups[new.link_group] = path
+
+    def _link_to_twin(self, path: str, new: Node) -> bool:
+        if new.link_group not in self._link_groups:
+            return False
+        twin = self._link_groups[new.link_group]
+        try:
+            self._tree.make_hard_link(os.fsencode(path), os.fsencode(twin))
+        except OSError:
+            return False  # This file system has no hard links, or no more of them.
+        return True
+
+    def _remove(self, path: str) -> None:
+        node = self._checked.node(path)
+        if not is_folder(node):
+            self._check_again(path)
         try:
             self._tree.remove(path, is_folder=is_folder(node))
         except OSError as error:
             if error.errno != errno.ENOTEMPTY:
                 raise
+            if node and self._checked.must_open_up(path):
+                self._tree.set_folder_mode(path, node.mode)
             self.left_out.append({"path": path, "reason": "the folder still holds other files"})
 
-
-def _refuse(found: list[str], what: str, fix: str) -> None:
-    if found:
-        listed = ", ".join(map(printable, found[:5])) + (
-            f" and {len(found) - 5} more" if found[5:] else ""
+    def _check_again(self, path: str) -> None:
+        """A large set takes a while, and an editor may save meanwhile."""
+        was, now = (
+            status and (status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns)
+            for status in (self._checked.status(path), self._tree.status(path))
         )
-        raise ConflictError(f"conflict: {listed} {what}, so nothing was written; {fix}", found)
+        if was != now:
+            raise SandboxError(
+                f"{printable(path)} changed on the host just now, so the rest was not written; "
+                "apply again"
+            )

@@ -1,4 +1,4 @@
-"""A change set on disk: `changes.json`, and content under `blobs/` by SHA-256."""
+"""A change set, and its listing as JSON."""
 
 from __future__ import annotations
 
@@ -6,22 +6,23 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from .._policy import files, host, paths
+from .._policy import guards
 from .._policy.errors import SandboxError
 from .._wire import entries
-from .._wire.writing import write_all
 
-VERSION = 1
-_CHUNK = 1 << 20
+VERSION = 2
+# In the message of a run whose last save failed. Release 0.1.0 left no other sign of that.
+NOT_KEPT = "the changes were not kept"
+SPECIAL_FILE = "a special file"
 
 
 class Node(NamedTuple):
     """What is at a path. `content` is a file's SHA-256 or a link's target.
 
-    An original that was too large to keep, or is hidden, has `stamp` instead of content.
+    An original that was too large to keep, or is hidden, has `stamp` instead of content, and so
+    does a directory. Files that are hard links to each other have the same `link_group`.
     """
 
     type: str  # "file", "link", "folder" or "other"
@@ -29,6 +30,12 @@ class Node(NamedTuple):
     size: int = 0
     content: str = ""
     stamp: str = ""
+    link_group: str = ""
+
+
+def essence(node: Node | None) -> Node | None:
+    """A node without what only says where it was found."""
+    return node and Node(node.type, node.mode, node.size, node.content)
 
 
 def is_folder(node: Node | None) -> bool:
@@ -39,7 +46,7 @@ class Change(NamedTuple):
     path: str
     old: Node | None
     new: Node | None
-    # The host's file had been touched since the run began when `old` was read.
+    # The host had changed this path since the run began, when `old` was read.
     stale: bool = False
 
     @property
@@ -47,37 +54,10 @@ class Change(NamedTuple):
         return "added" if self.old is None else "deleted" if self.new is None else "changed"
 
 
-class Blobs:
-    def __init__(self, folder: str) -> None:
-        self._folder = folder + "/blobs"
-
-    def add(self, chunks: Iterable[bytes | memoryview]) -> str:
-        os.makedirs(self._folder, 0o700, exist_ok=True)
-        digest, temporary = hashlib.sha256(), f"{self._folder}/.{host.new_id()}"
-        with open(temporary, "xb", 0) as file:
-            for chunk in chunks:
-                digest.update(chunk)
-                write_all(file.fileno(), chunk)
-        os.rename(temporary, f"{self._folder}/{digest.hexdigest()}")
-        return digest.hexdigest()
-
-    def chunks(self, name: str) -> Iterator[bytes]:
-        """Damage is reported before the end, so no file is ever finished from a bad blob."""
-        digest = hashlib.sha256()
-        try:
-            with open(f"{self._folder}/{name}", "rb", 0) as file:
-                while chunk := file.read(_CHUNK):
-                    digest.update(chunk)
-                    yield chunk
-        except FileNotFoundError:
-            digest.update(b"missing")
-        if digest.hexdigest() != name:
-            raise SandboxError("the change set's content is damaged; discard it with `rm`")
-
-
 class ChangeSet(NamedTuple):
-    """hidden: relative paths that the run could not see. prefix: the directory's place in its
-    repository. left_out: what could not be kept, each with a `path` and a `reason`.
+    """hidden: relative paths that are protected. prefix: the directory's place in its repository.
+    left_out: what could not be kept, each with a `path` and a `reason`. incomplete: why this is
+    not all that the run did, if it is not.
     """
 
     directory: str
@@ -85,15 +65,45 @@ class ChangeSet(NamedTuple):
     hidden: list[str]
     changes: list[Change]
     left_out: list[dict[str, str]]
+    incomplete: str | None = None
 
     def guard_of(self, path: str) -> str | None:
-        return guard_of(path, self.hidden)
+        return guards.guard_of(path, self.hidden)
+
+    def cut_off(self, reason: str) -> ChangeSet:
+        """The set marked as incomplete. A deletion may be half of a move, so none is kept."""
+        deleting = {
+            change.path
+            for change in self.changes
+            if change.new is None or (is_folder(change.old) and not is_folder(change.new))
+        }
+        dropped = [
+            {"path": path, "reason": "an incomplete set deletes nothing"}
+            for path in sorted(deleting)
+            if path.rpartition("/")[0] not in deleting
+        ]
+        return self._replace(
+            changes=[change for change in self.changes if change.path not in deleting],
+            left_out=self.left_out + dropped,
+            incomplete=reason,
+        )
+
+    def digest(self) -> str:
+        """The same for two sets exactly when they would do the same."""
+        steps = [(change.path, essence(change.old), essence(change.new)) for change in self.changes]
+        text = json.dumps([self.directory, self.incomplete is None, steps])
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def blob_names(self) -> set[str]:
+        nodes = (node for change in self.changes for node in (change.old, change.new))
+        return {node.content for node in nodes if node and node.type == "file"}
 
     def summary(self, set_id: str) -> dict[str, Any]:
         """Folders count only where nothing below them does."""
         verbs = [change.verb for change in self.significant()]
         counts = {verb: verbs.count(verb) for verb in ("added", "changed", "deleted")}
-        return {"id": set_id, "count": len(verbs), **counts}
+        mark = {"incomplete": self.incomplete} if self.incomplete else {}
+        return {"id": set_id, "count": len(verbs), **counts, **mark}
 
     def significant(self) -> list[Change]:
         parents = {change.path.rpartition("/")[0] for change in self.changes}
@@ -105,33 +115,17 @@ class ChangeSet(NamedTuple):
             or not is_folder(change.old or change.new)
         ]
 
-    def save(self, folder: str) -> None:
+    def encode(self) -> bytes:
         changes = [
             change._asdict()
             | {side: node._asdict() for side in ("old", "new") if (node := getattr(change, side))}
             for change in self.changes
         ]
-        fields = {"version": VERSION, **self._asdict(), "changes": changes}
-        files.write_atomically(listing_path(folder), json.dumps(fields).encode(), durable=True)
+        return json.dumps({"version": VERSION, **self._asdict(), "changes": changes}).encode()
 
 
-def listing_path(folder: str) -> str:
-    return folder + "/changes.json"
-
-
-def guard_of(path: str, hidden: Sequence[str]) -> str | None:
-    """The git folder or hidden path that holds `path`, if any."""
-    parts = path.split("/")
-    for index, part in enumerate(parts):
-        if part.lower() == ".git":
-            return "/".join(parts[: index + 1])
-    return next((top for top in hidden if paths.within(path, top)), None)
-
-
-def load(folder: str) -> ChangeSet:
-    """Raises FileNotFoundError if there is none. Nothing in the file is taken on trust."""
-    with open(listing_path(folder), "rb") as file:
-        data = file.read()
+def decode(data: bytes) -> ChangeSet:
+    """Nothing in the listing is taken on trust."""
     try:
         fields = json.loads(data)
         if fields["version"] > VERSION:
@@ -150,7 +144,14 @@ def load(folder: str) -> ChangeSet:
             {key: str(item[key]) for key in ("path", "reason")} for item in fields["left_out"]
         ]
         hidden = [str(path) for path in fields["hidden"]]
-        return ChangeSet(str(fields["directory"]), str(fields["prefix"]), hidden, changes, left_out)
+        found = ChangeSet(
+            str(fields["directory"]), str(fields["prefix"]), hidden, changes, left_out
+        )
+        if fields["version"] == 1:
+            # It had no mark, but its notes tell.
+            gaps = [item["reason"] for item in left_out if item["reason"] != SPECIAL_FILE]
+            return found.cut_off(gaps[0]) if gaps else found
+        return found.cut_off(str(fields["incomplete"])) if fields["incomplete"] else found
     except (ValueError, LookupError, TypeError, RecursionError):
         raise SandboxError("the change set is damaged; discard it with `sfw-sandbox rm`") from None
 
@@ -163,5 +164,5 @@ def _node(fields: Any) -> Node | None:
     sound = re.fullmatch("" if node.stamp else patterns[node.type], node.content)
     if not sound or type(node.size) is not int or type(node.mode) is not int:
         raise ValueError
-    os.fsencode(node.content)
+    os.fsencode(node.content + node.link_group)
     return node._replace(mode=node.mode & 0o777)

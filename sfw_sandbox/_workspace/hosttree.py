@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterator
 
 from .._wire.unpacking import Tree
-from .changeset import Node
+from .changeset import Node, essence
 
 _CHUNK = 1 << 20
 _TYPES = {stat.S_IFREG: "file", stat.S_IFLNK: "link", stat.S_IFDIR: "folder"}
@@ -18,38 +18,51 @@ _TYPES = {stat.S_IFREG: "file", stat.S_IFLNK: "link", stat.S_IFDIR: "folder"}
 class HostTree(Tree):
     """A path below a link or a file counts as absent."""
 
-    def look(self, path: str) -> tuple[Node, int] | None:
-        """What is there, with a file's stamp but not its hash, and when it last changed."""
+    def status(self, path: str) -> os.stat_result | None:
         try:
-            folder, leaf = self.locate(os.fsencode(path))
-            status = os.stat(leaf, dir_fd=folder, follow_symlinks=False)
+            folder, leaf = self.locate(os.fsencode(path or "."))
+            return os.stat(leaf, dir_fd=folder, follow_symlinks=False)
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
                 return None
             raise
+
+    def node(self, path: str, status: os.stat_result | None = None) -> Node | None:
+        """What is there, with a file's stamp but not its hash."""
+        status = status or self.status(path)
+        if status is None:
+            return None
         kind, mode = _TYPES.get(stat.S_IFMT(status.st_mode), "other"), status.st_mode & 0o777
         if kind == "link":
-            node = Node(kind, content=os.fsdecode(os.readlink(leaf, dir_fd=folder)))
-        elif kind == "file":
-            node = Node(kind, mode, status.st_size, stamp=f"{status.st_ino}:{status.st_ctime_ns}")
-        else:
-            node = Node(kind, mode)
-        return node, status.st_ctime_ns
-
-    def node(self, path: str) -> Node | None:
-        found = self.look(path)
-        return found[0] if found else None
+            folder, leaf = self.locate(os.fsencode(path))
+            return Node(kind, content=os.fsdecode(os.readlink(leaf, dir_fd=folder)))
+        if kind == "file":
+            return Node(kind, mode, status.st_size, stamp=f"{status.st_ino}:{status.st_ctime_ns}")
+        return Node(kind, mode, stamp=str(status.st_ino) if kind == "folder" else "")
 
     def matches(self, path: str, now: Node | None, wanted: Node | None) -> bool:
-        if now and wanted and now.type == "file" and wanted.content and now[:3] == wanted[:3]:
-            digest = hashlib.sha256()
-            try:
-                for chunk in self.chunks(path):
-                    digest.update(chunk)
-            except PermissionError:
-                return False
-            return digest.hexdigest() == wanted.content
-        return now == wanted
+        if now is None or wanted is None or now.type != "file":
+            return essence(now) == essence(wanted)
+        if (now.type, now.mode, now.size) != (wanted.type, wanted.mode, wanted.size):
+            return False
+        if not wanted.content:
+            return now.stamp == wanted.stamp
+        digest = hashlib.sha256()
+        try:
+            for chunk in self.chunks(path):
+                digest.update(chunk)
+        except (PermissionError, FileNotFoundError):
+            return False
+        return digest.hexdigest() == wanted.content
+
+    def may_write_in(self, path: str) -> bool:
+        folder, leaf = self.locate(os.fsencode(path or "."))
+        return os.access(leaf, os.W_OK | os.X_OK, dir_fd=folder, effective_ids=True)
+
+    def free_bytes(self) -> float:
+        space = os.fstatvfs(self._root)
+        blocks = space.f_bfree if os.geteuid() == 0 else space.f_bavail
+        return blocks * space.f_frsize if space.f_blocks else float("inf")
 
     def _open(self, path: str, flags: int) -> int:
         folder, leaf = self.locate(os.fsencode(path))
