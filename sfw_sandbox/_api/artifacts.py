@@ -128,10 +128,7 @@ class ArtifactDirectory:
 
     def __init__(self, path: str, plan: Plan) -> None:
         self._path = path
-        trees = plan.untrusted_trees()
-        real = HostPath(
-            path, "--artifacts", writes=True, untrusted=trees, guarded=plan.guarded
-        ).real
+        real = HostPath(path, "--artifacts", plan.distrust(), writes=True).real
         with self._explaining():
             self._destination = Destination(real, real, plan.guarded)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import weakref
 from collections.abc import Iterator, Sequence
@@ -17,7 +16,7 @@ from .._policy.result import REPORT_VERSION
 from .._store import unchanged
 from .._store.records import DamagedRecordError
 from .._store.registry import Registry
-from .._sys import forking
+from .._sys.forking import FileLock
 from .._workspace import apply, patch
 from .._workspace.changeset import NOT_KEPT, Change, ChangeSet, Node
 from .._workspace.hosttree import HostTree
@@ -143,12 +142,12 @@ class Changes:
 
     def mark_reviewed(self) -> None:
         """Remember that a person has seen this set, as `diff` does."""
-        Journal(self._record.folder).note_review(self._unprotected())
+        Journal(self._record.folder).note_review(self._set.changes)
 
     @property
     def changed_since_review(self) -> bool:
         """Whether a set under this id was reviewed, and the sandbox has written more since."""
-        return Journal(self._record.folder).differs_from_review(self._unprotected())
+        return Journal(self._record.folder).differs_from_review(self._set.changes)
 
     def apply(
         self, only: Sequence[str] = (), *, force: bool = False, digest: str | None = None
@@ -168,13 +167,17 @@ class Changes:
         if self.incomplete and not force:
             raise ConflictError(
                 f"the change set {self.id} is incomplete ({printable(self.incomplete)}), so "
-                "nothing was written; run again, or add --force to write what is there",
+                "nothing was written; run again, or add --force to write what is there, over any "
+                "file of the same name",
                 [item["path"] for item in self._set.left_out],
             )
         selected, guarded = apply.select(self._set, as_list(only, "only"))
         try:
             with self._one_at_a_time(), self._tree() as tree:
                 already_applied, journal = self.already_applied, Journal(self._record.folder)
+                if not force:
+                    selected, spared = apply.spare_moved_files(self._set, selected, tree)
+                    guarded += spared
                 application = apply.Application(
                     tree, self.directory, self._storage.blobs, journal, selected, force=force
                 )
@@ -197,9 +200,8 @@ class Changes:
         if not self._set.changes:
             yield
             return
-        flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
-        with open(forking.private_open(self._record.folder + "/lock", flags), "rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with FileLock(self._record.folder + "/lock", os.O_RDWR | os.O_CREAT) as lock:
+            lock.acquire()
             yield
 
 

@@ -125,10 +125,7 @@ class Files:
     ) -> builtins.list[str]:
         """Copy a file or folder in, as `cp -r` would. Returns a line for each thing left out."""
         origin = path_text(source, "source")
-        plan = self._handle().plan
-        named = HostPath(
-            origin, "the source", untrusted=plan.untrusted_trees(), guarded=plan.guarded
-        )
+        named = HostPath(origin, "the source", self._handle().plan.distrust())
         try:
             fd = named.open(os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         except OSError as error:
@@ -194,12 +191,14 @@ class Files:
         out, and so are `.git` and hidden paths unless `destination` names them.
         """
         target, plan = path_text(destination, "destination"), self._handle().plan
-        rules: dict[str, Any] = {"untrusted": plan.untrusted_trees(), "guarded": plan.guarded}
-        named = place = HostPath(target, "the destination", writes=True, **rules)
+        named = place = HostPath(target, "the destination", plan.distrust(), writes=True)
         is_into = os.path.isdir(named.real) or target.endswith("/")
         if is_into and (name := _last_name(os.fsdecode(source))):
             inside = os.path.join(target, os.fsdecode(name))
-            place, is_into = HostPath(inside, "the destination", writes=True, **rules), False
+            place, is_into = (
+                HostPath(inside, "the destination", plan.distrust(), writes=True),
+                False,
+            )
         directory, top = (place.real, "") if is_into else os.path.split(place.real)
         observer = progress and system.with_our_signal_mask(progress)
 

@@ -7,7 +7,7 @@ import stat
 
 from .._policy import files, guards, host, paths, places
 from .._policy.errors import SandboxError
-from .._policy.hostpath import HostPath, open_directory
+from .._policy.hostpath import Distrust, HostPath, open_directory
 from .._policy.plan import identity
 from .._policy.view import Bind
 from .._wire.writing import write_all
@@ -37,10 +37,10 @@ class ReportFile:
     def open(cls, path: str) -> ReportFile:
         try:
             if path.startswith(("/dev/", "/proc/")) and not path.startswith("/dev/shm/"):
-                named = HostPath(path, "--report", writes=True)
+                named = HostPath(path, "--report", Distrust(), writes=True)
                 return cls(path, named.open(os.O_WRONLY | os.O_APPEND), named)
             directory, name = os.path.split(path)
-            named = HostPath(directory or ".", "the directory of --report", writes=True)
+            named = HostPath(directory or ".", "the directory of --report", Distrust(), writes=True)
             real = os.path.join(named.real, name)
             if name in ("", ".", "..") or (os.path.isdir(real) and not os.path.islink(real)):
                 raise IsADirectoryError(0, "not a file name")
@@ -51,15 +51,18 @@ class ReportFile:
             raise _failure(path, error) from None
 
     def check_against(self, plan: Plan) -> None:
-        """Refuse a report that is reached through a symlink which this sandbox can write."""
-        view = plan.view()
-        for link in self._named.links if self._named else []:
-            if guards.writable_places(view, link):
-                self._is_refused = True
+        """Refuse a report behind a symlink that is untrusted, or that this sandbox can replace."""
+        if not self._named:
+            return
+        self._is_refused = True
+        self._named.check(plan.distrust())
+        for link in self._named.links:
+            if guards.writable_places(plan.view(), link):
                 raise SandboxError(
                     f"--report is behind the link {link}, which the command can replace; "
                     "name a path without one"
                 )
+        self._is_refused = False
 
     def protect(self, plan: Plan) -> Plan:
         """The plan, with the report read-only wherever the command could write it."""

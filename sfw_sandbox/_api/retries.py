@@ -14,14 +14,20 @@ def reach(plan: Plan, *, is_sandbox: bool) -> dict[str, Any]:
     A run is judged by what was asked for, since its own writes change what a retry would mount.
     A sandbox takes new jobs, so what it really mounts matters too.
     """
+    asked = plan.asked | {"variables": sorted(plan.env)}
     if not is_sandbox:
-        return plan.asked
+        return asked
     view = plan.view()
     binds = {
-        bind.destination: [bind.source, bind.writable, bool(view.above(bind.destination))]
+        bind.destination: [
+            bind.source,
+            bind.writable,
+            plan.witnesses[bind.source][1] if bind.is_asked_for else None,
+            bool(view.above(bind.destination)),
+        ]
         for bind in plan.binds
     }
-    return plan.asked | {"binds": binds}
+    return asked | {"binds": binds}
 
 
 def check(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
@@ -36,6 +42,8 @@ def check(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
         )
     limits = stored.get("limits") or {}
     other = [name for name, value in wanted["limits"].items() if limits.get(name, value) != value]
+    if (stored.get("reach") or wanted["reach"]).get("variables") != wanted["reach"]["variables"]:
+        other.append("variables")
     names = ", ".join(name.replace("_", "-") for name in other)
     return [f"{run_id} was started before, and keeps its own {names}"] if other else []
 

@@ -65,6 +65,7 @@ def launch(
         "tied": tied,
         "report": report and report.path,
     }
+    registry = Registry()
     link = detach.start("supervisor", with_proxy=bool(plan.allow_net))
     try:
         try:
@@ -74,7 +75,6 @@ def launch(
             failure = f"the supervisor of {run_id} died; see `sfw-sandbox status {run_id}`"
         if failure:
             raise SandboxError(failure)
-        registry = Registry()
         record = registry.record(run_id)
         try:
             notices = [] if created else retries.check(record.read(), fields)

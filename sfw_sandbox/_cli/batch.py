@@ -62,7 +62,7 @@ def command(file: str, **given: Any) -> int:
     The exit code is 0 if every line was answered, whatever the verdicts.
     """
     # Never closed: the reading thread may be blocked on it when we are interrupted.
-    source = options.open_input(file)
+    source = options.open_input(file, config_from(given))
     received = []
     with closing(_executor(given)) as executor:
         batch = Batch(source, executor, ordered=not given["unordered"])

@@ -33,7 +33,7 @@ def _snippet(file: str, given: dict[str, Any]) -> snippets.Snippet:
         raise SandboxError(f"cannot tell the language of {file}; add --lang python or --lang node")
     lang = given["lang"] or extension or "python"
     try:
-        with options.open_input(file) as source:
+        with options.open_input(file, config_from(given)) as source:
             code = source.read(snippets.LARGEST_CODE + 1)
         args = given["args"] and encoding.parse_json(os.fsencode(given["args"]))
     except OSError as error:

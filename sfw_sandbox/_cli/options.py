@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 import click
 
 from .._policy import host
-from .._policy.hostpath import HostPath
+from .._policy.caller import Caller
+from .._policy.config import Config
+from .._policy.hostpath import HostPath, distrust_for
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -109,11 +111,11 @@ def sandbox(
     )
 
 
-def open_input(file: str) -> io.BufferedReader:
+def open_input(file: str, config: Config) -> io.BufferedReader:
     """A FILE argument, which may be - for stdin."""
     if file == "-":
         return open(os.dup(0), "rb")
-    return HostPath(file, "the file").open_for_reading()
+    return HostPath(file, "the file", distrust_for(config, Caller())).open_for_reading()
 
 
 def complete_id(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._wire import layout
 from .errors import SandboxError
-from .hostpath import HostPath
+from .hostpath import HostPath, distrust_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def asked_for(config: Config, caller: Caller) -> dict[str, str]:
     for path in map(str, config.env_files):
         from . import envfile
 
-        named = HostPath(path, "--env-file", caller)
+        named = HostPath(path, "--env-file", distrust_for(config, caller), caller)
         with named.open_for_reading() as file:
             entries = envfile.read(file, path)
         # A bare name in the project's own file would let it choose among the caller's secrets.

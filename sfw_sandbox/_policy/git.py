@@ -42,7 +42,8 @@ def outside_folder(worktree: str) -> str | None:
 def directories_of(entry: str) -> tuple[list[str], dict[str, str]]:
     """What git reads through a `.git` directory, file or symlink, and the symlinks on the way.
 
-    The paths are resolved. They are the project's own claim, fit only for protecting them.
+    The paths are resolved, and need not exist. They are the project's own claim, so they are fit
+    only for protecting.
     """
     real, links = paths.trace(entry)
     found = [real]
@@ -53,7 +54,7 @@ def directories_of(entry: str) -> tuple[list[str], dict[str, str]]:
             real, more = paths.trace(os.path.join(start, text.removeprefix(prefix)))
             found.append(real)
             links |= more
-    return [path for path in found if os.path.exists(path)], links
+    return found, links
 
 
 def entries_around(root: str) -> list[str]:

@@ -130,7 +130,7 @@ def writable_places(view: View, real: str) -> list[str]:
 def git_entries(trees: Iterable[str]) -> dict[str, list[str]]:
     """Each `.git` in or above these trees, with the directories that it leads to."""
     entries = [entry for tree in trees for entry in git.entries_around(tree)]
-    return {entry: git.directories_of(entry)[0] for entry in entries}
+    return {entry: list(filter(os.path.exists, git.directories_of(entry)[0])) for entry in entries}
 
 
 def protect_git(view: View, entries: dict[str, list[str]]) -> tuple[dict[str, str], list[str]]:
@@ -138,7 +138,7 @@ def protect_git(view: View, entries: dict[str, list[str]]) -> tuple[dict[str, st
 
     Nothing can be bound onto a symlink from outside. So this returns, for each place where `.git`
     is one, the text of a `.git` file for the worker to cover it with; and then any further
-    symlinks on the way to a git directory, which the command can replace.
+    symlinks on the way to a git directory, and missing ones, which the command can replace.
     """
     named = [bind for bind in view.binds.values() if bind.writable]
     every_directory = [
@@ -160,7 +160,8 @@ def protect_git(view: View, entries: dict[str, list[str]]) -> tuple[dict[str, st
                 is_named = outer and paths.within_any(outer.source, every_directory)
                 if place not in view.binds and not is_named:
                     view.add(Bind(real, place, "git folder", is_folder=os.path.isdir(real)))
-        for link in git.directories_of(entry)[1]:
+        wanted, links = git.directories_of(entry)
+        for link in [*links, *(path for path in wanted if path not in directories)]:
             places = writable_places(view, link)
             if link == entry:
                 target = next(filter(os.path.isdir, directories), start)

@@ -10,7 +10,9 @@ import os
 
 from . import guards, paths
 from .caller import Caller
+from .config import Config, Mount
 from .errors import SandboxError
+from .value import Value
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,40 +22,56 @@ if TYPE_CHECKING:
 _DIRECTORY = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-class HostPath:
-    """`label` is the option or argument, for messages. `writes` says that it will be written to.
-
-    The project's symlinks are never trusted. `untrusted` adds other trees, such as a sandbox's
-    writable mounts, and `guarded` adds to the paths that no such symlink may lead into.
+class Distrust(Value):
+    """What a sandbox's settings add to the project: more `trees` whose symlinks are not trusted,
+    and more `guarded` paths that no such symlink may lead into.
     """
+
+    trees: Sequence[str] = ()
+    guarded: Sequence[str] = ()
+
+
+def distrust_for(config: Config, caller: Caller) -> Distrust:
+    """A mount is as untrusted as the project if a command writes it, or it is a repository."""
+    trees = []
+    for mount in config.mounts:
+        if isinstance(mount, Mount):
+            real = paths.trace(caller.absolute(str(mount.source)))[0]
+            if (mount.writable or os.path.lexists(real + "/.git")) and not caller.is_broad(real):
+                trees.append(real)
+    return Distrust(trees, [paths.trace(caller.absolute(str(path)))[0] for path in config.hide])
+
+
+class HostPath:
+    """`label` is the option or argument, for messages. `writes` says that it will be written to."""
 
     def __init__(
         self,
         path: str,
         label: str,
+        distrust: Distrust,
         caller: Caller | None = None,
         *,
         writes: bool = False,
-        untrusted: Sequence[str] = (),
-        guarded: Sequence[str] = (),
     ) -> None:
         self._caller = caller or Caller()
         self._named = f"{label} {path}"
         self._writes = writes
         self._spelled = os.path.normpath(self._caller.absolute(path))
         self.real, self.links = paths.trace(self._caller.absolute(path))
-        project = self._caller.project
-        self.distrust([*untrusted, project] if project else untrusted, guarded)
+        self.check(distrust)
 
-    def distrust(self, trees: Sequence[str], guarded: Sequence[str] = ()) -> None:
-        """Refuse the path if a symlink in one of these trees redirects it."""
+    def check(self, distrust: Distrust) -> None:
+        """Refuse the path if an untrusted symlink redirects it."""
+        trees = list(filter(None, (self._caller.project, *distrust.trees)))
         for link in self.links:
-            for tree in trees:
-                if paths.within(link, tree) and (harm := self._harm(link, tree, guarded)):
-                    raise SandboxError(
-                        f"{self._named} follows the untrusted link {link} to {self.real}, {harm}; "
-                        "if you mean that, name the target itself"
-                    )
+            # The outermost tree decides: within the project, a mount's link may lead beside it.
+            tree = min((tree for tree in trees if paths.within(link, tree)), key=len, default=None)
+            if tree and (harm := self._harm(link, tree, distrust.guarded)):
+                raise SandboxError(
+                    f"{self._named} follows the untrusted link {link} to {self.real}, {harm}; "
+                    "if you mean that, name the target itself"
+                )
 
     def _harm(self, link: str, tree: str, guarded: Sequence[str]) -> str | None:
         if not paths.within(self.real, tree):

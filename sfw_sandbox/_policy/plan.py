@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from . import guards
+from .hostpath import Distrust
 from .limits import Limits
 from .value import Value
 from .view import Bind, View
@@ -38,6 +39,8 @@ class Plan(Value):
     # Every path that is hidden, or would be if it existed.
     guarded: list[str]
     asked: dict[str, list[str]]
+    # The trees whose symlinks are not trusted.
+    untrusted: list[str]
     # For the proxy.
     allow_net: list[str]
     upstream: dict[str, str]
@@ -63,10 +66,8 @@ class Plan(Value):
         )
         return unchanged and self.git_entries == guards.git_entries(self.view().writable_trees())
 
-    def untrusted_trees(self) -> list[str]:
-        """Where this sandbox's code may have left symlinks on the host."""
-        project = [bind.source for bind in self.binds if bind.reason == "working directory"]
-        return [*self.view().writable_trees(), *([self.repository] if self.repository else project)]
+    def distrust(self) -> Distrust:
+        return Distrust(self.untrusted, self.guarded)
 
     def pack(self) -> dict[str, Any]:
         """The plan as plain data, for another process of this user."""
@@ -74,8 +75,9 @@ class Plan(Value):
 
     @classmethod
     def unpack(cls, packed: dict[str, Any]) -> Plan:
-        # A supervisor of release 0.1.0 knows nothing of the first three.
-        fields: dict[str, Any] = {"covers": {}, "git_entries": {}, "asked": {}} | packed
+        # A supervisor of release 0.1.0 knows nothing of these.
+        fields: dict[str, Any] = {"covers": {}, "git_entries": {}, "asked": {}, "untrusted": []}
+        fields |= packed
         fields["binds"] = [Bind(**bind) for bind in packed["binds"]]
         fields["limits"] = Limits().replace(**packed["limits"])
         return cls(**fields)

@@ -10,7 +10,7 @@ from . import environment, git, guards, limits, paths, state, system
 from .caller import Caller
 from .config import Config, Mount, signal_number
 from .errors import SandboxError, describe
-from .hostpath import HostPath, open_directory, open_resolved
+from .hostpath import HostPath, distrust_for, open_directory, open_resolved
 from .places import checked_mount_point, is_reserved
 from .plan import Plan, descriptor_identity, identity
 from .toolchains import Toolchains, cache_redirects
@@ -34,6 +34,7 @@ class _Planner:
         self._config = config
         self._caller = caller
         self._view = View()
+        self._distrust = distrust_for(config, caller)
         self._env = environment.base(caller.environ)
         self._notices: list[str] = []
         self._watched: list[str] = []
@@ -90,6 +91,7 @@ class _Planner:
             kill_after=config.kill_after,
             guarded=self._guarded,
             asked=self._asked(),
+            untrusted=list(filter(None, (caller.project, *self._distrust.trees))),
             allow_net=list(config.allow_net),
             upstream=upstream,
             notices=self._notices,
@@ -161,7 +163,9 @@ class _Planner:
         mode, _, folder = value.partition(":")
         if mode not in ("ro", "rw") or not folder:
             raise SandboxError(f"invalid {_CACHE_VARIABLE} {value!r}: write rw:DIR or ro:DIR")
-        real = HostPath(folder, _CACHE_VARIABLE, self._caller, writes=mode == "rw").real
+        real = HostPath(
+            folder, _CACHE_VARIABLE, self._distrust, self._caller, writes=mode == "rw"
+        ).real
         try:
             if mode == "rw":
                 os.close(open_directory(real, create=True))
@@ -175,7 +179,9 @@ class _Planner:
         self._env[_CACHE_VARIABLE] = f"{mode}:{real}"
 
     def _mount(self, mount: Mount, flag: str) -> None:
-        named = HostPath(str(mount.source), flag, self._caller, writes=mount.writable)
+        named = HostPath(
+            str(mount.source), flag, self._distrust, self._caller, writes=mount.writable
+        )
         source, links = named.real, named.links
         what = f"{flag} {mount.source}"
         try:
@@ -224,7 +230,7 @@ class _Planner:
         self._git_entries = guards.git_entries(view.writable_trees())
         self._covers, replaceable = guards.protect_git(view, self._git_entries)
         for link in replaceable:
-            self._notices.append(f"warning: {link} is a link, which the command can replace")
+            self._notices.append(f"warning: git relies on {link}, which the command can replace")
         guards.pin_ancestors(view, self._covers)
         for path in needed:
             if not view.shows(path):

@@ -6,11 +6,10 @@ It is simply removed. `runsc delete -force` would kill whoever has the recorded 
 
 from __future__ import annotations
 
-import fcntl
 import os
 
 from .._policy import files, host, paths, state
-from .._sys import forking
+from .._sys.forking import FileLock
 from .._sys.removal import remove
 from .._wire import layout
 from . import program, spec
@@ -69,7 +68,7 @@ class Bundle:
 
     def remove(self) -> None:
         remove(self.folder)
-        os.close(self._lock)
+        self._lock.close()
 
 
 def _make_empty(path: str, is_folder: bool) -> None:
@@ -78,21 +77,20 @@ def _make_empty(path: str, is_folder: bool) -> None:
         files.write_new(path, b"", 0o444)
 
 
-def _lock(folder: str, *, wait: bool) -> int | None:
+def _lock(folder: str, *, wait: bool) -> FileLock | None:
     try:
-        fd = forking.private_open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        lock = FileLock(folder)
     except FileNotFoundError:
         return None
     try:
-        fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        if os.path.samestat(os.fstat(fd), os.stat(folder)):
-            return fd
-    except (BlockingIOError, FileNotFoundError):
+        if lock.acquire(wait=wait) and os.path.samestat(os.fstat(lock.fd), os.stat(folder)):
+            return lock
+    except FileNotFoundError:
         pass
     except BaseException:
-        os.close(fd)
+        lock.close()
         raise
-    os.close(fd)
+    lock.close()
     return None
 
 
@@ -118,7 +116,7 @@ def sweep() -> None:
             continue
         if lock is not None:
             remove(f"{live}/{name}")
-            os.close(lock)
+            lock.close()
 
 
 _ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), ord('"'), ord("\\"))}

@@ -6,7 +6,6 @@ restarts, so an unfinished record without a lock is lost, and no pid is ever rem
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import re
@@ -16,7 +15,7 @@ from typing import Any
 from .._policy import files, host, state
 from .._policy.errors import SandboxError
 from .._policy.result import Result
-from .._sys import forking
+from .._sys.forking import FileLock
 
 VERSION = 1
 STREAMS = ("stdout", "stderr")
@@ -33,7 +32,6 @@ _RESULT: dict[str, Any] = {"status": str, "exit_code": int, "message": (str, _NU
 _RESULT |= {"hints": (list, _NULL), "limits": (dict, _NULL), "changes": (dict, _NULL)}
 # Room for the verdict, set aside at the start so that a full disk cannot swallow it.
 _RESERVE = 32 * 1024
-_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _OWN_FILES = re.compile(
     r"(record|changes|applied|reviewed)\.json|stdout|stderr|blobs|socket|reserve|spacer|lock"
     r"|superseded-\w+|\.sfw-\w+\.tmp"
@@ -62,7 +60,7 @@ class Record:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.id = os.path.basename(folder)
-        self._lock: int | None = None
+        self._lock: FileLock | None = None
 
     def read(self) -> dict[str, Any]:
         """The stored fields, with the state "lost" where due. May raise FileNotFoundError."""
@@ -91,16 +89,11 @@ class Record:
 
     def is_owned(self) -> bool:
         try:
-            fd = forking.private_open(self.folder, _DIRECTORY)
+            lock = FileLock(self.folder)
         except OSError:
             return False
-        try:
-            fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        finally:
-            os.close(fd)
-        return False
+        with lock:
+            return not lock.acquire(shared=True, wait=False)
 
     def is_ours(self) -> bool:
         """Whether it holds only what we put in a record, which makes it safe to remove."""
@@ -118,8 +111,8 @@ class Record:
     def begin(self, fields: dict[str, Any]) -> None:
         """Make the folder and become its owner."""
         os.mkdir(self.folder, 0o700)
-        self._lock = forking.private_open(self.folder, _DIRECTORY)
-        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        self._lock = FileLock(self.folder)
+        self._lock.acquire()
         self._fields = {
             "version": VERSION,
             "state": "starting",
@@ -148,7 +141,7 @@ class Record:
 
     def release(self) -> None:
         if self._lock is not None:
-            os.close(self._lock)
+            self._lock.close()
             self._lock = None
 
     def _encoded(self) -> bytes:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import re
 import stat
@@ -13,7 +12,7 @@ from typing import Any
 
 from .._policy import host, state
 from .._policy.errors import SandboxError, UnknownIdError, describe
-from .._sys import forking
+from .._sys.forking import FileLock
 from .._sys.removal import remove
 from .records import STREAMS, Record
 
@@ -150,9 +149,6 @@ class Registry:
 
     @contextmanager
     def _exclusively(self) -> Iterator[None]:
-        fd = forking.private_open(self._runs, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            fcntl.flock(fd, fcntl.LOCK_EX)
+        with FileLock(self._runs) as lock:
+            lock.acquire()
             yield
-        finally:
-            os.close(fd)

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import _socket
 import _thread
+import fcntl
 import os
 
 # Held from the making of a descriptor until it is listed, so that no fork falls in between.
 lock = _thread.RLock()
-# A number may have been closed and reused since, so the file that it named is listed with it.
+# A number may have been closed and reused since, so the pipe or socket that it named is listed with
+# it. A file on disk is unlisted as it closes, since its inode number can come back at once.
 _private: dict[int, tuple[int, int]] = {}
 
 
@@ -26,9 +28,33 @@ def keep_private(fd: int) -> int:
     return fd
 
 
-def private_open(path: str, flags: int, mode: int = 0o600) -> int:
-    with lock:
-        return keep_private(os.open(path, flags, mode))
+class FileLock:
+    """An open file or directory to take an flock on, which ends with `close` or a `with` block."""
+
+    def __init__(self, path: str, flags: int = os.O_RDONLY | os.O_DIRECTORY) -> None:
+        with lock:
+            self.fd = keep_private(os.open(path, flags | os.O_NOFOLLOW, 0o600))
+
+    def acquire(self, *, shared: bool = False, wait: bool = True) -> bool:
+        kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        try:
+            fcntl.flock(self.fd, kind if wait else kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def close(self) -> None:
+        with lock:
+            if self.fd >= 0:
+                _private.pop(self.fd, None)
+                os.close(self.fd)
+                self.fd = -1
+
+    def __enter__(self) -> FileLock:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
 
 def private_pipe(flags: int = 0) -> tuple[int, int]:

@@ -37,7 +37,7 @@ class Worker:
             from .probe import probe
 
             probe()
-        if setup["lasting"]:
+        if setup["lasting"] and not setup["cow"]:
             from .wipe import Wiper
 
             setup["wiper"] = Wiper(setup)

@@ -33,6 +33,7 @@ class Wiper:
         self._others: list[bytes] = []
         for top in (b"/tmp", b"/dev"):
             self._note(top)
+        self._kernel_files = _kernel_files(b"/proc")
         self._new = self._fingerprint()
 
     def _note(self, path: bytes) -> None:
@@ -52,6 +53,9 @@ class Wiper:
                     found.append(setting.read(256))
             except OSError:
                 found.append(None)
+        for path in self._kernel_files:
+            status = posix.lstat(path)
+            found += [status.st_mode, status.st_gid, status.st_mtime_ns]
         for path in (*self._directories, *self._others):
             status = posix.lstat(path)
             found.append(status.st_dev)
@@ -81,6 +85,16 @@ class Wiper:
             raise OSError(errno.ESTALE, "not as new")
         mounts.furnish_scratch(self._links)
         libc.call("unshare", _CLONE_NEWIPC)
+
+
+def _kernel_files(path: bytes) -> list[bytes]:
+    """Those that belong to no process. A job can change their modes and times."""
+    found = [path]
+    with posix.scandir(path) as listing:
+        for entry in listing:
+            if not entry.is_symlink() and not entry.name.isdigit():
+                found += _kernel_files(entry.path) if entry.is_dir() else [entry.path]
+    return found
 
 
 def _attributes(path: bytes) -> list[str]:

@@ -13,7 +13,7 @@ import re
 from collections.abc import Sequence
 
 from .._policy import paths
-from .._policy.errors import SandboxError, printable
+from .._policy.errors import ConflictError, SandboxError, printable
 from .changeset import Change, ChangeSet, Node, is_folder
 from .hosttree import HostTree
 from .journal import Journal
@@ -48,6 +48,36 @@ def select(changes: ChangeSet, only: Sequence[str]) -> tuple[list[Change], list[
         if change.path in chosen or (change.path in parents and is_folder(change.new))
     ]
     return selected, [{"path": path, "reason": reason} for path, reason in guarded.items()]
+
+
+def spare_moved_files(
+    changes: ChangeSet, selected: list[Change], tree: HostTree
+) -> tuple[list[Change], list[dict[str, str]]]:
+    """Take out the deletions whose content the run put only in a protected path that stays out."""
+    chosen = {change.path for change in selected}
+    withheld = [c for c in changes.changes if c.path not in chosen and changes.guard_of(c.path)]
+    for change in withheld:
+        if change.new and change.path.endswith(".git/refs/stash") and selected:
+            raise ConflictError(
+                "the run stashed work in git's directory, which is protected, so nothing was "
+                f"written; add --only . --only {changes.guard_of(change.path)}, or --force",
+                [change.path],
+            )
+    written = {change.new.content for change in selected if change.new}
+    hiding: dict[int, dict[str, str]] = {}
+    for path, new in ((change.path, change.new) for change in withheld):
+        if new and new.type == "file" and new.size and new.content not in written:
+            hiding.setdefault(new.size, {})[new.content] = path
+    spared = {}
+    for change in selected:
+        old = change.old
+        if old and change.new is None and old.size in hiding:
+            now = tree.node(change.path)
+            content = now and now.type == "file" and tree.digest(change.path)
+            if content and content in hiding[old.size]:
+                spared[change.path] = f"it was moved to the protected {hiding[old.size][content]}"
+    kept = [change for change in selected if change.path not in spared]
+    return kept, [{"path": path, "reason": reason} for path, reason in spared.items()]
 
 
 class Application:

@@ -34,6 +34,8 @@ class Baseline:
         """Takes over `root`, the open project. The job may start once `wait_for_clock` returns."""
         self.root = root
         self.listings: dict[str, _Listing] = {}
+        # The host may make a file, and delete it again after the command has changed it.
+        self.seen_changed: set[str] = set()
         self._began = time.time_ns()
         self._stopping = False
         self._walker = system.Task(self._walk)
@@ -93,6 +95,11 @@ class HostChanges:
 
     def include(self, path: str, status: os.stat_result | None) -> bool:
         """Whether the host has changed a path, whose `status` is None if it is absent now."""
+        if self._differs(path, status):
+            self._baseline.seen_changed.add(path)
+        return path in self._baseline.seen_changed
+
+    def _differs(self, path: str, status: os.stat_result | None) -> bool:
         if status is None:
             return self._kind_before(path) != "absent"
         if not self._is_original(os.path.dirname(path)):

@@ -90,7 +90,11 @@ class ChangeSet(NamedTuple):
 
     def digest(self) -> str:
         """The same for two sets exactly when they would do the same."""
-        steps = [(change.path, essence(change.old), essence(change.new)) for change in self.changes]
+        # Git on the host rewrites its own files all the time, and those are not shown for review.
+        steps = [
+            (path, None if self.guard_of(path) else essence(old), essence(new))
+            for path, old, new, _ in self.changes
+        ]
         text = json.dumps([self.directory, self.incomplete is None, steps])
         return hashlib.sha256(text.encode()).hexdigest()
 

@@ -47,13 +47,16 @@ class HostTree(Tree):
             return False
         if not wanted.content:
             return now.stamp == wanted.stamp
+        return self.digest(path) == wanted.content
+
+    def digest(self, path: str) -> str | None:
         digest = hashlib.sha256()
         try:
             for chunk in self.chunks(path):
                 digest.update(chunk)
         except (PermissionError, FileNotFoundError):
-            return False
-        return digest.hexdigest() == wanted.content
+            return None
+        return digest.hexdigest()
 
     def may_write_in(self, path: str) -> bool:
         folder, leaf = self.locate(os.fsencode(path or "."))

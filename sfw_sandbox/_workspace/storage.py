@@ -11,7 +11,7 @@ from io import FileIO
 
 from .._policy import files, host, state
 from .._policy.errors import SandboxError
-from .._sys import forking
+from .._sys.forking import FileLock
 from .._sys.removal import remove
 from .._wire.sparse import write_sparsely
 from . import changeset
@@ -77,15 +77,11 @@ class Storage:
         self._listing = record_directory + "/changes.json"
         self.blobs = Blobs(record_directory)
 
-    def has_listing(self) -> bool:
-        return os.path.exists(self._listing)
-
     def borrow(self) -> tuple[ChangeSet, FileIO]:
         """The set, and a file to close when done with it. Raises FileNotFoundError."""
         while True:
             file = open(self._listing, "rb", 0, opener=state.open_stored)  # noqa: SIM115
             try:
-                forking.keep_private(file.fileno())
                 fcntl.flock(file, fcntl.LOCK_SH)
                 if os.fstat(file.fileno()).st_nlink:
                     return changeset.decode(file.readall()), file
@@ -142,16 +138,9 @@ class Storage:
 @contextmanager
 def _locked_unless_borrowed(listing: str) -> Iterator[bool]:
     try:
-        fd = forking.private_open(listing, os.O_RDWR | os.O_NOFOLLOW)
+        lock = FileLock(listing, os.O_RDWR)
     except FileNotFoundError:
         yield True
         return
-    try:
-        try:
-            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            is_free = True
-        except BlockingIOError:
-            is_free = False
-        yield is_free
-    finally:
-        os.close(fd)
+    with lock:
+        yield lock.acquire(wait=False)
