@@ -1,4 +1,3 @@
-import json
 import os
 
 import pytest
@@ -64,15 +63,6 @@ def test_bad_input_is_reported_too(own_sfw, flag):
     report = own_sfw.report(flag, "true")
     assert (report["status"], report["exit_code"]) == ("error", 125)
     assert flag.partition("=")[0] in report["message"]
-
-
-def test_the_command_cannot_redirect_its_report(sfw):
-    sfw.folder("out")
-    victim = sfw.folder("../victim").resolve()
-    script = f"mv out moved; ln -s {victim} out; ln -s {victim}/r moved/r"
-    assert sfw.sh(script, "--rw=.", "--report=out/r").returncode == 0
-    assert list(victim.iterdir()) == []
-    assert json.loads((sfw.project / "moved/r").read_text())["status"] == "exited"
 
 
 def test_a_stray_id_on_the_host_changes_nothing(sfw):

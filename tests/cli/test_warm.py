@@ -107,3 +107,13 @@ def test_an_idle_spare_expires(project, state, monkeypatch):
     monkeypatch.setattr(keeper, "IDLE_SECONDS", 0.2)
     keeper.Keeper(recipe.of(*prepare(None))).run("spare-test", str(project))
     assert list(state.glob("live/*")) + list(state.glob("runs/*")) == []
+
+
+def test_a_stopped_keeper_means_a_cold_boot(own_sfw):
+    warm(own_sfw, "true")
+    spare = booted(own_sfw)
+    stopped = role(own_sfw.processes(), "-IS")
+    stopped.suspend()
+    taken, output = warm(own_sfw, "echo hi")
+    stopped.resume()
+    assert (taken != spare, output) == (True, "hi\n")

@@ -1,7 +1,9 @@
 import json
+import signal
+import time
 
 import pytest
-from harness import role
+from harness import eventually, role
 
 
 def test_the_timeout_is_graceful_for_every_process_then_final(sfw):
@@ -153,3 +155,15 @@ def test_stats_and_report(sfw):
     assert (report["version"], report["stdout_bytes"], report["stderr_bytes"]) == (1, 3, 2)
     assert (report["exit_code"], report["limits"]["timeout"]) == (3, 1200)
     assert "MiB peak memory" in done.stderr
+
+
+def test_a_command_that_ended_in_time_has_not_timed_out_for_a_late_launcher(own_sfw):
+    script = "echo; until [ -e go ]; do sleep 0.05; done; touch done; echo last"
+    with own_sfw.start("run", "-t3", "--rw=.", "sh", "-c", script) as run:
+        run.stdout.readline()
+        overdue = time.monotonic() + 3.2
+        run.send_signal(signal.SIGSTOP)
+        own_sfw.write("go")
+        eventually(lambda: (own_sfw.project / "done").exists() and time.monotonic() > overdue)
+        run.send_signal(signal.SIGCONT)
+        assert (run.stdout.read(), run.wait()) == (b"last\n", 0)

@@ -92,3 +92,7 @@ def test_the_callers_descriptors_keep_their_flags(sfw, blocking):
 def test_a_background_child_does_not_delay_the_return(sfw):
     assert sfw.sh("setsid sleep 600 & echo done", timeout=30).stdout == "done\n"
     assert sfw.processes() == []
+
+
+def test_a_descriptor_above_the_soft_limit_is_no_trouble(sfw):
+    assert sfw.bash("exec 200</dev/null; ulimit -Sn 128; sfw-sandbox run echo hi").stdout == "hi\n"

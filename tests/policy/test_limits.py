@@ -1,10 +1,11 @@
+import copy
 import dataclasses
 import datetime
 import pickle
 
 import pytest
 
-from sfw_sandbox import Config, Limits, SandboxError
+from sfw_sandbox import Config, Limits, Mount, SandboxError, run_code
 from sfw_sandbox._policy import host, limits
 
 
@@ -53,6 +54,50 @@ def test_limits_act_like_a_frozen_dataclass():
         chosen.timeout = 5
     with pytest.raises(TypeError, match="timeuot"):
         Limits(timeuot=1)
+
+
+COPIES = [
+    copy.copy,
+    copy.deepcopy,
+    dataclasses.replace,
+    lambda value: value.replace(),
+    lambda value: pickle.loads(pickle.dumps(value)),
+]
+
+
+@pytest.mark.parametrize("duplicate", COPIES)
+def test_a_copy_keeps_what_was_and_was_not_chosen(project, duplicate):
+    def in_force(chosen):
+        found = run_code("", duplicate(Config(limits=duplicate(chosen)))).limits
+        return found.timeout, found.total_memory_mib, found.max_output
+
+    spelled_out = Limits(timeout=1200, total_memory_mib=600, max_output=None)
+    assert in_force(Limits(cpu_time=5)) == (30, 512, 1 << 20)
+    assert in_force(spelled_out) == (1200, 600, None)
+    for value in (Limits(), spelled_out, Config(), Config(stop_signal="TERM")):
+        assert duplicate(value) == value
+
+
+def test_limits_that_would_behave_differently_are_not_equal():
+    assert Limits(timeout=1200) != Limits() != Limits(max_output=None)
+    assert Limits(tmp_mib=2048) == Limits() == Limits(**dataclasses.asdict(Limits()))
+    assert dataclasses.replace(Limits(), timeout=1200) == Limits(timeout=1200)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"cow": "false"}, {"toolchains": 0}, {"cwd": 0}, {"cwd": "/"}, {"hide": ".env"}]
+    + [{"mounts": {"a": "/b"}}, {"mounts": [5]}, {"stop_signal": True}, {"network": None}],
+)
+def test_a_wrong_type_is_an_error(fields):
+    with pytest.raises(SandboxError):
+        Config(**fields)
+
+
+@pytest.mark.parametrize("arguments", [(None,), (".", 5), (".", None, "false")])
+def test_a_wrong_type_in_a_mount_is_an_error(arguments):
+    with pytest.raises(SandboxError):
+        Mount(*arguments)
 
 
 def test_a_config_never_shows_a_value():

@@ -65,9 +65,13 @@ def test_a_change_set_is_found_by_its_directory(old):
     ("name", "additions"),
     [("cut-off", {"m1.img", "m2.img", "m3.img", "m4.img"}), ("lost-snapshot", {"early"})],
 )
-def test_a_set_that_is_not_whole_still_lists_its_additions(old, name, additions):
+def test_a_set_that_is_not_whole_lists_its_additions_and_deletes_nothing(old, name, additions):
     changes = old.json("diff", "--json", SETS[name]["id"])["changes"]
     assert {change["path"] for change in changes if change["change"] == "added"} == additions
+    before = stored.listing(old.home / name)
+    assert_refused(old("apply", SETS[name]["id"]), "incomplete")
+    assert old("apply", "--force", SETS[name]["id"]).returncode == 0
+    assert all(entry in stored.listing(old.home / name) for entry in before)
 
 
 def test_python_reads_the_same(old, monkeypatch):

@@ -12,15 +12,19 @@ from hypothesis import strategies as st
 
 from sfw_sandbox import SandboxError
 from sfw_sandbox._api import encoding
+from sfw_sandbox._api.destination import Destination
 from sfw_sandbox._egress import exchange
 from sfw_sandbox._egress.duplex import Duplex
 from sfw_sandbox._egress.request import Refusal
 from sfw_sandbox._launch.system import Flag
 from sfw_sandbox._policy import netrules
-from sfw_sandbox._wire import entries, messages, unpacking
+from sfw_sandbox._wire import entries, messages
 from sfw_sandbox._workspace import apply, changeset
+from sfw_sandbox._workspace.baseline import Baseline
 from sfw_sandbox._workspace.collect import Collector
 from sfw_sandbox._workspace.hosttree import HostTree
+from sfw_sandbox._workspace.journal import Journal
+from sfw_sandbox._workspace.storage import Blobs
 
 fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", "200")))
 
@@ -35,7 +39,7 @@ def streams(draw):
     names = st.lists(st.sampled_from([b"a", b"b", b"out", b".git"]), max_size=3).map(b"/".join)
     data = b""
     for _ in range(draw(st.integers(0, 8))):
-        kind = draw(st.sampled_from("ffdddllwosuet"))
+        kind = draw(st.sampled_from("ffdddllwosuetph"))
         name = draw(
             pieces(b"..", b"/", b"a", b"\0", max_size=4)
             if draw(st.integers(0, 20)) == 20
@@ -45,12 +49,14 @@ def streams(draw):
         data += entries.Entry(
             kind, name, draw(st.sampled_from([0o6777, 0o755])), len(content)
         ).encode()
-        data += content if kind in "fl" else b""
+        data += content if kind in "flh" else b""
+        if kind == "p" and content:
+            data += entries.encode_run(draw(st.sampled_from([1, 1, 1 << 60])), content[1:])
     data += entries.Entry(entries.END).encode()
     if draw(st.integers(0, 5)) == 5:
         cut = draw(st.integers(0, len(data)))
         data = data[:cut] + draw(st.binary(max_size=4)) + data[cut + draw(st.integers(0, 30)) :]
-    return entries.Reader(io.BytesIO(data).read, 1000, 100)
+    return entries.Reader(io.BytesIO(data).read, 1000, 100, 1000)
 
 
 @contextlib.contextmanager
@@ -85,10 +91,11 @@ def test_events(chunks):
 @fuzz
 @given(streams())
 def test_downloads(tmp_path_factory, reader):
-    expected = (messages.ProtocolError, entries.TooLarge, unpacking.SourceError, OSError)
-    with beside_a_victim(tmp_path_factory) as target, unpacking.Tree(bytes(target)) as into:
-        with contextlib.suppress(*expected):
-            unpacking.unpack(reader, into, b"", trusted=False)
+    with beside_a_victim(tmp_path_factory) as target:
+        expected = (messages.ProtocolError, entries.TooLarge, OSError)
+        with contextlib.suppress(*expected), Destination(str(target), str(target), []) as into:
+            into.unpack(b"", entries.Entry(entries.FOLDER), reader)
+        assert os.listdir(target / ".git") == []
         made = [path for path in target.rglob("*") if path.is_symlink() and path.name != "out"]
         for link in made:
             # Only the link that the destination already had may lead out of it.
@@ -98,15 +105,18 @@ def test_downloads(tmp_path_factory, reader):
 @fuzz
 @given(streams(), st.booleans())
 def test_change_sets(tmp_path_factory, reader, force):
-    with beside_a_victim(tmp_path_factory) as target, HostTree(bytes(target)) as host:
+    with beside_a_victim(tmp_path_factory) as target, HostTree(os.open(target, os.O_PATH)) as host:
         store = str(target.parent / "store")
-        collector = Collector(host, changeset.Blobs(store), [], 1 << 62, {})
+        blobs, journal = Blobs(store), Journal(store)
+        collector = Collector(host, blobs)
         with contextlib.suppress(messages.ProtocolError, entries.TooLarge):
             collector.read(reader)
-        changeset.ChangeSet(str(target), "", [], collector.changes(), []).save(store)
-        selected, _ = apply.select(changeset.load(store), [])
+        with contextlib.closing(Baseline(os.open(target, os.O_PATH))) as baseline:
+            changes = collector.changes(baseline, journal, [])
+        listing = changeset.ChangeSet(str(target), "", [], changes, []).encode()
+        selected, _ = apply.select(changeset.decode(listing), [])
         with contextlib.suppress(SandboxError):
-            apply.Application(host, changeset.Blobs(store), selected, force=force).write()
+            apply.Application(host, str(target), blobs, journal, selected, force=force).write()
         assert os.listdir(target / ".git") == []
 
 

@@ -1,3 +1,4 @@
+import contextlib
 import hashlib
 import json
 import random
@@ -55,10 +56,9 @@ def test_apply_gives_the_same_tree_as_direct_edits(project, seed):
     assert tree(project) == expected
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_an_apply_interrupted_at_every_step_can_be_finished(project, monkeypatch, seed):
+@pytest.mark.parametrize("seed", range(8))
+def test_an_apply_interrupted_again_and_again_can_be_finished(project, monkeypatch, seed):
     changes, expected = edited_both_ways(project, seed)
-    start = shutil.copytree(project, project.parent / "start", symlinks=True)
     left = [0]
 
     def interruptible(method):
@@ -75,15 +75,11 @@ def test_an_apply_interrupted_at_every_step_can_be_finished(project, monkeypatch
             hosttree.HostTree, name, interruptible(getattr(hosttree.HostTree, name))
         )
     for steps in range(1, 500):
-        shutil.rmtree(project)
-        shutil.copytree(start, project, symlinks=True)
-        left[0] = steps
-        try:
+        left[0] = steps // 3 + 2
+        with contextlib.suppress(KeyboardInterrupt):
             changes.apply()
             break
-        except KeyboardInterrupt:
-            changes.apply()
-        assert tree(project) == expected
+    assert tree(project) == expected
     assert steps > 2
 
 
