@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 _FAILED = 125
-_NOT_COLD = frozenset(("--warm", "-d", "--detach", "--dry-run", "-h", "--help"))
 
 
 def main() -> NoReturn:
@@ -58,29 +57,14 @@ def _guarded(words: list[str]) -> int:
 
 
 def _dispatch(words: list[str]) -> int:
-    if words[:1] != ["run"]:
-        return _parse_and_do(words)
-    from .._api import headstart
+    if known := recall.recall(words):
+        from .running import run
 
-    # Only a guess at whether a cold boot is coming. A wrong one costs time and nothing else.
-    leading = _before_command(words)
-    if not _NOT_COLD.intersection(leading) and os.environ.get("SFW_SANDBOX_WARM", "") in ("", "0"):
-        headstart.begin()
-    try:
-        if known := recall.recall(words):
-            from .running import run
+        return run(*known)
+    from .group import invoke
 
-            return run(*known)
-        return _parse_and_do(words)
-    finally:
-        headstart.abandon()
+    return invoke(words)
 
 
 def _before_command(words: list[str]) -> list[str]:
     return words[: words.index("--")] if "--" in words else words
-
-
-def _parse_and_do(words: list[str]) -> int:
-    from .group import invoke
-
-    return invoke(words)

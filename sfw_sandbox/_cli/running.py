@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from .._api import headstart
 from .._api.commands import run_in_foreground
 from .._api.machine import Machine, prepare
 from .._launch.foreground import Foreground, Interrupted, accept_signals
@@ -36,7 +35,7 @@ def run(options: dict[str, Any], argv: list[str]) -> int:
         if options["id"] is not None:
             raise SandboxError("--id names a background run; add -d")
         config = config_from(options)
-        boot: Callable[[Runsc, Plan], Booting] = headstart.boot
+        boot: Callable[[Runsc, Plan], Booting] | None = None
         if wants_warm(options):
             from .._api.spares import Spare
 

@@ -1,7 +1,6 @@
 """What is loaded on the way to a boot. Each module costs every run its import time."""
 
 import re
-import shutil
 
 # Besides our own and those that the bare interpreter loads.
 ALLOWED = {"__future__", "_socket", "errno", "fcntl", "pwd", "resource", "select"}
@@ -53,15 +52,3 @@ def test_the_worker_imports_only_compiled_in_modules(own_sfw):
         name for name in loaded - imported(own_sfw, "-IS", "-c", "") if "sfw_sandbox" not in name
     }
     assert others <= {"_ctypes", "_socket", "errno", "select"}
-
-
-def test_a_boot_that_was_begun_on_a_guess_is_used_only_if_it_was_right(sfw):
-    secret = sfw.write("../private/a", "secret").resolve()
-    sfw.write(".git/HEAD")
-    for _ in range(2):
-        assert sfw("run", "--rw=.", "--ro", secret, "cat", secret).stdout == "secret"
-    assert sfw("run", "--rw=.", "cat", secret).stdout == ""
-    shutil.rmtree(sfw.project / ".git")
-    assert sfw("run", "--nope").returncode == 125
-    assert sfw("run", "touch", "a").returncode == 1
-    assert list(sfw.project.iterdir()) + list((sfw.state / "live").iterdir()) == []
