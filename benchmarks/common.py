@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import sfw_sandbox
-from sfw_sandbox._policy.caller import Caller
-from sfw_sandbox._runtime import runsc
+from sfw_sandbox._plan.caller import Caller
+from sfw_sandbox._runsc import runsc
 
 SFW = str(Path(sys.executable).with_name("sfw-sandbox"))
 RUNSC = [runsc.find(Caller()).path, "--rootless", "--ignore-cgroups", "--network=none"]

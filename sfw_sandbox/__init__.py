@@ -8,50 +8,50 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._api.artifacts import Artifact, ArtifactRules
     from ._api.background import Run, prune, ps, start
     from ._api.changes import Changes
     from ._api.commands import run
     from ._api.files import FileInfo
-    from ._api.machine import is_sandboxed
     from ._api.pool import Pool
     from ._api.reexec import reexec
     from ._api.sandbox import Sandbox
-    from ._api.snippets import CodeResult, run_code
     from ._api.status import Status
-    from ._policy.config import Config, Mount
-    from ._policy.errors import (
+    from ._code.artifacts import Artifact, ArtifactRules
+    from ._code.snippets import CodeResult, run_code
+    from ._engine.sources import is_sandboxed
+    from ._model.config import Config, Mount
+    from ._model.errors import (
         CommandError,
         ConflictError,
         SandboxError,
         UnknownIdError,
         WaitTimeoutError,
     )
-    from ._policy.limits import Limits
-    from ._policy.result import Result
+    from ._model.limits import Limits
+    from ._model.result import Result
 
 _HOMES = {
-    "_api.artifacts": ("Artifact", "ArtifactRules"),
+    "_code.artifacts": ("Artifact", "ArtifactRules"),
     "_api.background": ("Run", "prune", "ps", "start"),
     "_api.changes": ("Changes",),
     "_api.commands": ("run",),
     "_api.files": ("FileInfo",),
-    "_api.machine": ("is_sandboxed",),
+    "_engine.sources": ("is_sandboxed",),
     "_api.pool": ("Pool",),
     "_api.reexec": ("reexec",),
     "_api.sandbox": ("Sandbox",),
-    "_api.snippets": ("CodeResult", "run_code"),
+    "_code.snippets": ("CodeResult", "run_code"),
     "_api.status": ("Status",),
-    "_policy.config": ("Config", "Mount"),
-    "_policy.errors": (
+    "_model.config": ("Config", "Mount"),
+    "_model.errors": (
         "CommandError",
         "ConflictError",
         "SandboxError",
         "UnknownIdError",
         "WaitTimeoutError",
     ),
-    "_policy.limits": ("Limits",),
-    "_policy.result": ("Result",),
+    "_model.limits": ("Limits",),
+    "_model.result": ("Result",),
 }
 
 __all__ = [

@@ -12,10 +12,12 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from ._api import background, cancellation, commands, files, pool, sandbox, snippets
-from ._launch import system
-from ._policy.config import Config
-from ._policy.errors import SandboxError
+from ._api import background, commands, files, pool, sandbox
+from ._code import snippets
+from ._engine import cancellation
+from ._model.config import Config
+from ._model.errors import SandboxError
+from ._sys import system
 
 __all__ = ["Pool", "Run", "Sandbox", "prune", "ps", "run", "run_code", "start"]
 

@@ -11,8 +11,8 @@ import pytest
 from harness import Cli, eventually, processes_of
 from hypothesis import HealthCheck, settings
 
-from sfw_sandbox._policy.caller import Caller
-from sfw_sandbox._runtime import runsc as runtimes
+from sfw_sandbox._plan.caller import Caller
+from sfw_sandbox._runsc import runsc as runtimes
 
 settings.register_profile(
     "seeded",
@@ -87,7 +87,7 @@ def install_without_unshare(public_install):
     _, runsc = public_install
     venv = runsc.with_name("venv-without-unshare")
     program = _install(venv)
-    (module,) = venv.glob("lib/python3*/site-packages/sfw_sandbox/_runtime/command.py")
+    (module,) = venv.glob("lib/python3*/site-packages/sfw_sandbox/_runsc/command.py")
     module.write_text(module.read_text().replace('"/usr/bin/unshare"', '"/nonexistent"'))
     subprocess.run([venv / "bin/python", "-m", "compileall", "-qf", module], check=True)
     return program, runsc

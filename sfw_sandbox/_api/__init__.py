@@ -1,1 +1,1 @@
-"""The operations that the public names and the CLI are made of."""
+"""What users hold. The mechanisms are in the packages below."""

@@ -8,18 +8,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from .._daemon import client
+from .._engine import cancellation
+from .._engine.sources import prepare
 from .._launch import job
-from .._policy import state
-from .._policy.config import Config, signal_number
-from .._policy.errors import SandboxError, WaitTimeoutError
-from .._policy.limits import parse_limit
-from .._policy.result import Result, from_report
-from .._runtime import bundle
+from .._model.config import Config, signal_number
+from .._model.errors import SandboxError, WaitTimeoutError
+from .._model.limits import parse_limit
+from .._model.result import Result, from_report
+from .._plan import state
+from .._runsc import bundle
 from .._store import unchanged
 from .._store.records import STREAMS, DamagedRecordError
 from .._store.registry import Registry
-from . import cancellation, status, supervised
-from .machine import prepare
+from . import status
 from .status import Status
 
 if TYPE_CHECKING:
@@ -35,7 +37,7 @@ def start(argv: Argv, config: Config | None = None, *, id: str | None = None) ->
     Starting the same `id` again returns the same run, so a retry never runs the command twice.
     """
     words = job.checked_argv(argv)
-    launched = supervised.launch(*prepare(config), words, id)
+    launched = client.launch(*prepare(config), words, id)
     if launched.link:
         launched.link.close()
     log_notices(launched.notices)
@@ -144,8 +146,8 @@ class Run:
         if not self._is_live():
             return False
         with self._existing():
-            supervised.require_supervisor(self._record, self._record.read())
-        return supervised.ask(self._record, "signal", number) is not None
+            client.require_supervisor(self._record, self._record.read())
+        return client.ask(self._record, "signal", number) is not None
 
     def remove(self, *, force: bool = False) -> bool:
         """Remove the record, and keep the id from starting anything for an hour.
@@ -167,7 +169,7 @@ class Run:
                 live = record.read()["state"] != "ended"
             if live and not force:
                 raise SandboxError(f"{self.id} is still running; kill it first, or add --force")
-            supervised.stop(record, has_changes=had_changes)
+            client.stop(record, has_changes=had_changes)
         if (live or had_changes) and self._keeps_changes():
             return False
         registry.delete(record)
@@ -179,13 +181,13 @@ class Run:
             fields = self._record.read()
             if not fields.get("cow") or fields["state"] != "running":
                 return False
-            supervised.require_supervisor(self._record, fields)
+            client.require_supervisor(self._record, fields)
         except (DamagedRecordError, FileNotFoundError):
             return False
-        supervised.resume(self._record)
+        client.resume(self._record)
         try:
             with suppress(FileNotFoundError):
-                supervised.save_changes(self._record)
+                client.save_changes(self._record)
         except SandboxError as error:
             raise SandboxError(
                 f"{error}. It is still running: try again, or give up the unsaved changes with "
@@ -230,7 +232,7 @@ def prune(older_than: float | str = 0) -> list[str]:
                     registry.delete(record)
                     removed.append(record.id)
             elif fields["kind"] == "spare" and ended <= latest:
-                supervised.retire(record)
+                client.retire(record)
                 removed.append(record.id)
     unchanged.forget_all_but(entry.directory or "" for entry in ps())
     registry.tidy()

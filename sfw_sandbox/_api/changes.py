@@ -8,21 +8,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from .._policy import host, hostpath
-from .._policy.caller import Caller
-from .._policy.config import as_list
-from .._policy.errors import ConflictError, SandboxError, UnknownIdError, describe, printable
-from .._policy.result import REPORT_VERSION
+from .._cow import apply, patch
+from .._cow.changeset import NOT_KEPT, Change, ChangeSet, Node
+from .._cow.hosttree import HostTree
+from .._cow.journal import Journal
+from .._cow.storage import Storage
+from .._daemon import client
+from .._model.config import as_list
+from .._model.errors import ConflictError, SandboxError, UnknownIdError, describe, printable
+from .._model.result import REPORT_VERSION
+from .._plan import hostpath
+from .._plan.caller import Caller
 from .._store import unchanged
 from .._store.records import DamagedRecordError
 from .._store.registry import Registry
+from .._sys import host
 from .._sys.forking import FileLock
-from .._workspace import apply, patch
-from .._workspace.changeset import NOT_KEPT, Change, ChangeSet, Node
-from .._workspace.hosttree import HostTree
-from .._workspace.journal import Journal
-from .._workspace.storage import Storage
-from . import supervised
 
 
 class Changes:
@@ -39,7 +40,7 @@ class Changes:
         self.id = self._record.id
         self._storage = Storage(self._record.folder)
         try:
-            self._set = self._load(supervised.save_changes(self._record))
+            self._set = self._load(client.save_changes(self._record))
         except FileNotFoundError:
             last = unchanged.latest(caller.cwd)
             if last is None or last.id != self.id:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from .machine import Machine, prepare
+from .._engine.sources import Machine, prepare
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from .._engine.execute import Observer
     from .._launch.foreground import Foreground
     from .._launch.job import Argv
-    from .._policy.config import Config
-    from .._policy.result import Result
-    from .jobs import Observer
+    from .._model.config import Config
+    from .._model.result import Result
 
 
 def run(
@@ -29,16 +29,16 @@ def run(
     launcher's own failures raise `SandboxError`. `on_stdout` and `on_stderr` are called from
     another thread with each chunk of bytes as it arrives.
     """
+    from .._engine import execute
     from .._launch import job
-    from . import jobs
 
-    words, data = job.checked_argv(argv), jobs.input_bytes(input)
+    words, data = job.checked_argv(argv), execute.input_bytes(input)
     with Machine(*prepare(config)) as machine:
         order = job.from_plan(machine.plan, words)
         machine.begin(words)
-        process = jobs.start_captured(machine.ready(), order, data, (on_stdout, on_stderr))
-        result = machine.conclude(jobs.finish_captured(process))
-    return jobs.deliver(result, check=check, text=text)
+        process = execute.start_captured(machine.ready(), order, data, (on_stdout, on_stderr))
+        result = machine.conclude(execute.finish_captured(process))
+    return execute.deliver(result, check=check, text=text)
 
 
 def run_in_foreground(
@@ -46,11 +46,11 @@ def run_in_foreground(
 ) -> Result:
     """Run a command with this process's stdio, terminal and signals."""
     # Imported here, while the sandbox boots.
+    from .._engine import execute
     from .._launch import job
-    from . import jobs
 
     order = job.from_plan(machine.plan, job.checked_argv(argv))
     handle = machine.ready_in(foreground)
     machine.begin(order.argv)
-    process = jobs.start_in(foreground, handle, order, captured)
-    return machine.conclude(jobs.finish_in(foreground, process))
+    process = execute.start_in(foreground, handle, order, captured)
+    return machine.conclude(execute.finish_in(foreground, process))

@@ -6,16 +6,17 @@ from typing import Any
 
 import psutil
 
+from .._engine import execute
+from .._engine.sources import Machine, prepare
 from .._launch import job
 from .._launch.instance import BootError
-from .._policy import host, state
-from .._policy.caller import Caller
-from .._policy.config import Config
-from .._policy.errors import SandboxError
-from .._policy.units import MIB
-from .._runtime import runsc as runtimes
-from . import jobs
-from .machine import Machine, prepare
+from .._model.config import Config
+from .._model.errors import SandboxError
+from .._model.units import MIB
+from .._plan import state
+from .._plan.caller import Caller
+from .._runsc import runsc as runtimes
+from .._sys import host
 
 _SCRIPT = "ls -l / >/dev/null && echo ok >/tmp/probe && ! touch /usr/probe && cat /tmp/probe"
 
@@ -42,7 +43,7 @@ class _Examination:
             handle = machine.ready()
             order = job.from_plan(machine.plan, ["/bin/sh", "-c", _SCRIPT])
             order = order.replace(limits=order.limits.replace(timeout=30))
-            result = jobs.finish_captured(jobs.start_captured(handle, order, None))
+            result = execute.finish_captured(execute.start_captured(handle, order, None))
             # The meter takes a short cut to the sandbox's processes; this is the long way.
             family = psutil.Process(handle.meter.runsc).children(recursive=True)
             missed = {process.pid for process in family} - set(handle.meter.processes())

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._policy import host
-from .._policy.plan import Plan
-from .._runtime import spec
-from .._runtime.command import Command
-from .._runtime.runsc import Runsc
+from .._plan.plan import Plan
+from .._runsc import spec
+from .._runsc.command import Command
+from .._runsc.runsc import Runsc
+from .._sys import host
 from .._wire import layout
 
 

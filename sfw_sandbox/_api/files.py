@@ -8,20 +8,20 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .._launch import system
+from .._engine import execute, tasks
+from .._engine.destination import Destination
+from .._engine.tasks import MAX_BYTES, MAX_FILES
 from .._launch.handle import Handle
-from .._policy.config import path_text
-from .._policy.errors import SandboxError, describe, printable
-from .._policy.hostpath import HostPath
-from .._policy.value import Value
+from .._model.config import path_text
+from .._model.errors import SandboxError, describe, printable
+from .._model.value import Value
+from .._plan.hostpath import HostPath
+from .._sys import system
 from .._wire import entries
 from .._wire.packing import Packer
-from . import jobs, transfer
-from .destination import Destination
-from .transfer import MAX_BYTES, MAX_FILES
 
 if TYPE_CHECKING:
-    from .._policy.config import StrPath
+    from .._model.config import StrPath
 
 Answer = TypeVar("Answer")
 Progress = Callable[[int, int | None], None]
@@ -64,31 +64,29 @@ class Files:
     ) -> Answer:
         handle = self._handle()
         inside = os.path.join(handle.plan.workdir, path_text(path, "path"))
-        return transfer.run_task(
-            handle, (verb, os.fsencode(inside), *arguments), consume, **options
-        )
+        return tasks.run_task(handle, (verb, os.fsencode(inside), *arguments), consume, **options)
 
     def read(self, path: StrPath, *, max_bytes: int | None = MAX_BYTES) -> bytes:
         def consume(reader: entries.Reader) -> bytes:
             entry = _top(reader, path)
             if entry.kind != entries.FILE:
                 code = errno.EISDIR if entry.kind == entries.FOLDER else errno.EINVAL
-                raise transfer.file_error(code, os.fsdecode(path))
+                raise tasks.file_error(code, os.fsdecode(path))
             return reader.content()
 
         return self._task("pack", path, ({"depth": 0}, False), consume, max_bytes=max_bytes)
 
     def write(self, path: StrPath, data: bytes | str, *, mode: int | None = None) -> None:
         """Write a file, making the folders above it."""
-        feed = [jobs.input_bytes(data) or b""]
-        self._task("write", path, (mode,), transfer.expect_success(os.fsdecode(path)), feed=feed)
+        feed = [execute.input_bytes(data) or b""]
+        self._task("write", path, (mode,), tasks.expect_success(os.fsdecode(path)), feed=feed)
 
     def list(
         self, path: StrPath = ".", *, max_files: int | None = MAX_FILES
     ) -> builtins.list[FileInfo]:
         def consume(reader: entries.Reader) -> builtins.list[FileInfo]:
             if _top(reader, path).kind != entries.FOLDER:
-                raise transfer.file_error(errno.ENOTDIR, os.fsdecode(path))
+                raise tasks.file_error(errno.ENOTDIR, os.fsdecode(path))
             return [
                 FileInfo(
                     os.fsdecode(e.name), _TYPES.get(e.kind, "other"), e.size, e.mode, e.time / 1e9
@@ -104,7 +102,7 @@ class Files:
         try:
             options = {"depth": 0, "largest": -1}
             self._task("pack", path, (options, False), lambda reader: _top(reader, path))
-        except transfer.FileError as error:
+        except tasks.FileError as error:
             if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
                 raise
             return False
@@ -112,7 +110,7 @@ class Files:
 
     def remove(self, path: StrPath, *, recursive: bool = False) -> None:
         """Remove a file, a link or an empty folder; or with `recursive`, any folder."""
-        self._task("remove", path, (recursive,), transfer.expect_success(os.fsdecode(path)))
+        self._task("remove", path, (recursive,), tasks.expect_success(os.fsdecode(path)))
 
     def upload(
         self,
@@ -129,7 +127,7 @@ class Files:
         try:
             fd = named.open(os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         except OSError as error:
-            raise transfer.file_error(error.errno or errno.EIO, origin) from None
+            raise tasks.file_error(error.errno or errno.EIO, origin) from None
         try:
             return self._upload(fd, origin, destination, max_bytes, max_files, progress)
         finally:
@@ -147,9 +145,9 @@ class Files:
         packer = Packer(b"/proc/self/fd/%d" % fd)
         total = packer.total()
         if max_bytes is not None and total.size > max_bytes:
-            raise transfer.too_large("bytes", max_bytes, max_files)
+            raise tasks.too_large("bytes", max_bytes, max_files)
         if max_files is not None and total.time > max_files:
-            raise transfer.too_large("files", max_bytes, max_files)
+            raise tasks.too_large("files", max_bytes, max_files)
         left_out: builtins.list[tuple[bytes, str]] = []
         chunks = packer.chunks()
         reader = entries.Reader(lambda size: next(chunks))
@@ -171,7 +169,7 @@ class Files:
                     yield from map(bytes, reader.chunks())
             yield entries.Entry(entries.END).encode()
 
-        check = transfer.expect_success(os.fsdecode(destination))
+        check = tasks.expect_success(os.fsdecode(destination))
         self._task("unpack", destination, (_last_name(origin),), check, feed=feed())
         return _lines(left_out)
 
@@ -232,7 +230,7 @@ def _is_stream(place: HostPath) -> bool:
 def _top(reader: entries.Reader, path: StrPath) -> entries.Entry:
     entry = next(iter(reader), entries.Entry(entries.FAILURE, mode=errno.EIO))
     if entry.kind == entries.FAILURE:
-        raise transfer.file_error(entry.mode, os.fsdecode(path))
+        raise tasks.file_error(entry.mode, os.fsdecode(path))
     return entry
 
 

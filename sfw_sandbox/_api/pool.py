@@ -10,25 +10,26 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from .._code import snippets
+from .._code.artifacts import ArtifactRules
+from .._code.snippets import CodeResult, Snippet
+from .._engine import execute, tasks
+from .._engine.reserve import Slots
+from .._engine.sources import Machine, checked_config, prepare
 from .._launch import job
 from .._launch.handle import Handle
-from .._policy import environment
-from .._policy.caller import Caller
-from .._policy.config import Config
-from .._policy.errors import SandboxError
-from .._policy.result import Result
+from .._model.config import Config
+from .._model.errors import SandboxError
+from .._model.result import Result
+from .._plan import environment
+from .._plan.caller import Caller
 from .._sys import forking
 from .._wire import entries
-from . import jobs, snippets, transfer
-from .artifacts import ArtifactRules
-from .machine import Machine, checked_config, prepare
-from .slots import Slots
-from .snippets import CodeResult, Snippet
 
 if TYPE_CHECKING:
+    from .._engine.execute import Observer
     from .._launch.job import Argv, Job
-    from .._policy.config import StrPath, Variables
-    from .jobs import Observer
+    from .._model.config import StrPath, Variables
 
     # Content, or content and mode, by path.
     Placed = Mapping[str, str | bytes | tuple[str | bytes, int]]
@@ -113,7 +114,7 @@ class Pool:
         `files` maps paths to content, or to content and mode. They are placed first, and the
         command then starts in a private folder that holds those with relative paths.
         """
-        words, data, placed = job.checked_argv(argv), jobs.input_bytes(input), _checked(files)
+        words, data, placed = job.checked_argv(argv), execute.input_bytes(input), _checked(files)
         with self._slots.borrow(for_code=False) as machine:
             handle, began = machine.ready(), time.monotonic()
             machine.begin(words)
@@ -122,9 +123,9 @@ class Pool:
             order = order.replace(limits=snippets.with_timeout(order.limits, timeout))
             if placed:
                 order = _place(handle, order, folder, placed)
-            process = jobs.start_captured(handle, order, data, (on_stdout, on_stderr))
-            result = machine.conclude(jobs.finish_captured(process), since=began)
-        return jobs.deliver(result, check=check, text=text)
+            process = execute.start_captured(handle, order, data, (on_stdout, on_stderr))
+            result = machine.conclude(execute.finish_captured(process), since=began)
+        return execute.deliver(result, check=check, text=text)
 
     def run_code(
         self,
@@ -143,7 +144,7 @@ class Pool:
     ) -> CodeResult:
         """Run a snippet, as `sfw_sandbox.run_code` does, after placing any `files`."""
         snippet = Snippet(code, lang, args, interpreter, artifacts)
-        data, placed = jobs.input_bytes(input), _checked(files)
+        data, placed = execute.input_bytes(input), _checked(files)
         with self._slots.borrow(for_code=not self._one_kind) as machine:
             handle, began = machine.ready(), time.monotonic()
             machine.begin()
@@ -151,7 +152,7 @@ class Pool:
             if placed:
                 order = _place(handle, order, snippet.folder, placed)
             result = machine.conclude(snippet.run(handle, order, data), since=began)
-        return jobs.deliver(result, check=check, text=text)
+        return execute.deliver(result, check=check, text=text)
 
     def wait_ready(self) -> None:
         """Return when no sandbox is still booting."""
@@ -181,7 +182,7 @@ def _checked(files: Placed | None) -> dict[str, tuple[bytes, int]]:
         name = path.removeprefix("./").removeprefix("/") if isinstance(path, str) else ""
         if not entries.is_safe_name(name.encode(errors="replace")):
             raise SandboxError(f"invalid file name {path!r}: give a plain path without '..'")
-        placed[path.removeprefix("./")] = (jobs.input_bytes(content) or b"", mode)
+        placed[path.removeprefix("./")] = (execute.input_bytes(content) or b"", mode)
     if sum(len(content) for content, _ in placed.values()) > _MOST_PLACED:
         raise SandboxError("the files are over 100 MiB together; mount them with --ro instead")
     return placed
@@ -198,5 +199,5 @@ def _place(handle: Handle, order: Job, folder: str, placed: dict[str, tuple[byte
         yield entries.Entry(entries.END).encode()
 
     task = ("unpack", b"/", b"")
-    transfer.run_task(handle, task, transfer.expect_success("/"), feed=feed(), alone=True)
+    tasks.run_task(handle, task, tasks.expect_success("/"), feed=feed(), alone=True)
     return order.replace(folders=())

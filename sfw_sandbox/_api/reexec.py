@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import sys
 
+from .._engine.sources import Machine, checked_config, is_sandboxed, prepare
 from .._launch.foreground import Foreground, Interrupted, occupy_closed_descriptors
-from .._policy import paths
-from .._policy.caller import Caller
-from .._policy.config import Config, Mount
-from .._policy.errors import SandboxError, printable
-from .._policy.toolchains import program_path
+from .._model.config import Config, Mount
+from .._model.errors import SandboxError, printable
+from .._plan.caller import Caller
+from .._plan.toolchains import program_path
+from .._sys import paths
 from .commands import run_in_foreground
-from .machine import Machine, checked_config, is_sandboxed, prepare
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 

@@ -8,26 +8,27 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from .._code.artifacts import ArtifactRules
+from .._code.snippets import CodeResult, Snippet
+from .._daemon import client
+from .._daemon.connection import Link
+from .._engine import cancellation, execute
+from .._engine.sources import checked_config, prepare
 from .._launch import job
 from .._launch.handle import Handle
-from .._launch.link import Link
-from .._policy.config import Config
-from .._policy.errors import SandboxError
-from .._policy.limits import Limits
-from .._policy.result import Result, ended_by
-from . import cancellation, jobs, supervised
-from .artifacts import ArtifactRules
+from .._model.config import Config
+from .._model.errors import SandboxError
+from .._model.limits import Limits
+from .._model.result import Result, ended_by
 from .background import Run, log_notices
 from .files import Files
-from .machine import checked_config, prepare
-from .snippets import CodeResult, Snippet
 from .status import Status
 
 if TYPE_CHECKING:
+    from .._engine.execute import Observer
     from .._launch.job import Argv, Job
-    from .._policy.config import StrPath, Variables
-    from .._policy.result import AnyResult
-    from .jobs import Observer
+    from .._model.config import StrPath, Variables
+    from .._model.result import AnyResult
 
 
 class Sandbox:
@@ -44,7 +45,7 @@ class Sandbox:
         self, config: Config | None = None, *, id: str | None = None, detach: bool = False
     ) -> None:
         programs = [sys.executable] if checked_config(config).toolchains else []
-        launched = supervised.launch(*prepare(config, programs), [], id, tied=not detach)
+        launched = client.launch(*prepare(config, programs), [], id, tied=not detach)
         log_notices(launched.notices)
         self._attach(launched.record.id, launched.link)
 
@@ -64,7 +65,7 @@ class Sandbox:
             cancellation.sleep(0.01)
         if self._run._record.read()["kind"] != "sandbox":
             raise SandboxError(f"{self.id} is not a long-lived sandbox; make one with `create`")
-        answer = supervised.ask(self._run._record, "attach") if self._run._is_live() else None
+        answer = client.ask(self._run._record, "attach") if self._run._is_live() else None
         if answer is None:
             raise self._ended()
         self._handle: Handle | None = Handle.unpack(*answer)
@@ -108,11 +109,11 @@ class Sandbox:
         """
         handle, began = self._live_handle(), time.monotonic()
         order = self._job(job.checked_argv(argv), env, workdir, Limits().replace(timeout=timeout))
-        process = jobs.start_captured(
-            handle, order, jobs.input_bytes(input), (on_stdout, on_stderr)
+        process = execute.start_captured(
+            handle, order, execute.input_bytes(input), (on_stdout, on_stderr)
         )
-        result = self._conclude(jobs.finish_captured(process), began)
-        return jobs.deliver(result, check=check, text=text)
+        result = self._conclude(execute.finish_captured(process), began)
+        return execute.deliver(result, check=check, text=text)
 
     def run_code(
         self,
@@ -129,14 +130,17 @@ class Sandbox:
         text: bool = False,
     ) -> CodeResult:
         """Run a snippet, as `sfw_sandbox.run_code` does, with this sandbox's mounts and memory."""
-        snippet, data = Snippet(code, lang, args, interpreter, artifacts), jobs.input_bytes(input)
+        snippet, data = (
+            Snippet(code, lang, args, interpreter, artifacts),
+            execute.input_bytes(input),
+        )
         handle, began = self._live_handle(), time.monotonic()
         limits = handle.plan.limits
         # Stated outright, or the snippet's own default would stand in for the sandbox's.
         config = Config(limits=limits.replace(total_memory_mib=limits.total_memory_mib))
         order = snippet.job(handle, config, env, timeout).replace(alone=False)
         result = self._conclude(snippet.run(handle, order, data), began)
-        return jobs.deliver(result, check=check, text=text)
+        return execute.deliver(result, check=check, text=text)
 
     def _job(self, argv: list[str], env: Any, workdir: Any, limits: Limits) -> Job:
         plan = self._live_handle().plan
@@ -149,9 +153,9 @@ class Sandbox:
         handle = self._handle
         if result.ok and handle and not handle.plan.allow_net:
             return result.replace(id=self.id)
-        answer = supervised.ask(self._run._record, "progress", began)
+        answer = client.ask(self._run._record, "progress", began)
         progress = answer[0] if answer else {}
-        result = jobs.with_denials(result, progress.get("denied_hosts")).replace(id=self.id)
+        result = execute.with_denials(result, progress.get("denied_hosts")).replace(id=self.id)
         ending = progress.get("ending")
         if (
             not ending

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from .._policy.errors import SandboxError
-from .._policy.result import REPORT_VERSION
-from .._policy.value import Value
+from .._daemon import client
+from .._model.errors import SandboxError
+from .._model.result import REPORT_VERSION
+from .._model.value import Value
 from .._store.records import STREAMS, Record
-from . import supervised
 
 _FIGURES = ("cpu_seconds", "peak_memory_mib", "memory_mib", "denied_hosts")
 
@@ -76,6 +76,6 @@ def _running(record: Record, fields: dict[str, Any]) -> dict[str, Any]:
     elapsed = time.time() - fields.get("started_at", time.time())
     figures = {"status": "running", "wall_seconds": round(elapsed, 3)}
     with suppress(SandboxError):
-        if answer := supervised.ask(record, "progress", 0.0, timeout=1):
+        if answer := client.ask(record, "progress", 0.0, timeout=1):
             figures |= {name: answer[0].get(name) for name in _FIGURES}
     return figures

@@ -6,10 +6,10 @@ import textwrap
 from typing import Any
 
 from .._api import dryrun
-from .._api.machine import prepare
+from .._engine.sources import prepare
 from .._launch.foreground import accept_signals
-from .._policy.errors import printable
-from .._policy.units import format_duration
+from .._model.errors import printable
+from .._model.units import format_duration
 from . import printing, running, tables
 from .settings import config_from
 

@@ -6,7 +6,7 @@ import os
 import sys
 
 from .._launch import foreground
-from .._policy.errors import SandboxError, describe_failure
+from .._model.errors import SandboxError, describe_failure
 from .._wire.signals import signal
 from . import printing, recall
 

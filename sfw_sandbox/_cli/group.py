@@ -9,9 +9,9 @@ import sys
 import click
 
 from .. import __version__
-from .._api.report import ReportFile
-from .._policy.errors import SandboxError
-from .._policy.result import failed
+from .._engine.report import ReportFile
+from .._model.errors import SandboxError
+from .._model.result import failed
 
 VERBS = (
     *("run", "setup", "doctor"),
@@ -29,7 +29,7 @@ class _Verbs(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in VERBS:
             return None
-        command: click.Command = importlib.import_module(f".{cmd_name}", __package__).command
+        command: click.Command = importlib.import_module(f".verbs.{cmd_name}", __package__).command
         return command
 
 

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import click
 
-from .._policy import host
-from .._policy.caller import Caller
-from .._policy.config import Config
-from .._policy.hostpath import HostPath, distrust_for
+from .._model.config import Config
+from .._plan.caller import Caller
+from .._plan.hostpath import HostPath, distrust_for
+from .._sys import host
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

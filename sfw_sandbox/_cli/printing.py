@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import select
 
-from .._launch import system
-from .._policy.errors import ConflictError, SandboxError, UnknownIdError, printable
+from .._model.errors import ConflictError, SandboxError, UnknownIdError, printable
+from .._sys import system
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .._policy.result import Result
+    from .._model.result import Result
 
 _MOST_LINES = 10
 
@@ -53,7 +53,7 @@ def failure_fields(error: SandboxError) -> dict[str, Any]:
 
 
 def print_json(value: object) -> None:
-    from .._api.encoding import json_pieces
+    from .._schema.encoding import json_pieces
 
     for piece in json_pieces(value, indent=2 if os.isatty(1) else None):
         print(piece, end="", flush=True)

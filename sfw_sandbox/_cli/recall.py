@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import os
 
-from .._policy.plan import identity
-from .._runtime import cache
+from .._plan import cache
+from .._plan.plan import identity
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def _option_words(words: list[str]) -> list[str] | None:
 
 def _stamp() -> list[object]:
     folder = os.path.dirname(__file__)
-    return [identity(f"{folder}/{name}.py", by_content=True) for name in ("run", "options")]
+    return [identity(f"{folder}/{name}.py", by_content=True) for name in ("verbs/run", "options")]
 
 
 def recall(words: list[str]) -> tuple[dict[str, Any], list[str]] | None:

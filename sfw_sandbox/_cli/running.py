@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from .._api.commands import run_in_foreground
-from .._api.machine import Machine, prepare
+from .._engine.sources import Machine, prepare
 from .._launch.foreground import Foreground, Interrupted, accept_signals
-from .._policy.errors import SandboxError
-from .._policy.result import Result, failed
+from .._model.errors import SandboxError
+from .._model.result import Result, failed
 from . import printing
 from .settings import config_from, wants_warm
 
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from .._api.machine import Booting
-    from .._policy.plan import Plan
-    from .._runtime.runsc import Runsc
+    from .._engine.sources import Booting
+    from .._plan.plan import Plan
+    from .._runsc.runsc import Runsc
 
 
 def run(options: dict[str, Any], argv: list[str]) -> int:
@@ -37,7 +37,7 @@ def run(options: dict[str, Any], argv: list[str]) -> int:
         config = config_from(options)
         boot: Callable[[Runsc, Plan], Booting] | None = None
         if wants_warm(options):
-            from .._api.spares import Spare
+            from .._daemon.warm import Spare
 
             boot = Spare
         require_command(argv)
@@ -72,7 +72,7 @@ def stand_in(work: Callable[[Foreground], Result], options: dict[str, Any]) -> i
     """Do a job in the foreground. However that ends, there is one verdict, said and reported."""
     report = None
     if options["report"] is not None:
-        from .._api.report import ReportFile
+        from .._engine.report import ReportFile
 
         report = options["report_file"] = ReportFile.open(options["report"])
     foreground = Foreground()
@@ -91,7 +91,7 @@ def stand_in(work: Callable[[Foreground], Result], options: dict[str, Any]) -> i
     if report:
         report.write(result)
     if options["as_json"]:
-        from .._api import encoding
+        from .._schema import encoding
 
         printing.print_json(encoding.with_output(result))
     return result.exit_code

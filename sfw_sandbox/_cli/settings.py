@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-from .._policy import limits
-from .._policy.config import Config, parse_mount
-from .._policy.errors import SandboxError
+from .._model import limits
+from .._model.config import Config, parse_mount
+from .._model.errors import SandboxError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._api import supervised
 from .._api.background import Run
-from .._api.machine import prepare
-from .._api.report import ReportFile
+from .._daemon import client
+from .._engine.report import ReportFile
+from .._engine.sources import prepare
 from .._launch.foreground import accept_signals
 from .._launch.job import checked_argv
-from .._policy.errors import SandboxError
-from .._policy.result import failed
+from .._model.errors import SandboxError
+from .._model.result import failed
 from . import printing, running
 from .settings import config_from
 
@@ -38,7 +38,7 @@ def start(options: dict[str, Any], argv: list[str] | None) -> int:
             report.write(failed(str(error)))
         raise
     running.announce(plan, options)
-    record, link, notices = supervised.launch(runsc, plan, command, options["id"], report=report)
+    record, link, notices = client.launch(runsc, plan, command, options["id"], report=report)
     if link:
         link.close()
     if not options["quiet"]:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from .._policy.errors import printable
+from .._model.errors import printable
 
 # rich takes about half a millisecond a row.
 _MOST_DRAWN_ROWS = 100

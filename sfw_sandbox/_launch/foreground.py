@@ -9,9 +9,9 @@ import os
 import sys
 import time
 
-from .._policy.result import signaled
+from .._model.result import signaled
+from .._sys import system
 from .._wire.signals import signal
-from . import system
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,10 +6,10 @@ import _socket
 import os
 import select
 
-from .._policy.plan import Plan
+from .._plan.plan import Plan
+from .._sys import system
 from .._wire import messages
 from .._wire.signals import signal
-from . import system
 from .meter import Meter
 
 TYPE_CHECKING = False

@@ -11,8 +11,7 @@ import os
 import select
 import stat
 
-from .._sys import forking
-from . import system
+from .._sys import forking, system
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -9,21 +9,20 @@ import os
 import select
 import time
 
-from .._policy import host
-from .._policy.errors import SandboxError, describe
-from .._policy.plan import identity
-from .._runtime import bundle, spec
-from .._runtime.command import Command
-from .._sys import forking
+from .._model.errors import SandboxError, describe
+from .._plan.plan import identity
+from .._runsc import bundle, spec
+from .._runsc.command import Command
+from .._sys import forking, host, system
 from .._wire import messages
 from .._wire.signals import signal
-from . import meter, system
+from . import meter
 from .handle import Handle
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .._policy.plan import Plan
-    from .._runtime.runsc import Runsc
+    from .._plan.plan import Plan
+    from .._runsc.runsc import Runsc
 
 BOOT_SECONDS = 30.0
 _TEARDOWN_SECONDS = 10.0
@@ -125,7 +124,7 @@ class Instance:
         raise self._diagnose(self._bundle.folder)
 
     def _diagnose(self, folder: str) -> BootError:
-        from .._runtime import diagnosis
+        from .._runsc import diagnosis
 
         cause = diagnosis.logged_cause(folder)
         if diagnosis.is_vague(cause) and not self._verbose:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 
-from .._policy import environment
-from .._policy.config import as_list, path_text, system_text, variable_list
-from .._policy.errors import SandboxError
-from .._policy.value import Value
+from .._model.config import as_list, path_text, system_text, variable_list
+from .._model.errors import SandboxError
+from .._model.value import Value
+from .._plan import environment
 from .._wire import layout
 
 TYPE_CHECKING = False
@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
-    from .._policy.limits import Limits
-    from .._policy.plan import Plan
+    from .._model.limits import Limits
+    from .._plan.plan import Plan
 
     Argv = Sequence[str | bytes | os.PathLike[str]]
 

@@ -6,7 +6,7 @@ import _thread
 import os
 import time
 
-from .._policy import host
+from .._sys import host
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 

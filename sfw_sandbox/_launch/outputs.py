@@ -8,7 +8,7 @@ import os
 import select
 import stat
 
-from . import system
+from .._sys import system
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,12 +7,12 @@ import os
 import select
 import time
 
-from .._policy.result import Result, Verdict, ended_by, signaled
-from .._policy.units import MIB
-from .._sys import forking
+from .._model.result import Result, Verdict, ended_by, signaled
+from .._model.units import MIB
+from .._sys import forking, system
 from .._wire import messages
 from .._wire.signals import signal
-from . import system, verdicts
+from . import verdicts
 from .outputs import Budget
 from .watchdog import Watchdog
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 
-from .._policy import host
-from .._policy.limits import Limits
-from .._policy.plan import Plan, identity
-from .._runtime import program
-from .._runtime.runsc import Runsc
+from .._model.limits import Limits
+from .._plan.plan import Plan, identity
+from .._runsc import program
+from .._runsc.runsc import Runsc
+from .._sys import host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

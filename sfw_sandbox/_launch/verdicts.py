@@ -5,13 +5,13 @@ from __future__ import annotations
 import errno
 import os
 
-from .._policy.errors import printable
-from .._policy.result import Verdict, ended_by, signaled
-from .._policy.units import format_duration, format_size
+from .._model.errors import printable
+from .._model.result import Verdict, ended_by, signaled
+from .._model.units import format_duration, format_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .._policy.limits import Limits
+    from .._model.limits import Limits
     from .job import Job
 
 

@@ -12,9 +12,10 @@ import re
 import time
 from typing import Any
 
-from .._policy import files, host, state
-from .._policy.errors import SandboxError
-from .._policy.result import Result
+from .._model.errors import SandboxError
+from .._model.result import Result
+from .._plan import state
+from .._sys import files, host
 from .._sys.forking import FileLock
 
 VERSION = 1

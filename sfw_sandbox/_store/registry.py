@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from .._policy import host, state
-from .._policy.errors import SandboxError, UnknownIdError, describe
+from .._model.errors import SandboxError, UnknownIdError, describe
+from .._plan import state
+from .._sys import host
 from .._sys.forking import FileLock
 from .._sys.removal import remove
 from .records import STREAMS, Record

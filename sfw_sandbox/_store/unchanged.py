@@ -11,7 +11,8 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .._policy import files, host, state
+from .._plan import state
+from .._sys import files, host
 from .._sys.removal import remove
 from .registry import is_valid_id
 

@@ -91,7 +91,7 @@ def test_many_threads_and_nothing_changed_in_the_caller(project):
 
 
 def test_a_sandbox_outlives_the_thread_that_booted_it(project):
-    from sfw_sandbox._api.machine import Machine, prepare
+    from sfw_sandbox._engine.sources import Machine, prepare
 
     machines = []
     thread = threading.Thread(target=lambda: machines.append(Machine(*prepare(None))))

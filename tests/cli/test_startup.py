@@ -4,7 +4,7 @@ import re
 
 # Besides our own and those that the bare interpreter loads.
 ALLOWED = {"__future__", "_socket", "errno", "fcntl", "pwd", "resource", "select"}
-LATER = {"_cli.group", "_policy.hints", "_store", "_egress", "_workspace", "_runtime.diagnosis"}
+LATER = {"_cli.group", "_plan.hints", "_store", "_net", "_cow", "_runsc.diagnosis"}
 LATER |= {"_wire.entries", "_wire.unpacking"}
 
 

@@ -11,20 +11,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sfw_sandbox import SandboxError
-from sfw_sandbox._api import encoding
-from sfw_sandbox._api.destination import Destination
-from sfw_sandbox._egress import exchange
-from sfw_sandbox._egress.duplex import Duplex
-from sfw_sandbox._egress.request import Refusal
-from sfw_sandbox._launch.system import Flag
-from sfw_sandbox._policy import netrules
+from sfw_sandbox._cow import apply, changeset
+from sfw_sandbox._cow.baseline import Baseline
+from sfw_sandbox._cow.collect import Collector
+from sfw_sandbox._cow.hosttree import HostTree
+from sfw_sandbox._cow.journal import Journal
+from sfw_sandbox._cow.storage import Blobs
+from sfw_sandbox._engine.destination import Destination
+from sfw_sandbox._net import exchange
+from sfw_sandbox._net.duplex import Duplex
+from sfw_sandbox._net.request import Refusal
+from sfw_sandbox._plan import netrules
+from sfw_sandbox._schema import encoding
+from sfw_sandbox._sys.system import Flag
 from sfw_sandbox._wire import entries, messages
-from sfw_sandbox._workspace import apply, changeset
-from sfw_sandbox._workspace.baseline import Baseline
-from sfw_sandbox._workspace.collect import Collector
-from sfw_sandbox._workspace.hosttree import HostTree
-from sfw_sandbox._workspace.journal import Journal
-from sfw_sandbox._workspace.storage import Blobs
 
 fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", "200")))
 

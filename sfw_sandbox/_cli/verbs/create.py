@@ -1,0 +1,26 @@
+"""`sfw-sandbox create`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from .. import dryrun, options, starting
+
+
+@click.command("create")
+@options.run_id
+@options.sandbox()
+@options.job()
+@options.report
+@options.quiet
+@options.dry_run
+@options.as_json
+def command(**given: Any) -> int:
+    """Boot a sandbox for many commands, and print its id.
+
+    Use it with exec and cp, and destroy it with rm --force. Here --timeout is its lifetime; the
+    directory, variables and output cap are the defaults for each exec.
+    """
+    return dryrun.show(given, [], lasting=True) if given["dry_run"] else starting.start(given, None)

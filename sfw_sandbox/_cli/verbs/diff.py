@@ -1,0 +1,99 @@
+"""`sfw-sandbox diff`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from ..._api.changes import Changes
+from ..._model.errors import printable
+from .. import options, printing, tables
+
+_COLOURS = {"added": "green", "deleted": "red", "changed": "yellow"}
+_LINE_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+# Escaping a long line whole would take many times its size.
+_PIECE = 1 << 16
+
+
+def _describe(item: dict[str, Any]) -> str:
+    def side(node: dict[str, Any]) -> str:
+        if node["type"] == "link":
+            return f"link to {node['target']}"
+        return f"{node['mode']} " + (
+            f"{node['size']} B" if node["type"] == "file" else node["type"]
+        )
+
+    sides = " -> ".join(side(node) for node in (item["old"], item["new"]) if node)
+    return sides + (" (protected)" if item["protected"] else "")
+
+
+def _show_on_terminal(changes: Changes, facts: dict[str, Any]) -> None:
+    items = {item["path"]: item for item in facts["changes"]}
+    plain = "NO_COLOR" in os.environ
+    for change, lines in changes._patches(binary=False):
+        # This line also covers what a patch cannot: folders, and all of a mode.
+        heading = f"{change.verb} {change.path}: {_describe(items[change.path])}"
+        click.secho(printable(heading), bold=True, color=not plain)
+        in_hunk = False
+        for line in lines:
+            in_hunk = line.startswith(b"@@") or (in_hunk and not line.startswith(b"diff "))
+            if in_hunk:
+                text = os.fsdecode(line[:-1])
+                for start in range(0, len(text), _PIECE):
+                    piece = "\t".join(map(printable, text[start : start + _PIECE].split("\t")))
+                    click.secho(piece, fg=_LINE_COLOURS.get(text[:1]), color=not plain, nl=False)
+                click.echo()
+
+
+def remark_on(facts: dict[str, Any]) -> None:
+    """Say what the list of changes does not show by itself."""
+    if facts["incomplete"]:
+        printing.say(f"warning: the change set {facts['id']} is INCOMPLETE: {facts['incomplete']}")
+    if facts["already_applied"]:
+        printing.say(f"{facts['id']} was already applied")
+    elif not (facts["count"] or facts["left_out"] or facts["incomplete"]):
+        printing.say(f"{facts['id']} changed nothing; `sfw-sandbox ps` lists any earlier sets")
+
+
+@click.command("diff")
+@options.flag("--stat", help="List the changed paths only.")
+@options.as_json
+@options.optional_id
+def command(run_id: str | None, stat: bool, as_json: bool) -> None:
+    """Show what a --cow run changed.
+
+    Without ID, it takes the latest --cow run in this directory. On a terminal it is coloured,
+    with control characters escaped. Piped, it is a patch for git apply. Changes to .git and to
+    hidden paths are only listed, by --stat and --json.
+    """
+    changes = Changes(run_id)
+    facts = changes.to_dict()
+    if as_json:
+        printing.print_json(facts)
+        changes.mark_reviewed()
+        return
+    unshown = [f"{item['path']}: {item['reason']}" for item in facts["left_out"]]
+    if stat:
+        rows = [
+            [tables.Styled(item["change"], _COLOURS[item["change"]]), item["path"], _describe(item)]
+            for item in facts["changes"]
+        ]
+        tables.show(["CHANGE", "PATH", "DETAIL"], rows)
+        print(", ".join(f"{facts[verb]} {verb}" for verb in ("added", "changed", "deleted")))
+    else:
+        if os.isatty(1):
+            _show_on_terminal(changes, facts)
+        else:
+            # With a buffer of its own, whatever PYTHONUNBUFFERED says.
+            with open(1, "wb", 1 << 16, closefd=False) as stdout:
+                for _, lines in changes._patches(binary=True):
+                    stdout.writelines(lines)
+        if protected := sum(item["protected"] for item in facts["changes"]):
+            unshown.append(f"{protected} in .git or hidden paths: --stat lists them")
+    changes.mark_reviewed()
+    sys.stdout.flush()
+    printing.say_some("left out", unshown)
+    remark_on(facts)

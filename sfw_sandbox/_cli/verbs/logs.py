@@ -1,0 +1,57 @@
+"""`sfw-sandbox logs`."""
+
+from __future__ import annotations
+
+import click
+
+from ..._api.background import Run
+from ..._model.limits import parse_limit
+from ..._schema import encoding
+from ..._store.records import STREAMS
+from ..._wire.writing import write_all
+from .. import options, printing
+
+
+@click.command("logs")
+@options.flag("-f", "--follow", help="Go on until the run has ended.")
+@click.option("--stream", type=click.Choice(STREAMS), help="Print only this stream, on stdout.")
+@click.option("--offset", metavar="SIZE", help="Skip this many bytes.")
+@click.option("--max-bytes", metavar="SIZE", help="Stop after this many bytes.")
+@options.flag("--json", "as_json", help="Print JSON with the next offset; with -f, a line a chunk.")
+@options.id_argument
+def command(
+    run_id: str,
+    follow: bool,
+    stream: str | None,
+    offset: str | None,
+    max_bytes: str | None,
+    as_json: bool,
+) -> None:
+    """Print a background run's output, byte for byte.
+
+    Each stream goes to its namesake. --offset, --max-bytes and --json apply to one stream, which
+    is stdout unless --stream is given.
+    """
+    run = Run(run_id)
+    position = parse_limit("offset", offset or 0, "--offset")
+    most = parse_limit("bytes", max_bytes, "--max-bytes")
+    streams = (stream or "stdout",) if stream or offset or max_bytes or as_json else STREAMS
+    chunks = run._read(streams, position, most, follow=follow)
+    if not as_json:
+        for name, data in chunks:
+            write_all(1 + streams.index(name), data)
+        return
+    held = bytearray()
+    for _, data in chunks:
+        if follow:
+            _print_json(run_id, streams[0], position, data)
+            position += len(data)
+        else:
+            held += data
+    if not follow:
+        _print_json(run_id, streams[0], position, held)
+
+
+def _print_json(run_id: str, stream: str, offset: int, data: bytes | bytearray) -> None:
+    place = {"stream": stream, "offset": offset, "next_offset": offset + len(data)}
+    printing.print_json({"id": run_id, **place, **encoding.as_fields("data", data)})

@@ -1,0 +1,31 @@
+"""`sfw-sandbox setup`."""
+
+from __future__ import annotations
+
+import click
+
+from ..._runsc.install import install
+from .. import options, printing, tables
+
+
+@click.command("setup")
+@click.option(
+    "--source",
+    type=click.Choice(["auto", "apt", "upstream"]),
+    default="auto",
+    help="Debian's signed package, or gVisor's release tarball. By default, the first that works.",
+)
+@options.flag("--force", help="Fetch runsc even if a supported one is present.")
+@options.as_json
+def command(source: str, force: bool, as_json: bool) -> None:
+    """Install gVisor's runsc for this user.
+
+    It needs no root and is safe to repeat. The download is verified, and goes to
+    $XDG_DATA_HOME/sfw-sandbox.
+    """
+    with tables.progress(in_bytes=True) as progress:
+        runsc, fetched = install(source, force, progress)
+    if as_json:
+        printing.print_json({"path": runsc.path, "version": runsc.version, "installed": fetched})
+    else:
+        print(f"{'Installed' if fetched else 'Keeping'} runsc {runsc.version} at {runsc.path}")

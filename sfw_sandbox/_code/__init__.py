@@ -1,0 +1,1 @@
+"""Snippets: source code as a job, with a value and artifacts."""

@@ -1,0 +1,188 @@
+"""Writing a change set to the host.
+
+Everything is checked before anything is written. Each step is atomic, and a path that already
+looks as it should is skipped, so an interrupted apply is finished by running it again.
+"""
+
+from __future__ import annotations
+
+import errno
+import fnmatch
+import os
+import re
+from collections.abc import Sequence
+
+from .._model.errors import ConflictError, SandboxError, printable
+from .._sys import paths
+from .changeset import Change, ChangeSet, Node, is_folder
+from .hosttree import HostTree
+from .journal import Journal
+from .preflight import Preflight, above
+from .storage import Blobs
+
+
+def select(changes: ChangeSet, only: Sequence[str]) -> tuple[list[Change], list[dict[str, str]]]:
+    """The changes to apply, and the guarded paths that were left out."""
+    patterns = [os.path.normpath(pattern) for pattern in only]
+    unused = set(patterns)
+    chosen, guarded = set(), {}
+    for change in changes.changes:
+        names = (change.path, *above(change.path), ".")
+        matching = [p for p in patterns if any(p == n or fnmatch.fnmatchcase(n, p) for n in names)]
+        unused -= set(matching)
+        guard = changes.guard_of(change.path)
+        # Naming means spelling it out: a wildcard that happens to match does not count.
+        named = any(guard and paths.within(re.split(r"[*?\[]", p)[0], guard) for p in matching)
+        if patterns and not matching:
+            continue
+        if guard and not named:
+            guarded[guard] = f"it is protected; to apply it, add --only {guard}"
+        else:
+            chosen.add(change.path)
+    if unused:
+        raise SandboxError(f"--only {min(unused)} matches no change; see `sfw-sandbox diff --stat`")
+    parents = {folder for path in chosen for folder in above(path)}
+    selected = [
+        change
+        for change in changes.changes
+        if change.path in chosen or (change.path in parents and is_folder(change.new))
+    ]
+    return selected, [{"path": path, "reason": reason} for path, reason in guarded.items()]
+
+
+def spare_moved_files(
+    changes: ChangeSet, selected: list[Change], tree: HostTree
+) -> tuple[list[Change], list[dict[str, str]]]:
+    """Take out the deletions whose content the run put only in a protected path that stays out."""
+    chosen = {change.path for change in selected}
+    withheld = [c for c in changes.changes if c.path not in chosen and changes.guard_of(c.path)]
+    for change in withheld:
+        if change.new and change.path.endswith(".git/refs/stash") and selected:
+            raise ConflictError(
+                "the run stashed work in git's directory, which is protected, so nothing was "
+                f"written; add --only . --only {changes.guard_of(change.path)}, or --force",
+                [change.path],
+            )
+    written = {change.new.content for change in selected if change.new}
+    hiding: dict[int, dict[str, str]] = {}
+    for path, new in ((change.path, change.new) for change in withheld):
+        if new and new.type == "file" and new.size and new.content not in written:
+            hiding.setdefault(new.size, {})[new.content] = path
+    spared = {}
+    for change in selected:
+        old = change.old
+        if old and change.new is None and old.size in hiding:
+            now = tree.node(change.path)
+            content = now and now.type == "file" and tree.digest(change.path)
+            if content and content in hiding[old.size]:
+                spared[change.path] = f"it was moved to the protected {hiding[old.size][content]}"
+    kept = [change for change in selected if change.path not in spared]
+    return kept, [{"path": path, "reason": reason} for path, reason in spared.items()]
+
+
+class Application:
+    """Making it checks everything, and raises if anything is wrong."""
+
+    def __init__(
+        self,
+        tree: HostTree,
+        directory: str,
+        blobs: Blobs,
+        journal: Journal,
+        changes: list[Change],
+        *,
+        force: bool,
+    ) -> None:
+        self._tree = tree
+        self._blobs = blobs
+        self._journal = journal
+        self._changes = changes
+        self._checked = Preflight(tree, changes)
+        self._link_groups: dict[str, str] = {}
+        self.pending = self._checked.pending
+        self.left_out: list[dict[str, str]] = []
+        if not force:
+            self._checked.refuse_conflicts(journal)
+        self._checked.refuse_obstacles(directory)
+        self._checked.check_content(blobs)
+
+    def write(self) -> None:
+        """Deletions come last, so that a file that was moved is never in neither place."""
+        self._journal.begin(self.pending)
+        before = self._checked.node
+        for change in self.pending:
+            if (node := before(change.path)) and self._checked.must_open_up(change.path):
+                self._tree.set_folder_mode(change.path, node.mode | 0o700)
+        retyped = {
+            change.path
+            for change in self.pending
+            if change.new
+            and before(change.path)
+            and is_folder(before(change.path)) != is_folder(change.new)
+        }
+        in_the_way = {
+            change.path
+            for change in self.pending
+            if before(change.path) and not retyped.isdisjoint([change.path, *above(change.path)])
+        }
+        for change in reversed(self.pending):
+            if change.path in in_the_way:
+                self._remove(change.path)
+        for change in self.pending:
+            if change.new:
+                self._put(change.path, change.new, is_cleared=change.path in in_the_way)
+        for change in reversed(self.pending):
+            if change.new is None and change.path not in in_the_way:
+                self._remove(change.path)
+            elif change.new and is_folder(change.new):
+                self._tree.set_folder_mode(change.path, change.new.mode)
+        self._journal.finish(self._changes)
+
+    def _put(self, path: str, new: Node, *, is_cleared: bool) -> None:
+        name = os.fsencode(path)
+        if new.type == "folder":
+            self._tree.make_folder(name, new.mode)
+            return
+        if not is_cleared:
+            self._check_again(path)
+        if new.type == "link":
+            self._tree.make_link(name, os.fsencode(new.content))
+        elif not self._link_to_twin(path, new):
+            self._tree.write_file(name, self._blobs.chunks(new.content), new.mode)
+            if new.link_group:
+                self._link_groups[new.link_group] = path
+
+    def _link_to_twin(self, path: str, new: Node) -> bool:
+        if new.link_group not in self._link_groups:
+            return False
+        twin = self._link_groups[new.link_group]
+        try:
+            self._tree.make_hard_link(os.fsencode(path), os.fsencode(twin))
+        except OSError:
+            return False  # This file system has no hard links, or no more of them.
+        return True
+
+    def _remove(self, path: str) -> None:
+        node = self._checked.node(path)
+        if not is_folder(node):
+            self._check_again(path)
+        try:
+            self._tree.remove(path, is_folder=is_folder(node))
+        except OSError as error:
+            if error.errno != errno.ENOTEMPTY:
+                raise
+            if node and self._checked.must_open_up(path):
+                self._tree.set_folder_mode(path, node.mode)
+            self.left_out.append({"path": path, "reason": "the folder still holds other files"})
+
+    def _check_again(self, path: str) -> None:
+        """A large set takes a while, and an editor may save meanwhile."""
+        was, now = (
+            status and (status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns)
+            for status in (self._checked.status(path), self._tree.status(path))
+        )
+        if was != now:
+            raise SandboxError(
+                f"{printable(path)} changed on the host just now, so the rest was not written; "
+                "apply again"
+            )

@@ -1,0 +1,151 @@
+"""Telling what the host has changed in the project since a run began, without delaying the run.
+
+A change time gives away every file that was edited or moved. It says nothing of a file that is
+gone, or of those inside a directory that was moved. So a thread lists the directories while the
+command runs. Where the host changed one before it was listed, the doubt counts as a change.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+from collections import deque
+from typing import Literal, NamedTuple
+
+from .._sys import system
+from .hosttree import HostTree
+
+_MOST_NAMES = 2_000_000
+_CLOCK_REALTIME_COARSE = 5
+
+Kind = Literal["absent", "directory", "other", "unknown"]
+
+
+class _Listing(NamedTuple):
+    inode: int
+    mode: int
+    # Joined by NUL, which takes a fifth of a set's memory. A directory's name ends in a slash.
+    names: str
+
+
+class Baseline:
+    def __init__(self, root: int) -> None:
+        """Takes over `root`, the open project. The job may start once `wait_for_clock` returns."""
+        self.root = root
+        self.listings: dict[str, _Listing] = {}
+        # The host may make a file, and delete it again after the command has changed it.
+        self.seen_changed: set[str] = set()
+        self._began = time.time_ns()
+        self._stopping = False
+        self._walker = system.Task(self._walk)
+
+    def wait_for_clock(self) -> None:
+        """Files get their times from a clock that lags by up to a tick."""
+        for _ in range(50):
+            if time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) > self._began:
+                return
+            time.sleep(0.001)
+
+    def is_untouched(self, status: os.stat_result) -> bool:
+        return status.st_ctime_ns <= self._began
+
+    def _walk(self) -> None:
+        pending, count = deque([""]), 0
+        while pending and count < _MOST_NAMES and not self._stopping:
+            path = pending.popleft()
+            try:
+                names, status = self._list(path)
+            except OSError:
+                continue
+            count += len(names)
+            if self.is_untouched(status):
+                self.listings[path] = _Listing(status.st_ino, status.st_mode, "\0".join(names))
+            elif path:
+                continue  # It may have been moved here, with all that is below it.
+            pending += (os.path.join(path, name[:-1]) for name in names if name.endswith("/"))
+
+    def _list(self, path: str) -> tuple[list[str], os.stat_result]:
+        fd = os.open(path or ".", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=self.root)
+        try:
+            with os.scandir(fd) as found:
+                names = [e.name + "/" if e.is_dir(follow_symlinks=False) else e.name for e in found]
+            return names, os.fstat(fd)
+        finally:
+            os.close(fd)
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._walker.join()
+
+    def close(self) -> None:
+        self.stop()
+        os.close(self.root)
+
+
+class HostChanges:
+    """The host now, against the baseline. It remembers its answers, so make one for each save."""
+
+    def __init__(self, baseline: Baseline, tree: HostTree) -> None:
+        self._baseline = baseline
+        self._tree = tree
+        self._names: dict[str, set[str]] = {}
+        self._originals = {"": True}
+        self._kinds: dict[str, Kind] = {"": "directory"}
+
+    def include(self, path: str, status: os.stat_result | None) -> bool:
+        """Whether the host has changed a path, whose `status` is None if it is absent now."""
+        if self._differs(path, status):
+            self._baseline.seen_changed.add(path)
+        return path in self._baseline.seen_changed
+
+    def _differs(self, path: str, status: os.stat_result | None) -> bool:
+        if status is None:
+            return self._kind_before(path) != "absent"
+        if not self._is_original(os.path.dirname(path)):
+            return True
+        if self._baseline.is_untouched(status):
+            return False
+        listing = self._baseline.listings.get(path)
+        return not listing or (listing.inode, listing.mode) != (status.st_ino, status.st_mode)
+
+    def _is_original(self, directory: str) -> bool:
+        """Whether this is the directory that had this path when the run began."""
+        if directory not in self._originals:
+            parent, status = os.path.dirname(directory), self._tree.status(directory)
+            listing = self._baseline.listings.get(directory)
+            # Moving a directory touches both it and its new parent.
+            self._originals[directory] = (
+                status is not None
+                and stat.S_ISDIR(status.st_mode)
+                and self._is_original(parent)
+                and (
+                    self._baseline.is_untouched(status)
+                    or self._is_untouched(parent)
+                    or (listing is not None and listing.inode == status.st_ino)
+                )
+            )
+        return self._originals[directory]
+
+    def _is_untouched(self, path: str) -> bool:
+        status = self._tree.status(path)
+        return status is not None and self._baseline.is_untouched(status)
+
+    def _kind_before(self, path: str) -> Kind:
+        parent, name = os.path.split(path)
+        if listing := self._baseline.listings.get(parent):
+            if parent not in self._names:
+                self._names[parent] = set(listing.names.split("\0"))
+            if name + "/" in self._names[parent]:
+                return "directory"
+            return "other" if name in self._names[parent] else "absent"
+        if parent not in self._kinds:
+            self._kinds[parent] = self._kind_before(parent)
+        if self._kinds[parent] in ("absent", "other"):
+            return "absent"
+        if not (self._is_original(parent) and self._is_untouched(parent)):
+            return "unknown"
+        status = self._tree.status(path)
+        if status is None:
+            return "absent"
+        return "directory" if stat.S_ISDIR(status.st_mode) else "other"

@@ -1,0 +1,172 @@
+"""A change set, and its listing as JSON."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from typing import Any, NamedTuple
+
+from .._model.errors import SandboxError
+from .._plan import guards
+from .._wire import entries
+
+VERSION = 2
+# In the message of a run whose last save failed. Release 0.1.0 left no other sign of that.
+NOT_KEPT = "the changes were not kept"
+SPECIAL_FILE = "a special file"
+
+
+class Node(NamedTuple):
+    """What is at a path. `content` is a file's SHA-256 or a link's target.
+
+    An original that was too large to keep, or is hidden, has `stamp` instead of content, and so
+    does a directory. Files that are hard links to each other have the same `link_group`.
+    """
+
+    type: str  # "file", "link", "folder" or "other"
+    mode: int = 0
+    size: int = 0
+    content: str = ""
+    stamp: str = ""
+    link_group: str = ""
+
+
+def essence(node: Node | None) -> Node | None:
+    """A node without what only says where it was found."""
+    return node and Node(node.type, node.mode, node.size, node.content)
+
+
+def is_folder(node: Node | None) -> bool:
+    return node is not None and node.type == "folder"
+
+
+class Change(NamedTuple):
+    path: str
+    old: Node | None
+    new: Node | None
+    # The host had changed this path since the run began, when `old` was read.
+    stale: bool = False
+
+    @property
+    def verb(self) -> str:
+        return "added" if self.old is None else "deleted" if self.new is None else "changed"
+
+
+class ChangeSet(NamedTuple):
+    """hidden: relative paths that are protected. prefix: the directory's place in its repository.
+    left_out: what could not be kept, each with a `path` and a `reason`. incomplete: why this is
+    not all that the run did, if it is not.
+    """
+
+    directory: str
+    prefix: str
+    hidden: list[str]
+    changes: list[Change]
+    left_out: list[dict[str, str]]
+    incomplete: str | None = None
+
+    def guard_of(self, path: str) -> str | None:
+        return guards.guard_of(path, self.hidden)
+
+    def cut_off(self, reason: str) -> ChangeSet:
+        """The set marked as incomplete. A deletion may be half of a move, so none is kept."""
+        deleting = {
+            change.path
+            for change in self.changes
+            if change.new is None or (is_folder(change.old) and not is_folder(change.new))
+        }
+        dropped = [
+            {"path": path, "reason": "an incomplete set deletes nothing"}
+            for path in sorted(deleting)
+            if path.rpartition("/")[0] not in deleting
+        ]
+        return self._replace(
+            changes=[change for change in self.changes if change.path not in deleting],
+            left_out=self.left_out + dropped,
+            incomplete=reason,
+        )
+
+    def digest(self) -> str:
+        """The same for two sets exactly when they would do the same."""
+        # Git on the host rewrites its own files all the time, and those are not shown for review.
+        steps = [
+            (path, None if self.guard_of(path) else essence(old), essence(new))
+            for path, old, new, _ in self.changes
+        ]
+        text = json.dumps([self.directory, self.incomplete is None, steps])
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def blob_names(self) -> set[str]:
+        nodes = (node for change in self.changes for node in (change.old, change.new))
+        return {node.content for node in nodes if node and node.type == "file"}
+
+    def summary(self, set_id: str) -> dict[str, Any]:
+        """Folders count only where nothing below them does."""
+        verbs = [change.verb for change in self.significant()]
+        counts = {verb: verbs.count(verb) for verb in ("added", "changed", "deleted")}
+        mark = {"incomplete": self.incomplete} if self.incomplete else {}
+        return {"id": set_id, "count": len(verbs), **counts, **mark}
+
+    def significant(self) -> list[Change]:
+        parents = {change.path.rpartition("/")[0] for change in self.changes}
+        return [
+            change
+            for change in self.changes
+            if change.path not in parents
+            or (change.old and change.new)
+            or not is_folder(change.old or change.new)
+        ]
+
+    def encode(self) -> bytes:
+        changes = [
+            change._asdict()
+            | {side: node._asdict() for side in ("old", "new") if (node := getattr(change, side))}
+            for change in self.changes
+        ]
+        return json.dumps({"version": VERSION, **self._asdict(), "changes": changes}).encode()
+
+
+def decode(data: bytes) -> ChangeSet:
+    """Nothing in the listing is taken on trust."""
+    try:
+        fields = json.loads(data)
+        if fields["version"] > VERSION:
+            raise SandboxError("the change set was stored by a newer sfw-sandbox; upgrade")
+        changes = [
+            Change(item["path"], _node(item["old"]), _node(item["new"]), bool(item["stale"]))
+            for item in fields["changes"]
+        ]
+        if not all(entries.is_safe_name(os.fsencode(c.path)) and (c.old or c.new) for c in changes):
+            raise ValueError
+        if any(
+            change.new and (change.new.type == "other" or change.new.stamp) for change in changes
+        ):
+            raise ValueError
+        left_out = [
+            {key: str(item[key]) for key in ("path", "reason")} for item in fields["left_out"]
+        ]
+        hidden = [str(path) for path in fields["hidden"]]
+        found = ChangeSet(
+            str(fields["directory"]), str(fields["prefix"]), hidden, changes, left_out
+        )
+        if fields["version"] == 1:
+            # It had no mark, but its notes tell.
+            gaps = [item["reason"] for item in left_out if item["reason"] != SPECIAL_FILE]
+            return found.cut_off(gaps[0]) if gaps else found
+        return found.cut_off(str(fields["incomplete"])) if fields["incomplete"] else found
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise SandboxError("the change set is damaged; discard it with `sfw-sandbox rm`") from None
+
+
+def _node(fields: Any) -> Node | None:
+    if fields is None:
+        return None
+    node = Node(**fields)
+    patterns = {"file": "[0-9a-f]{64}", "link": "[^\0]+", "folder": "", "other": ""}
+    sound = re.fullmatch("" if node.stamp else patterns[node.type], node.content)
+    if not sound or type(node.size) is not int or type(node.mode) is not int:
+        raise ValueError
+    os.fsencode(node.content + node.link_group)
+    return node._replace(mode=node.mode & 0o777)

@@ -1,0 +1,151 @@
+"""Comparing the upper layer, as the sandbox sends it, with the project on the host."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Sequence
+
+from .._sys import paths
+from .._wire import entries
+from .baseline import Baseline, HostChanges
+from .changeset import SPECIAL_FILE, Change, Node, is_folder
+from .hosttree import HostTree
+from .journal import Journal
+from .storage import Blobs
+
+# Originals are kept so that a diff still works once the host has moved on; but deleting a huge
+# tree must not copy it, and they must not take the last of the disk.
+_KEPT_ORIGINAL, _KEPT_ORIGINALS, _KEPT_FREE = 16 << 20, 256 << 20, 64 << 20
+_CHANGING = "it was changing as it was read"
+_GAPS = {
+    errno.EAGAIN: _CHANGING,
+    errno.ENOENT: _CHANGING,
+    errno.EFBIG: "the files are too large together",
+    errno.ENAMETOOLONG: f"it is more than {entries.MAX_DEPTH} levels deep, or its path too long",
+}
+
+
+class Collector:
+    def __init__(
+        self, tree: HostTree, blobs: Blobs, *, skip_what_does_not_fit: bool = False
+    ) -> None:
+        self._tree = tree
+        self._blobs = blobs
+        self._skip_what_does_not_fit = skip_what_does_not_fit
+        self._room = min(_KEPT_ORIGINALS, blobs.free_bytes() - _KEPT_FREE)
+        self._wanted: dict[str, Node | None] = {}
+        self._emptied: set[str] = set()
+        self.left_out: list[dict[str, str]] = []
+        # Why the set is not whole, by the first thing that is missing from it.
+        self.incomplete: str | None = None
+
+    @property
+    def met_changing_files(self) -> bool:
+        return any(item["reason"] == _CHANGING for item in self.left_out)
+
+    def read(self, reader: entries.Reader) -> None:
+        for entry in reader:
+            path = os.fsdecode(entry.name)
+            if entry.kind == entries.FAILURE:
+                self.miss(path, _GAPS.get(entry.mode) or os.strerror(entry.mode))
+            elif path:
+                try:
+                    self._take(path, entry, reader)
+                except PermissionError:
+                    self.miss(path, "it cannot be read on the host")
+
+    def _take(self, path: str, entry: entries.Entry, reader: entries.Reader) -> None:
+        mode = entry.mode & 0o777
+        if entry.kind in (entries.FOLDER, entries.REPLACED):
+            self._want(path, Node("folder", mode), merges=entry.kind == entries.FOLDER)
+        elif entry.kind == entries.FILE:
+            self._take_file(path, mode, entry.size, reader)
+        elif entry.kind == entries.HARD_LINK:
+            self._take_hard_link(path, os.fsdecode(reader.link_target()))
+        elif entry.kind == entries.LINK:
+            self._want(path, Node("link", content=os.fsdecode(reader.link_target())))
+        elif entry.kind == entries.REMOVED:
+            self._want(path, None)
+        else:
+            self._wanted.pop(path, None)
+            self.left_out.append({"path": path, "reason": SPECIAL_FILE})
+
+    def _take_file(self, path: str, mode: int, size: int, reader: entries.Reader) -> None:
+        try:
+            content = self._blobs.add(reader.chunks())
+        except OSError as error:
+            if not self._skip_what_does_not_fit:
+                raise
+            self.miss(path, str(error.strerror))
+        else:
+            self._want(path, Node("file", mode, size, content))
+
+    def _take_hard_link(self, path: str, first: str) -> None:
+        node = self._wanted.get(first)
+        if node and node.type == "file":
+            self._wanted[first] = node = node._replace(link_group=first)
+            self._want(path, node)
+        else:
+            self.miss(path, "it is a hard link to a file that was left out")
+
+    def miss(self, path: str, reason: str) -> None:
+        if not is_folder(self._wanted.get(path)):
+            self._wanted.pop(path, None)
+        self.left_out.append({"path": path or ".", "reason": reason})
+        self.incomplete = self.incomplete or f"{path[:100] or '.'}: {reason}"
+
+    def _want(self, path: str, node: Node | None, *, merges: bool = False) -> None:
+        parent = path.rpartition("/")[0]
+        if parent and not is_folder(self._wanted.get(parent)):
+            self.miss(path, "it is not in a folder")
+            return
+        self._wanted[path] = node
+        pending = [] if merges else [path]
+        while pending:
+            folder = pending.pop()
+            if folder not in self._emptied and is_folder(self._tree.node(folder)):
+                self._emptied.add(folder)
+                try:
+                    below = self._tree.children(folder)
+                except (PermissionError, FileNotFoundError):
+                    continue
+                below = [child for child in below if entries.is_safe_name(os.fsencode(child))]
+                self._wanted |= dict.fromkeys(below)
+                pending += below
+
+    def changes(self, baseline: Baseline, journal: Journal, hidden: Sequence[str]) -> list[Change]:
+        host_changes = HostChanges(baseline, self._tree)
+        found = []
+        for path in sorted(self._wanted, key=lambda path: path.split("/")):
+            try:
+                status = self._tree.status(path)
+                old, new = status and self._tree.node(path, status), self._wanted[path]
+                if self._tree.matches(path, old, new):
+                    continue
+                stale = self._is_stale(path, old, journal, host_changes.include(path, status))
+            except PermissionError:
+                self.miss(path, "it cannot be read on the host")
+                continue
+            if old and not paths.within_any(path, hidden):
+                old = self._with_content(path, old)
+            found.append(Change(path, old, new, stale))
+        return found
+
+    def _is_stale(self, path: str, old: Node | None, journal: Journal, changed: bool) -> bool:
+        """What `apply` itself has put on the host is no change by the host."""
+        for ours in (journal.unfinished, journal.written):
+            if path in ours and self._tree.matches(path, old, ours[path]):
+                return False
+        return changed or path in journal.written
+
+    def _with_content(self, path: str, old: Node) -> Node:
+        if old.type != "file" or old.size > min(self._room, _KEPT_ORIGINAL):
+            return old
+        self._room -= old.size
+        try:
+            content = self._blobs.add(self._tree.chunks(path))
+        except OSError:
+            return old
+        # An edit as it was read would pass for the original.
+        return old._replace(content=content, stamp="") if self._tree.node(path) == old else old

@@ -1,0 +1,174 @@
+"""All that can be known to go wrong with an `apply`, found before anything is written."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+
+from .._model.errors import ConflictError, SandboxError, printable
+from .._sys import paths
+from .changeset import Change, Node, is_folder
+from .hosttree import HostTree
+from .journal import Journal
+from .storage import Blobs
+
+
+def above(path: str) -> list[str]:
+    return [folder[1:] for folder in paths.ancestors("/" + path)]
+
+
+class Preflight:
+    """`pending` are the changes that the host does not have yet, outermost first."""
+
+    def __init__(self, tree: HostTree, changes: list[Change]) -> None:
+        self._tree = tree
+        self._chosen = {change.path: change for change in changes}
+        self._statuses: dict[str, os.stat_result | None] = {}
+        self._nodes: dict[str, Node | None] = {}
+        self._writable: dict[str, bool] = {}
+        self.pending = [c for c in changes if not tree.matches(c.path, self.node(c.path), c.new)]
+        self.pending.sort(key=lambda change: change.path.split("/"))
+        self._pending_paths = {change.path for change in self.pending}
+
+    def status(self, path: str) -> os.stat_result | None:
+        if path not in self._statuses:
+            self._statuses[path] = self._tree.status(path)
+        return self._statuses[path]
+
+    def node(self, path: str) -> Node | None:
+        if path not in self._nodes:
+            status = self.status(path)
+            self._nodes[path] = status and self._tree.node(path, status)
+        return self._nodes[path]
+
+    def refuse_conflicts(self, journal: Journal) -> None:
+        found = [change.path for change in self.pending if self._conflicts(change, journal)]
+        found += [
+            folder
+            for change in self.pending
+            for folder in above(change.path)
+            if change.new and folder not in self._chosen and self.node(folder) is None
+        ]
+        is_repeat = any(map(journal.has_written, self.pending))
+        since = "it was already applied" if is_repeat else "the run began"
+        _refuse(found, f"changed on the host since {since}", "review, then add --force")
+
+    def _conflicts(self, change: Change, journal: Journal) -> bool:
+        now, old = self.node(change.path), change.old
+        if change.path in journal.unfinished and _is_halfway(change, now):
+            return False
+        # A deleted directory that held other files was kept, and may be tried again.
+        was_kept = change.new is None and is_folder(now)
+        if change.stale or (journal.has_written(change) and not was_kept):
+            return True
+        if now and old and is_folder(old) and old.stamp not in ("", now.stamp):
+            return True
+        return not self._tree.matches(change.path, now, old)
+
+    def refuse_obstacles(self, directory: str) -> None:
+        found = [path for change in self.pending if (path := self._obstacle(change))]
+        _refuse(found, "is in the way on the host", "move it away")
+        mount_points = _mount_points()
+        found = [
+            change.path
+            for change in self.pending
+            if os.path.join(directory, change.path) in mount_points and not is_folder(change.new)
+        ]
+        _refuse(found, "is a mount point on the host", "unmount it")
+        found = [path for change in self.pending if (path := self._unwritable(change))]
+        _refuse(found, "is read-only on the host, or not yours", "make it writable")
+
+    def _obstacle(self, change: Change) -> str | None:
+        if change.new is None:
+            return None
+        for folder in above(change.path):
+            if folder in self._chosen:
+                if not is_folder(self._chosen[folder].new):
+                    return folder
+            elif self.node(folder) and not is_folder(self.node(folder)):
+                return folder
+        replaces_folder = is_folder(self.node(change.path)) and not is_folder(change.new)
+        return self._survivor(change.path) if replaces_folder else None
+
+    def _survivor(self, folder: str) -> str | None:
+        for path in self._tree.children(folder):
+            if path not in self._chosen:
+                return path
+            if is_folder(self.node(path)) and (found := self._survivor(path)):
+                return found
+        return None
+
+    def _unwritable(self, change: Change) -> str | None:
+        status = self.status(change.path)
+        if is_folder(self.node(change.path)) and is_folder(change.new):
+            return None if _is_ours(status) else change.path + "/"
+        parent = next((path for path in above(change.path) if is_folder(self.node(path))), "")
+        if parent not in self._writable:
+            self._writable[parent] = self._tree.may_write_in(parent) or self.must_open_up(parent)
+        if not self._writable[parent]:
+            return (parent or ".") + "/"
+        outer = self.status(parent)
+        is_sticky = outer is not None and outer.st_mode & stat.S_ISVTX
+        if status and is_sticky and not _is_ours(status) and not _is_ours(outer):
+            return change.path
+        return None
+
+    def must_open_up(self, path: str) -> bool:
+        """Whether this is a read-only directory of ours that the set changes or deletes anyway."""
+        node = self.node(path)
+        is_closed = node is not None and is_folder(node) and node.mode & 0o700 != 0o700
+        return is_closed and path in self._pending_paths and _is_ours(self.status(path))
+
+    def check_content(self, blobs: Blobs) -> None:
+        """Read every blob through once, to find damage now, and see that they will fit."""
+        needs, verified = {}, set()
+        for change in self.pending:
+            if change.new and change.new.type == "file":
+                if change.new.content not in verified:
+                    verified.add(change.new.content)
+                    for _ in blobs.chunks(change.new.content):
+                        pass
+                status = self.status(change.path)
+                sizes = (
+                    blobs.disk_usage(change.new.content),
+                    status.st_blocks * 512 if status else 0,
+                )
+                needs[change.new.link_group or change.path] = sizes
+        # A file's old content stays until its new content is whole.
+        growth = sum(max(new - old, 0) for new, old in needs.values())
+        needed = growth + max((min(sizes) for sizes in needs.values()), default=0)
+        if needed > self._tree.free_bytes():
+            raise SandboxError(
+                f"the changes need {needed / (1 << 20):.1f} MiB, more than the disk has free, so "
+                "nothing was written; free some space"
+            )
+
+
+def _is_halfway(change: Change, now: Node | None) -> bool:
+    """Whether this is a state that an interrupted apply leaves."""
+    old, new = change.old, change.new
+    if now is None:
+        return bool(old and new) and is_folder(old) != is_folder(new)
+    if old and is_folder(old):
+        return is_folder(now) and now.mode == old.mode | 0o700
+    return is_folder(now) and is_folder(new)
+
+
+def _is_ours(status: os.stat_result | None) -> bool:
+    return status is not None and os.geteuid() in (0, status.st_uid)
+
+
+def _mount_points() -> set[str]:
+    with open("/proc/self/mountinfo", "rb") as table:
+        fields = [line.split(b" ")[4] for line in table]
+    octal = re.compile(rb"\\([0-7]{3})")
+    return {os.fsdecode(octal.sub(lambda code: bytes([int(code[1], 8)]), f)) for f in fields}
+
+
+def _refuse(found: list[str], what: str, fix: str) -> None:
+    found = list(dict.fromkeys(found))
+    if found:
+        more = f" and {len(found) - 5} more" if len(found) > 5 else ""
+        listed = ", ".join(map(printable, found[:5])) + more
+        raise ConflictError(f"conflict: {listed} {what}, so nothing was written; {fix}", found)

@@ -1,0 +1,194 @@
+"""Keeping a sandbox's copy-on-write changes in a record, however its run ends."""
+
+from __future__ import annotations
+
+import errno
+import os
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any
+
+from .._engine import tasks
+from .._launch.handle import Handle
+from .._model.errors import SandboxError, describe_failure
+from .._model.result import ended_by
+from .._model.units import MIB
+
+# Loaded now, not after a failure: by then an upgrade may have replaced the package.
+from .._plan import guards, hints, hostpath  # noqa: F401
+from .._store import unchanged
+from .._store.records import Record
+from .._store.registry import Registry
+from .._sys import paths
+from .baseline import Baseline
+from .changeset import NOT_KEPT, ChangeSet
+from .collect import Collector
+from .hosttree import HostTree
+from .journal import Journal
+from .storage import Storage
+
+if TYPE_CHECKING:
+    from .._model.result import AnyResult
+
+_MOST_FILES = 2_000_000
+_MOST_IN_HOLES = 64 << 30
+_ATTEMPTS = 3
+
+
+class Recorder:
+    """Made just before the job starts. Without a `record`, it makes one of its own.
+
+    That record exists from the start, so that even a run that is killed shows as the latest.
+    """
+
+    def __init__(self, handle: Handle, command: Sequence[str], record: Record | None) -> None:
+        assert handle.plan.cow
+        self._handle = handle
+        self._directory = handle.plan.cow
+        self._owns_record = record is None
+        self._lock = threading.Lock()
+        self.concluded = False
+        self._baseline = Baseline(hostpath.open_directory(self._directory))
+        try:
+            self._hidden = self._protected_paths()
+            self._record = record or self._claim(command)
+        except BaseException:
+            self._baseline.close()
+            raise
+        self._storage = Storage(self._record.folder)
+        self._baseline.wait_for_clock()
+
+    def _claim(self, command: Sequence[str]) -> Record:
+        fields = {"id": self._handle.id, "kind": "changes", "command": list(command), "cow": True}
+        progress = {"directory": self._directory, "state": "running", "started_at": time.time()}
+        record = Registry().claim(fields | progress)
+        assert record
+        return record
+
+    def _protected_paths(self) -> list[str]:
+        """Mounts count too: what the host has under one is not what the command saw there."""
+        plan = self._handle.plan
+        mounts = [bind.destination for bind in plan.binds if bind.is_asked_for]
+        return [
+            os.path.relpath(path, self._directory)
+            for path in (*plan.guarded, *mounts)
+            if paths.within(path, self._directory) and path != self._directory
+        ]
+
+    def save(self) -> bool:
+        """Store the changes so far, unless the run has ended. A failure keeps the earlier set."""
+        with self._lock:
+            if self.concluded or not self._handle.is_alive():
+                return False
+            try:
+                self._save()
+            except OSError as error:
+                raise SandboxError(
+                    f"cannot save the changes: {_why(error)}; free some space, or remove large "
+                    "files in the sandbox"
+                ) from None
+        return True
+
+    def conclude(self, result: AnyResult) -> AnyResult:
+        """Store the final set, and add it to the result."""
+        with self._lock:
+            self.concluded = True
+            self._baseline.stop()
+            try:
+                result = result.replace(changes=self._save())
+            except Exception as error:
+                result = self._after_failure(result, error)
+            finally:
+                self._baseline.close()
+            self._end_record(result)
+        return result
+
+    def _after_failure(self, result: AnyResult, error: Exception) -> AnyResult:
+        why = _why(error)
+        kept = ChangeSet(self._directory, "", [], [], [])
+        reason = f"nothing was saved: {why}"
+        with suppress(Exception):
+            if earlier := self._storage.load():
+                kept, reason = earlier, f"it is an older snapshot, as the last save failed: {why}"
+            elif isinstance(error, OSError) and self._save(skip_what_does_not_fit=True):
+                kept, reason = self._storage.load() or kept, f"only a part was saved: {why}"
+        message = "; ".join(filter(None, (result.message, f"{NOT_KEPT}: {why}")))
+        verdict = ended_by("error", message)._asdict() if result.status == "exited" else {}
+        changes = kept.cut_off(reason).summary(self._record.id)
+        return result.replace(**{**verdict, "message": message}, changes=changes)
+
+    def _end_record(self, result: AnyResult) -> None:
+        record, is_needed = self._record, bool(result.changes)
+        try:
+            if not is_needed:
+                unchanged.note(
+                    unchanged.UnchangedRun(record.created_at, record.id, self._directory)
+                )
+        except (OSError, SandboxError):
+            is_needed = True
+        if self._owns_record:
+            try:
+                if is_needed:
+                    record.end(result)
+                else:
+                    Registry().delete(record, bury=False)
+            finally:
+                record.release()
+
+    def _save(self, *, skip_what_does_not_fit: bool = False) -> dict[str, Any] | None:
+        if not self._handle.is_alive():
+            raise SandboxError("the sandbox had to be killed at once")
+        try:
+            with ExitStack() as stack:
+                if skip_what_does_not_fit:
+                    stack.enter_context(self._storage.room_for_a_listing())
+                tree = stack.enter_context(HostTree(os.dup(self._baseline.root)))
+                found = self._collect(tree, skip_what_does_not_fit)
+            # Even `git status` rewrites the index.
+            is_empty = not found.left_out and all(c.path == ".git/index" for c in found.changes)
+            self._storage.commit(None if is_empty else found)
+        except BaseException:
+            self._storage.sweep(self._storage.load())
+            raise
+        return None if is_empty else found.summary(self._record.id)
+
+    def _collect(self, tree: HostTree, skip_what_does_not_fit: bool) -> ChangeSet:
+        for _ in range(_ATTEMPTS):
+            collector = Collector(
+                tree, self._storage.blobs, skip_what_does_not_fit=skip_what_does_not_fit
+            )
+            self._read_layer(collector)
+            if not collector.met_changing_files:
+                break
+        top = self._directory
+        git = [os.path.relpath(p, top) for p in guards.git_directories(top) if paths.within(p, top)]
+        # Every `.git` is protected by its name, and its originals are no secret.
+        hidden = self._hidden + [path for path in git if not guards.guard_of(path, ())]
+        changes = collector.changes(self._baseline, Journal(self._record.folder), hidden)
+        prefix = top[len(self._handle.plan.repository or top) + 1 :]
+        found = ChangeSet(top, prefix, hidden, changes, collector.left_out)
+        return found.cut_off(collector.incomplete) if collector.incomplete else found
+
+    def _read_layer(self, collector: Collector) -> None:
+        tmp_bytes = self._handle.plan.limits.tmp_mib * MIB
+        try:
+            tasks.run_task(
+                self._handle,
+                ("changes", tmp_bytes + _MOST_IN_HOLES),
+                collector.read,
+                # Only a worker that lies goes over these sizes. Symlinks need the slack.
+                max_bytes=4 * tmp_bytes + 256 * MIB,
+                max_holes=tmp_bytes + _MOST_IN_HOLES,
+                max_files=_MOST_FILES,
+                cancellable=False,
+            )
+        except tasks.TooLargeError:
+            collector.miss("*", f"there were too many bytes, or over {_MOST_FILES:,} files")
+
+
+def _why(error: Exception) -> str:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"{error.strerror} in the state directory"
+    return describe_failure(error)

@@ -1,0 +1,73 @@
+"""Starting a helper process that belongs to nobody: a supervisor, or the keeper of a spare."""
+
+from __future__ import annotations
+
+import _socket
+import os
+import sys
+
+from .._model.errors import SandboxError, describe
+from .._plan import state
+from .._sys import forking, host, system
+from .._wire.signals import signal
+from .connection import Link
+
+# It forks at once, so that the caller has no child to reap and no session in common with it.
+_START = (
+    "import os,sys;os.fork() and os._exit(0);os.setsid();os.chdir('/');sys.path+=sys.argv[3:];"
+    "__import__(sys.argv[1],fromlist=['main']).main()"
+)
+_KEPT_VARIABLES = ("LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH")
+_PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+
+
+def start(module: str, *, with_proxy: bool = False) -> Link:
+    """Run `main()` of one of our modules, with the returned link as its stdin and nothing else.
+
+    Isolated mode keeps it from importing anything out of the untrusted working directory.
+    """
+    state_path = state.directory()
+    paths = [_PACKAGES]
+    if with_proxy:
+        import importlib.util
+
+        found = importlib.util.find_spec("h11")
+        paths += [os.path.dirname(os.path.dirname(found.origin))] if found and found.origin else []
+    options = ["-IS", *(["-Xutf8"] if sys.flags.utf8_mode else [])]
+    command = [
+        sys.executable,
+        *options,
+        "-c",
+        _START,
+        f"{__package__}.{module}",
+        state_path,
+        *paths,
+    ]
+    env = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
+    ours, theirs = forking.private_socket_pair(_socket.SOCK_STREAM)
+    try:
+        pid = system.spawn(
+            command, env | {host.STATE_VARIABLE: state_path}, theirs.fileno(), os.devnull
+        )
+    except OSError as error:
+        ours.close()
+        raise SandboxError(f"cannot start a supervisor ({describe(error)}); try again") from None
+    finally:
+        theirs.close()
+    system.Task(lambda: _reap(pid))
+    return Link(ours)
+
+
+def _reap(pid: int) -> None:
+    try:
+        os.waitpid(pid, 0)
+    except ChildProcessError:
+        return
+
+
+def parent_link() -> Link:
+    """In the helper: the link to whoever started it."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    link = Link(_socket.socket(fileno=os.dup(0)))
+    os.dup2(1, 0)
+    return link

@@ -1,0 +1,67 @@
+"""Whether a start with an id that is in use asks for the run that has that id."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._model.errors import SandboxError
+from .._plan.plan import Plan
+
+
+def reach(plan: Plan, *, is_sandbox: bool) -> dict[str, Any]:
+    """What goes into the record for a later start to compare with.
+
+    A run is judged by what was asked for, since its own writes change what a retry would mount.
+    A sandbox takes new jobs, so what it really mounts matters too.
+    """
+    asked = plan.asked | {"variables": sorted(plan.env)}
+    if not is_sandbox:
+        return asked
+    view = plan.view()
+    binds = {
+        bind.destination: [
+            bind.source,
+            bind.writable,
+            plan.witnesses[bind.source][1] if bind.is_asked_for else None,
+            bool(view.above(bind.destination)),
+        ]
+        for bind in plan.binds
+    }
+    return asked | {"binds": binds}
+
+
+def check(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    """Raise unless the stored record is the run that is wanted. Returns notices."""
+    run_id = wanted["id"]
+    if (stored["kind"], stored["command"]) != (wanted["kind"], wanted["command"]):
+        raise SandboxError(f"the id {run_id} belongs to another command; choose a different id")
+    if difference := _difference(stored, wanted):
+        raise SandboxError(
+            f"the id {run_id} is in use with {difference}; choose a different id, or give the "
+            "same options"
+        )
+    limits = stored.get("limits") or {}
+    other = [name for name, value in wanted["limits"].items() if limits.get(name, value) != value]
+    if (stored.get("reach") or wanted["reach"]).get("variables") != wanted["reach"]["variables"]:
+        other.append("variables")
+    names = ", ".join(name.replace("_", "-") for name in other)
+    return [f"{run_id} was started before, and keeps its own {names}"] if other else []
+
+
+def _difference(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:
+    had, asked = stored.get("reach"), wanted["reach"]
+    if not isinstance(had, dict):
+        # Release 0.1.0 stored too little to vouch for a sandbox, but a retry must stay safe.
+        if stored["kind"] == "sandbox":
+            return "a sandbox of an earlier release"
+        return "other mounts" if bool(stored.get("cow")) != wanted["cow"] else None
+    for part, words in (("mounts", "other mounts"), ("masks", "other masks")):
+        if had.get(part) != asked[part]:
+            return words
+    if had.get("network") != asked["network"]:
+        return "another network"
+    old, new = had.get("binds", {}), asked.get("binds", {})
+    has_more = any(new.get(place) != bind for place, bind in old.items())
+    # One more toolchain may be missing, but nothing that is mounted over another mount.
+    lacks_a_guard = any(place not in old and is_nested for place, (*_, is_nested) in new.items())
+    return "other mounts or masks" if has_more or lacks_a_guard else None

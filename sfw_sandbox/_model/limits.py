@@ -1,0 +1,138 @@
+"""The limits of a sandbox, from flags, variables or Python."""
+
+from __future__ import annotations
+
+import os
+import resource
+
+from .._sys import host
+from . import units
+from .errors import SandboxError
+from .units import MIB
+from .value import Value
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import Any
+
+CAPTURED_OUTPUT = 100 * MIB
+_LONGEST = 10 * 365 * 24 * 3600
+# Kind, least and most of each limit.
+_RANGES: dict[str, tuple[str, float, float]] = {
+    "timeout": ("duration", 0.001, _LONGEST),
+    "memory_mib": ("mib", 32, 1 << 27),
+    "tmp_mib": ("mib", 1, 1 << 27),
+    "total_memory_mib": ("mib", 64, 1 << 27),
+    "cpu_time": ("duration", 0.001, _LONGEST),
+    "max_processes": ("count", 1, 1 << 22),
+    "max_open_files": ("count", 8, 1 << 30),
+    "max_output": ("bytes", 1, 1 << 50),
+    # For other options that read the same way.
+    "delay": ("duration", 0, _LONGEST),
+    "offset": ("bytes", 0, 1 << 60),
+    "bytes": ("bytes", 0, 1 << 60),
+    "count": ("count", 0, 1 << 40),
+}
+
+
+class _HostDefault:
+    """A default that is worked out when it is first needed."""
+
+    def __init__(self, compute: Callable[[], int]) -> None:
+        self._compute = compute
+        self._value = 0
+
+    def __get__(self, limits: object, owner: type) -> int:
+        self._value = self._value or self._compute()
+        return self._value
+
+
+def host_open_files() -> int:
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+
+
+_MOST_OF_MEMORY: Any = _HostDefault(lambda: max(64, host.memory_mib() * 3 // 4))
+_OPEN_FILES: Any = _HostDefault(lambda: min(4096, host_open_files()))
+
+
+class Limits(Value):
+    """What a sandbox may use. `None` lifts any limit but `tmp_mib`.
+
+    Each field takes a number (seconds, MiB or bytes) or the text that its flag takes, such as
+    "90s" or "2g". `memory_mib` and `total_memory_mib` default to 3/4 of the host's memory.
+    Left unset, `max_output` is 100 MiB where output is captured or logged.
+    """
+
+    timeout: float | None = 1200.0
+    memory_mib: int | None = _MOST_OF_MEMORY
+    tmp_mib: int = 2048
+    total_memory_mib: int | None = _MOST_OF_MEMORY
+    cpu_time: float | None = None
+    max_processes: int | None = 1024
+    max_open_files: int | None = _OPEN_FILES
+    max_output: int | None = None
+
+    _verb_defaults = frozenset(("timeout", "total_memory_mib", "max_output"))
+
+    def _checked(self, given: dict[str, Any]) -> dict[str, Any]:
+        return {name: parse_limit(name, value, name) for name, value in given.items()}
+
+    @classmethod
+    def from_env(cls, environ: Mapping[str, str] | None = None) -> Limits:
+        """The defaults, changed by `SFW_SANDBOX_TIMEOUT` and the other variables."""
+        return from_flags({}, os.environ if environ is None else environ)
+
+
+def from_flags(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Limits:
+    given = {}
+    for name in Limits._fields:
+        variable = "SFW_SANDBOX_" + name.upper()
+        if flags.get(name) is not None:
+            given[name] = parse_limit(name, flags[name], "--" + name.replace("_", "-"))
+        elif text := environ.get(variable, "").strip():
+            given[name] = parse_limit(name, text, variable, bare_seconds=False)
+    return Limits(**given)
+
+
+def with_defaults(limits: Limits, **defaults: Any) -> Limits:
+    """Fill in the limits that nobody chose."""
+    return limits._with_defaults(**defaults)
+
+
+def parse_limit(name: str, value: Any, origin: str, *, bare_seconds: bool = True) -> Any:
+    """A limit's checked value. `origin` names the flag, variable or field in the error."""
+    kind, least, most = _RANGES[name]
+    try:
+        if value is None or (isinstance(value, str) and value.strip().lower() == "none"):
+            if name in ("tmp_mib", "delay", "offset"):
+                raise ValueError("it cannot be lifted; give a value")
+            return None
+        number = _to_number(kind, value, bare_seconds)
+        if not number >= least:
+            raise ValueError(f"it is too small; the least is {_show(kind, least)}")
+        if number > most:
+            raise ValueError(f"it is too large; the most is {_show(kind, most)}")
+    except ValueError as error:
+        raise SandboxError(f"invalid {origin} {value!r}: {error}") from None
+    return float(number) if kind == "duration" else int(number)
+
+
+def _to_number(kind: str, value: Any, bare_seconds: bool) -> float:
+    if isinstance(value, str):
+        if kind == "duration":
+            return units.parse_duration(value, bare_seconds=bare_seconds)
+        if kind == "mib":
+            return units.parse_size(value, bare_unit=MIB) // MIB
+        return units.parse_size(value, bare_unit=1) if kind == "bytes" else units.parse_count(value)
+    if kind == "duration" and hasattr(value, "total_seconds"):
+        return float(value.total_seconds())
+    if type(value) is int or (isinstance(value, float) and (kind == "duration" or value % 1 == 0)):
+        return value
+    raise ValueError("it is not a duration" if kind == "duration" else "it is not a whole number")
+
+
+def _show(kind: str, number: float) -> str:
+    if kind == "duration":
+        return units.format_duration(number)
+    return f"{number} MiB" if kind == "mib" else str(number)

@@ -1,0 +1,97 @@
+"""Two-way byte streams whose every wait is bounded, and ends when the proxy closes."""
+
+from __future__ import annotations
+
+import os
+import select
+import socket
+from contextlib import suppress
+
+from .._sys import system
+
+IDLE_SECONDS = 300.0
+_CHUNK = 1 << 20
+
+
+class Duplex:
+    """A pair of pipes to the sandbox, or one socket. It owns the descriptors."""
+
+    def __init__(self, reader: int, writer: int, closing: system.Flag) -> None:
+        self.reader, self.writer = reader, writer
+        self._closing = closing
+        self._is_socket = reader == writer
+        for fd in (reader, writer):
+            os.set_blocking(fd, False)
+
+    def wait(self, interests: dict[int, int], timeout: float | None) -> dict[int, int]:
+        ready = system.poll({**interests, self._closing.fd: select.POLLIN}, timeout)
+        if not ready or self._closing.is_set:
+            raise TimeoutError("no answer in time")
+        return ready
+
+    def receive(self, timeout: float | None, size: int = 65536) -> bytes:
+        while True:
+            self.wait({self.reader: select.POLLIN}, timeout)
+            with suppress(BlockingIOError):
+                return os.read(self.reader, size)
+
+    def send(self, data: bytes) -> None:
+        view = memoryview(data)
+        while view:
+            try:
+                view = view[os.write(self.writer, view) :]
+            except BlockingIOError:
+                self.wait({self.writer: select.POLLOUT}, IDLE_SECONDS)
+
+    def finish_sending(self) -> None:
+        writer, self.writer = self.writer, -1
+        if writer >= 0 and self._is_socket:
+            with socket.socket(fileno=os.dup(writer)) as sock, suppress(OSError):
+                sock.shutdown(socket.SHUT_WR)
+        elif writer >= 0:
+            os.close(writer)
+
+    def __enter__(self) -> Duplex:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for fd in {self.reader, self.writer} - {-1}:
+            os.close(fd)
+
+
+def join(client: Duplex, server: Duplex, *, both_ways: bool) -> None:
+    """Pass bytes on, uncopied, until the server has finished; a tunnel waits for both sides."""
+    flows = {server: client, **({client: server} if both_ways else {})}
+    blocked: set[Duplex] = set()
+    moved = 0
+    while flows:
+        interests = {client.writer: 0} if server in flows else {}
+        for source, sink in flows.items():
+            fd = sink.writer if source in blocked else source.reader
+            events = select.POLLOUT if source in blocked else select.POLLIN
+            interests[fd] = interests.get(fd, 0) | events
+        if not both_ways:
+            interests[client.reader] = 0
+        ready = client.wait(interests, IDLE_SECONDS)
+        if ready.get(client.writer, 0) & select.POLLERR:
+            return
+        if not both_ways and client.reader in ready and len(ready) == 1:
+            # It has hung up, or only finished sending: a server that stays open gets a moment.
+            del interests[client.reader]
+            ready = client.wait(interests, 5)
+        for source, sink in list(flows.items()):
+            if (sink.writer if source in blocked else source.reader) not in ready:
+                continue
+            try:
+                count = os.splice(source.reader, sink.writer, _CHUNK, flags=os.SPLICE_F_NONBLOCK)
+            except BlockingIOError:
+                # Whichever end was not waited for is the one that is not ready.
+                blocked ^= {source}
+                continue
+            blocked.discard(source)
+            if moved < _CHUNK <= moved + count:
+                system.resize_pipe(client.writer, _CHUNK)
+            moved += count
+            if not count:
+                sink.finish_sending()
+                del flows[source]

@@ -1,0 +1,66 @@
+"""The surroundings that a sandbox is planned from, fixed at one moment."""
+
+from __future__ import annotations
+
+import os
+
+from .._model.errors import SandboxError
+from .._sys import host, paths
+
+KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
+_SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+
+
+class Caller:
+    def __init__(self, cwd: str | None = None) -> None:
+        try:
+            self.cwd = os.path.realpath(cwd) if cwd else os.getcwd()
+        except OSError:
+            raise SandboxError("the working directory is gone; change to one that exists") from None
+        self.environ = dict(os.environ)
+        self.umask = host.umask()
+        self.user, account_home = host.account()
+        named = [self.environ.get("HOME", ""), account_home]
+        self.homes = list(dict.fromkeys(os.path.realpath(h) for h in named if os.path.isabs(h)))
+        self.home = next((home for home in named if os.path.isabs(home)), "/nonexistent")
+        self._find_project()
+
+    def _find_project(self) -> None:
+        self.repository = self._find_repository()
+        # The tree whose links and files are not trusted.
+        self.project = self.repository or (None if self.is_broad(self.cwd) else self.cwd)
+
+    def refreshed(self) -> Caller:
+        """The same caller, in the repository that is there now."""
+        again = Caller.__new__(Caller)
+        vars(again).update(vars(self))
+        again._find_project()
+        return again
+
+    def is_broad(self, path: str) -> bool:
+        """Whether a folder holds too much to be mounted unasked."""
+        if any(paths.within(folder, path) for folder in (*self.homes, *_SHARED_FOLDERS)):
+            return True
+        if paths.within_any(path, KERNEL_FOLDERS):
+            return not paths.within(path, "/dev/shm")
+        general = (".local", ".local/share", ".config", ".cache")
+        return path in ("/home", "/etc", "/run") or any(
+            path == f"{home}/{name}" for home in self.homes for name in general
+        )
+
+    def in_project(self, path: str) -> bool:
+        return self.project is not None and paths.within(path, self.project)
+
+    def absolute(self, path: str) -> str:
+        """A path that the user named. `~` is expanded, since a shell leaves it in `--ro=~/x`."""
+        if paths.within(path, "~") and not os.path.lexists(os.path.join(self.cwd, "~")):
+            return self.home + path[1:]
+        return os.path.join(self.cwd, path)
+
+    def _find_repository(self) -> str | None:
+        for folder in (self.cwd, *paths.ancestors(self.cwd)):
+            if self.is_broad(folder):
+                return None
+            if os.path.lexists(folder + "/.git"):
+                return folder
+        return None

@@ -1,0 +1,95 @@
+"""All that the launcher knows about language ecosystems. To support another, add a row."""
+
+from __future__ import annotations
+
+from .._model.value import Value
+
+
+class Installation(Value):
+    """A kind of folder that holds a toolchain.
+
+    markers: paths that must all exist in it; one `*` may end a folder's name.
+    parts: the only entries to mount, where people keep other things beside them.
+    """
+
+    name: str
+    markers: tuple[str, ...]
+    parts: tuple[str, ...] = ()
+
+
+class Companion(Value):
+    """A folder that `program` needs, outside its installation.
+
+    `variable` names it, or else it is at `default` under the home folder; inside, the variable
+    points to it. A cache is mounted only without a network, since with one it must be writable.
+    """
+
+    program: str
+    variable: str
+    default: str
+    parts: tuple[str, ...] = ("",)
+    is_cache: bool = False
+    # A variable that moves the first folder of `default`.
+    parent_variable: str = ""
+
+
+PREFIX_PARTS = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share", "man", "ssl")
+_VENV_PARTS = (*PREFIX_PARTS, "pyvenv.cfg", ".gitignore", "CACHEDIR.TAG", ".lock")
+
+VENV = Installation("Python venv", ("pyvenv.cfg", "bin"), _VENV_PARTS)
+INSTALLATIONS = (
+    VENV,
+    Installation("conda", ("conda-meta/history",)),
+    Installation("pyenv", ("libexec/pyenv", "versions")),
+    Installation("rbenv", ("libexec/rbenv", "versions")),
+    Installation("version manager", ("shims", "versions"), ("shims", "versions", "version")),
+    Installation("version manager", ("shims", "installs")),
+    Installation("Volta", ("bin/volta-shim",)),
+    Installation("Python", ("bin", "lib/python3*/os.py"), PREFIX_PARTS),
+    Installation("Node.js", ("bin/node", "include/node"), PREFIX_PARTS),
+    Installation("npm packages", ("bin", "lib/node_modules"), PREFIX_PARTS),
+    Installation("Go", ("bin/go", "src/runtime")),
+    Installation("Java", ("bin/java", "release")),
+    Installation("Maven", ("bin/m2.conf", "boot")),
+    Installation("Rust", ("bin/rustc", "lib/rustlib"), PREFIX_PARTS),
+    Installation("Homebrew", ("Cellar", "bin"), (*PREFIX_PARTS, "Cellar", "opt")),
+)
+
+# Folders whose contents refer to each other and are public by design, so they are mounted whole.
+STORES = ("/nix/store", "/gnu/store")
+
+COMPANIONS = (
+    Companion("rustup", "RUSTUP_HOME", ".rustup"),
+    Companion("cargo", "CARGO_HOME", ".cargo", ("registry", "git"), is_cache=True),
+    Companion("go", "GOMODCACHE", "go/pkg/mod", is_cache=True, parent_variable="GOPATH"),
+    Companion("pyenv", "PYENV_ROOT", ".pyenv"),
+    Companion("rbenv", "RBENV_ROOT", ".rbenv"),
+    Companion("asdf", "ASDF_DATA_DIR", ".asdf"),
+    Companion("volta", "VOLTA_HOME", ".volta"),
+    Companion("python3", "PYTHONUSERBASE", ".local", ("lib/python3*",)),
+)
+
+# Variables that name an installation: it is mounted and the variable is passed.
+LOCATORS = ("VIRTUAL_ENV", "CONDA_PREFIX", "GOROOT", "JAVA_HOME", "MAVEN_HOME")
+# Variables that choose among installed versions.
+SELECTORS = (
+    *("PYENV_VERSION", "RBENV_VERSION", "RUSTUP_TOOLCHAIN", "GOTOOLCHAIN", "CONDA_DEFAULT_ENV"),
+)
+PROJECT_VENVS = (".venv", "venv", "env")
+
+# Files in an installation that may hold tokens. Their neighbours are mounted one by one instead.
+SECRETS = (".condarc", "condarc", ".mambarc", "pip.conf", ".npmrc", ".env", "conf/settings.xml")
+
+# In a read-only project with one of these files, tools write their caches to scratch instead.
+REDIRECTS = (
+    (("Cargo.toml",), {"CARGO_TARGET_DIR": "/tmp/target"}),
+    (
+        ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini", "conftest.py", "tests", "test"),
+        {
+            "PYTEST_ADDOPTS": "-o cache_dir=/tmp/home/.cache/pytest",
+            "COVERAGE_FILE": "/tmp/home/.coverage",
+            "MYPY_CACHE_DIR": "/tmp/home/.cache/mypy",
+            "RUFF_CACHE_DIR": "/tmp/home/.cache/ruff",
+        },
+    ),
+)

@@ -1,0 +1,186 @@
+"""Guards over a finished view: hidden paths, credential stores and git folders."""
+
+from __future__ import annotations
+
+import os
+
+from .._sys import host, paths
+from . import git
+from .caller import KERNEL_FOLDERS
+from .view import Bind
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from .caller import Caller
+    from .view import View
+
+_HOME_SECRETS = (
+    *(".ssh", ".gnupg", ".netrc", ".password-store", ".pki", ".local/share/keyrings"),
+    *(".aws", ".azure", ".config/gcloud", ".kube", ".oci", ".config/doctl", ".boto", ".s3cfg"),
+    *(".docker", ".config/containers/auth.json", ".vault-token", ".config/rclone", ".config/op"),
+    *(".terraformrc", ".terraform.d/credentials.tfrc.json", ".config/sops", ".pgpass", ".my.cnf"),
+    *(
+        ".git-credentials",
+        ".config/git/credentials",
+        ".config/gh",
+        ".config/hub",
+        ".config/glab-cli",
+    ),
+    *(".cargo/credentials", ".cargo/credentials.toml", ".npmrc", ".yarnrc", ".yarnrc.yml"),
+    *(".pypirc", ".pip/pip.conf", ".config/pip/pip.conf", ".config/pypoetry/auth.toml", ".condarc"),
+    *(".local/share/uv/credentials", ".gem/credentials", ".m2/settings.xml", ".composer/auth.json"),
+    *(".gradle/gradle.properties", ".cache/huggingface/token", ".huggingface/token"),
+    *(".mozilla", ".config/google-chrome", ".config/chromium", ".bash_history", ".zsh_history"),
+)
+_SYSTEM_SECRETS = (
+    *("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh"),
+    *("/etc/ssl/private", "/etc/pki/tls/private"),
+)
+# These lie in every sandbox, and a mask costs freshness, so they are hidden only with good cause.
+_GLOBAL_NPMRC = ("/usr/etc/npmrc", "/usr/local/etc/npmrc")
+# Variables that move a store, and the store's place under their value.
+_MOVED_SECRETS = (
+    ("CARGO_HOME", "/credentials.toml"),
+    ("CARGO_HOME", "/credentials"),
+    *(("GNUPGHOME", ""), ("NETRC", ""), ("KUBECONFIG", ""), ("DOCKER_CONFIG", "")),
+    *(("AWS_SHARED_CREDENTIALS_FILE", ""), ("GOOGLE_APPLICATION_CREDENTIALS", "")),
+    *(("CLOUDSDK_CONFIG", ""), ("GH_CONFIG_DIR", ""), ("NPM_CONFIG_USERCONFIG", "")),
+    *(("PIP_CONFIG_FILE", ""), ("npm_config_userconfig", ""), ("AWS_CONFIG_FILE", "")),
+    *(("AZURE_CONFIG_DIR", ""), ("PGPASSFILE", ""), ("REGISTRY_AUTH_FILE", "")),
+    *(("PASSWORD_STORE_DIR", ""), ("RCLONE_CONFIG", ""), ("TF_CLI_CONFIG_FILE", "")),
+    *(("SOPS_AGE_KEY_FILE", ""), ("HF_TOKEN_PATH", ""), ("HF_HOME", "/token")),
+    *(
+        (variable, name.removeprefix(default))
+        for variable, default in (("XDG_CONFIG_HOME", ".config"), ("XDG_DATA_HOME", ".local/share"))
+        for name in _HOME_SECRETS
+        if name.startswith(default + "/")
+    ),
+)
+
+
+def credential_stores(caller: Caller) -> list[str]:
+    """Where the caller's secrets usually are, whether or not they exist."""
+    stores = [f"{home}/{name}" for home in caller.homes for name in _HOME_SECRETS]
+    for variable, below in _MOVED_SECRETS:
+        value = caller.environ.get(variable, "")
+        # Some tools take a list, as in KUBECONFIG, and all take a path from the working directory.
+        for moved in dict.fromkeys([value, *value.split(":")]):
+            if moved:
+                stores.append(os.path.normpath(caller.absolute(moved) + below))
+    for path in _GLOBAL_NPMRC:
+        if any(sign in host.read_text(path) for sign in ("_auth", "_password", "@", "key=")):
+            stores.append(path)
+    return [*stores, *_SYSTEM_SECRETS]
+
+
+def protected_paths(caller: Caller, tree: str) -> list[str]:
+    """The resolved paths, in or near a tree, that nothing from a sandbox is written to unasked."""
+    secrets = [paths.trace(path)[0] for path in (*credential_stores(caller), host.state_path())]
+    return [*secrets, *git_directories(tree)]
+
+
+def git_directories(tree: str) -> list[str]:
+    found = [path for entry in git.entries_around(tree) for path in git.directories_of(entry)[0]]
+    # A `.git` that names the tree itself would otherwise put all of it out of bounds.
+    return [path for path in found if not paths.within(tree, path)]
+
+
+def guard_of(path: str, guarded: Iterable[str]) -> str | None:
+    """The `.git` or guarded path that holds `path`, if any."""
+    parts = path.split("/")
+    for index, part in enumerate(parts):
+        if part.lower() == ".git":
+            return "/".join(parts[: index + 1])
+    return next((top for top in guarded if paths.within(path, top)), None)
+
+
+def hide(view: View, real: str, reason: str, *, unless_named: bool) -> None:
+    """Mask an existing host path wherever it shows, and drop the unasked mounts below it.
+
+    With `unless_named`, a mount of exactly that path stays, at the one place that was asked for.
+    """
+    for bind in list(view.binds.values()):
+        if bind.source and paths.within(bind.source, real) and not bind.named:
+            del view.binds[bind.destination]
+    # runsc cannot mount on a file that it cannot read, and neither can the command read it.
+    if (
+        os.path.isfile(real)
+        and not os.access(real, os.R_OK)
+        and os.stat(real).st_uid != os.getuid()
+    ):
+        return
+    for place in view.places_of(real):
+        is_named = place in view.binds and view.binds[place].named
+        if not (is_named and unless_named):
+            view.add(Bind("", place, reason, is_folder=os.path.isdir(real)))
+
+
+def hide_kernel_folders(view: View) -> None:
+    """A mount of the host's root would bring its /proc along, with every process's variables."""
+    for bind in [bind for bind in view.binds.values() if bind.source == "/"]:
+        for folder in KERNEL_FOLDERS:
+            view.add(Bind("", bind.destination + folder, "the host's kernel files"))
+
+
+def writable_places(view: View, real: str) -> list[str]:
+    return [p for p in view.places_of(real) if (bind := view.covering(p)) and bind.writable]
+
+
+def git_entries(trees: Iterable[str]) -> dict[str, list[str]]:
+    """Each `.git` in or above these trees, with the directories that it leads to."""
+    entries = [entry for tree in trees for entry in git.entries_around(tree)]
+    return {entry: list(filter(os.path.exists, git.directories_of(entry)[0])) for entry in entries}
+
+
+def protect_git(view: View, entries: dict[str, list[str]]) -> tuple[dict[str, str], list[str]]:
+    """Keep git's directories read-only, since git runs what their hooks and settings name.
+
+    Nothing can be bound onto a symlink from outside. So this returns, for each place where `.git`
+    is one, the text of a `.git` file for the worker to cover it with; and then any further
+    symlinks on the way to a git directory, and missing ones, which the command can replace.
+    """
+    named = [bind for bind in view.binds.values() if bind.writable]
+    every_directory = [
+        real
+        for entry, directories in entries.items()
+        for real in directories
+        if not paths.within(entry, real)  # Or a `.git` could lift every guard by naming the top.
+    ]
+    covers: dict[str, str] = {}
+    replaceable = []
+    for entry, directories in entries.items():
+        start = paths.trace(entry)[0]
+        if any(bind.source == bind.destination == start for bind in named):
+            continue  # As with `--rw .git`.
+        for real in directories:
+            for place in writable_places(view, real):
+                # A git directory that was named itself stays writable, with its submodules'.
+                outer = view.covering(place)
+                is_named = outer and paths.within_any(outer.source, every_directory)
+                if place not in view.binds and not is_named:
+                    view.add(Bind(real, place, "git folder", is_folder=os.path.isdir(real)))
+        wanted, links = git.directories_of(entry)
+        for link in [*links, *(path for path in wanted if path not in directories)]:
+            places = writable_places(view, link)
+            if link == entry:
+                target = next(filter(os.path.isdir, directories), start)
+                inside = (view.places_of(target) or [target])[0]
+                covers |= dict.fromkeys(places, f"gitdir: {inside}\n")
+            elif places:
+                replaceable.append(link)
+    return covers, replaceable
+
+
+def pin_ancestors(view: View, more: Iterable[str] = ()) -> None:
+    """Bind each writable folder above a guard onto itself, so that it cannot be renamed.
+
+    A rename would take the guard along, and let the command put its own file at the old path.
+    """
+    guards = [bind.destination for bind in view.binds.values() if not bind.writable]
+    for folder in [folder for guard in (*guards, *more) for folder in paths.ancestors(guard)]:
+        outer = view.covering(folder)
+        if outer and outer.writable and outer.destination != folder:
+            source = paths.rebase(folder, outer.destination, outer.source)
+            view.add(Bind(source, folder, "holds a protected path", writable=True))

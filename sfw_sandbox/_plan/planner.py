@@ -1,0 +1,311 @@
+"""Turning a `Config` into a `Plan`. Every mistake in the request is found here, before boot."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from .._model import limits
+from .._model.config import Config, Mount, signal_number
+from .._model.errors import SandboxError, describe
+from .._sys import paths
+from .._wire import layout
+from . import environment, git, guards, state, system
+from .caller import Caller
+from .hostpath import HostPath, distrust_for, open_directory, open_resolved
+from .places import checked_mount_point, is_reserved
+from .plan import Plan, descriptor_identity, identity
+from .toolchains import Toolchains, cache_redirects
+from .view import Bind, View
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+_CACHE_VARIABLE = "SFW_TYPE_CACHE"
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+
+
+def make_plan(config: Config, caller: Caller, runsc: str, programs: Sequence[str] = ()) -> Plan:
+    """`programs` are host paths to make runnable besides the toolchains, such as an interpreter."""
+    return _Planner(config, caller).plan(runsc, programs)
+
+
+class _Planner:
+    def __init__(self, config: Config, caller: Caller) -> None:
+        self._config = config
+        self._caller = caller
+        self._view = View()
+        self._distrust = distrust_for(config, caller)
+        self._env = environment.base(caller.environ)
+        self._notices: list[str] = []
+        self._watched: list[str] = []
+        self._guarded: list[str] = []
+        self._secrets: dict[str, str] = {}
+        self._sources: dict[str, tuple[int, ...]] = {}
+        self._git_entries: dict[str, list[str]] = {}
+        self._covers: dict[str, str] = {}
+
+    def plan(self, runsc: str, programs: Sequence[str]) -> Plan:
+        config, caller, view = self._config, self._caller, self._view
+        self._check_open_files()
+        self._find_secrets()
+        system.expose(view)
+        toolchains = Toolchains(view, caller)
+        python = toolchains.expose_worker_python()
+        online = config.network == "host" or bool(config.allow_net)
+        if config.toolchains:
+            self._env |= toolchains.expose_all(project=config.cwd is not False, offline=not online)
+        for program in programs:
+            toolchains.follow(os.path.dirname(program))
+            toolchains.follow(program)
+        self._mount_cwd()
+        self._mount_named()
+        self._drop_redundant()
+        self._guard(python)
+        self._warn_of_writable_launcher(runsc, python)
+        if online:
+            self._env |= system.certificate_variables(view, caller)
+        workdir = self._workdir()
+        cow = self._copy_on_write()
+        upstream = self._set_up_proxy()
+        self._finish_environment(cow)
+        copied = [path for path in system.copied_files(config.network) if self._is_free(path)]
+        generated = system.generated_files(caller)
+        binds = view.sorted_binds()
+        watched = [*self._watched, *(bind.source for bind in binds if bind.source), *copied]
+        return Plan(
+            binds=binds,
+            links=self._needed_links([*view.binds, *copied, *generated]),
+            copied=copied,
+            generated={p: t for p, t in generated.items() if p not in copied and self._is_free(p)},
+            python=python,
+            network=config.network,
+            cow=cow,
+            covers=self._covers,
+            witnesses={p: identity(p, by_content=p in copied) for p in watched} | self._sources,
+            git_entries=self._git_entries,
+            limits=config.limits,
+            env=self._env,
+            workdir=workdir,
+            umask=caller.umask,
+            stop_signal=signal_number(config.stop_signal, "--stop-signal"),
+            kill_after=config.kill_after,
+            guarded=self._guarded,
+            asked=self._asked(),
+            untrusted=list(filter(None, (caller.project, *self._distrust.trees))),
+            allow_net=list(config.allow_net),
+            upstream=upstream,
+            notices=self._notices,
+            secrets=list(self._secrets),
+            repository=caller.repository,
+        )
+
+    def _asked(self) -> dict[str, list[str]]:
+        """The reach that was requested, which unlike the binds does not move with the files."""
+        config, cwd = self._config, self._caller.cwd
+        mounts = [
+            (bind.source, bind.destination, "rw" if bind.writable else "ro")
+            for bind in self._view.binds.values()
+            if bind.is_asked_for
+        ]
+        if config.cwd is not False and self._view.shows(cwd):
+            mounts.append((cwd, cwd, "cow" if config.cow else "ro"))
+        sources = [source for source, _, _ in mounts]
+        return {
+            "mounts": sorted(set(map(repr, mounts)))
+            + (["toolchains"] if config.toolchains else []),
+            "masks": sorted({path for path in self._guarded if paths.within_any(path, sources)}),
+            "network": sorted({config.network, *config.allow_net}),
+        }
+
+    def _check_open_files(self) -> None:
+        wanted, allowed = self._config.limits.max_open_files, limits.host_open_files()
+        if wanted and wanted > allowed:
+            raise SandboxError(
+                f"--max-open-files {wanted} is more than this host allows; the most is {allowed}"
+            )
+
+    def _find_secrets(self) -> None:
+        stores = dict.fromkeys(guards.credential_stores(self._caller), "credentials")
+        stores[state.directory()] = "the launcher's state"
+        for path, reason in stores.items():
+            self._watched.append(path)
+            if os.access(path, os.F_OK):
+                path = self._view.trace(path)[0]
+                self._secrets[path] = reason
+            self._guarded.append(path)
+
+    def _mount_cwd(self) -> None:
+        caller, view = self._caller, self._view
+        if self._config.cwd is False or not self._cwd_is_mountable():
+            return
+        view.expose(caller.cwd, "working directory")
+        view.add(Bind(caller.cwd, caller.cwd, "working directory"))
+        # Arguments such as "$PWD/file" name the directory the way the shell reached it.
+        real, links = view.trace(caller.environ.get("PWD", ""))
+        if real == caller.cwd:
+            view.links.update(links)
+        if self._config.toolchains and (folder := git.outside_folder(caller.cwd)):
+            view.expose(folder, "this worktree's git folder")
+
+    def _cwd_is_mountable(self) -> bool:
+        cwd = self._caller.cwd
+        return not self._caller.is_broad(cwd) and not paths.within_any(cwd, self._secrets)
+
+    def _mount_named(self) -> None:
+        mounts = [mount for mount in self._config.mounts if isinstance(mount, Mount)]
+        # Outer destinations first, since an inner one is resolved through them.
+        for mount in sorted(mounts, key=lambda mount: len(str(mount.destination or ""))):
+            self._mount(mount, "--rw" if mount.writable else "--ro")
+        if value := self._caller.environ.get(_CACHE_VARIABLE, "").strip():
+            self._mount_cache(value)
+
+    def _mount_cache(self, value: str) -> None:
+        mode, _, folder = value.partition(":")
+        if mode not in ("ro", "rw") or not folder:
+            raise SandboxError(f"invalid {_CACHE_VARIABLE} {value!r}: write rw:DIR or ro:DIR")
+        real = HostPath(
+            folder, _CACHE_VARIABLE, self._distrust, self._caller, writes=mode == "rw"
+        ).real
+        try:
+            if mode == "rw":
+                os.close(open_directory(real, create=True))
+        except OSError as error:
+            raise SandboxError(
+                f"cannot create {_CACHE_VARIABLE} ({describe(error)}); name another folder"
+            ) from None
+        if not os.path.isdir(real):
+            raise SandboxError(f"{_CACHE_VARIABLE} {folder} is not a folder; create it or use rw:")
+        self._mount(Mount(folder, None, mode == "rw"), _CACHE_VARIABLE)
+        self._env[_CACHE_VARIABLE] = f"{mode}:{real}"
+
+    def _mount(self, mount: Mount, flag: str) -> None:
+        named = HostPath(
+            str(mount.source), flag, self._distrust, self._caller, writes=mount.writable
+        )
+        source, links = named.real, named.links
+        what = f"{flag} {mount.source}"
+        try:
+            self._sources[source] = descriptor_identity(open_resolved(source, os.O_PATH))
+        except OSError as error:
+            raise SandboxError(f"{what}: {error.strerror}; check the path") from None
+        if not os.path.isdir(source) and not os.path.isfile(source):
+            raise SandboxError(f"{what} is not a file or a folder; only those can be mounted")
+        if mount.destination is None:
+            destination = source
+            self._view.links.update(links)
+        elif os.path.isabs(mount.destination):
+            destination = self._view.resolve(str(mount.destination))
+        else:
+            raise SandboxError(f"{what}: the destination {mount.destination} must be absolute")
+        if is_reserved(destination) or (paths.within_any(source, ("/proc", "/sys"))):
+            raise SandboxError(
+                f"{what} would replace or expose {destination}, which the sandbox provides; "
+                f"mount something narrower, or elsewhere: {flag} SRC:/data"
+            )
+        earlier = self._view.binds.get(destination)
+        clashes = earlier and (earlier.source, earlier.writable) != (source, mount.writable)
+        if earlier and clashes and earlier.is_asked_for:
+            raise SandboxError(f"two different mounts are given for {destination}; keep one")
+        self._view.add(Bind(source, destination, flag, mount.writable, os.path.isdir(source), True))
+
+    def _drop_redundant(self) -> None:
+        """Drop each unasked mount under another mount: the outer one shows it, or replaces it."""
+        view = self._view
+        for destination in sorted(view.binds, key=len):
+            bind = view.binds[destination]
+            if view.above(destination) and not bind.is_asked_for:
+                del view.binds[destination]
+
+    def _guard(self, python: str) -> None:
+        view = self._view
+        needed = (python, view.trace(os.__file__)[0])
+        for real, reason in self._secrets.items():
+            guards.hide(view, real, reason, unless_named=True)
+        guards.hide_kernel_folders(view)
+        for path in self._config.hide:
+            self._watched.append(absolute := self._caller.absolute(str(path)))
+            self._guarded.append(real := view.trace(absolute)[0])
+            if os.path.exists(real):
+                guards.hide(view, real, "--hide", unless_named=False)
+        self._git_entries = guards.git_entries(view.writable_trees())
+        self._covers, replaceable = guards.protect_git(view, self._git_entries)
+        for link in replaceable:
+            self._notices.append(f"warning: git relies on {link}, which the command can replace")
+        guards.pin_ancestors(view, self._covers)
+        for path in needed:
+            if not view.shows(path):
+                raise SandboxError(
+                    f"a mount or --hide would replace the worker's {path}; choose another path"
+                )
+        for bind in view.binds.values():
+            self._watched += checked_mount_point(view, bind)
+
+    def _warn_of_writable_launcher(self, runsc: str, python: str) -> None:
+        view = self._view
+        for path in (_PACKAGE, sys.prefix, python, runsc):
+            if guards.writable_places(view, view.trace(path)[0]):
+                self._notices.append(
+                    f"warning: the command can change {path}, which the next run executes outside "
+                    "the sandbox; install sfw-sandbox outside the writable mount (pipx, uv tool)"
+                )
+                return
+
+    def _workdir(self) -> str:
+        config, caller, view = self._config, self._caller, self._view
+        start = caller.cwd if view.shows(caller.cwd) else layout.HOME
+        if config.workdir is not None:
+            return os.path.normpath(os.path.join(start, config.workdir))
+        if start != caller.cwd and config.cwd is not False:
+            if places := view.places_of(caller.cwd):
+                return places[0]
+            fix = "--ro .:/work" if is_reserved(caller.cwd) else "--ro ."
+            self._notices.append(
+                f"the working directory {caller.cwd} is not mounted, so the command starts in "
+                f"{layout.HOME}; change to a project folder, or add {fix}"
+            )
+        return start
+
+    def _copy_on_write(self) -> str | None:
+        cwd = self._caller.cwd
+        if not self._config.cow:
+            return None
+        bind = self._view.covering(cwd)
+        if bind is None or not self._view.shows(cwd):
+            raise SandboxError(f"--cow cannot use {cwd}; change to a project folder, or add --ro .")
+        if bind.writable:
+            raise SandboxError("--cow and --rw both cover the working directory; keep one")
+        return cwd
+
+    def _set_up_proxy(self) -> dict[str, str]:
+        if not self._config.allow_net:
+            return {}
+        from . import netrules
+
+        rules = [netrules.parse_rule(text) for text in self._config.allow_net]
+        self._env |= netrules.proxy_variables(rules)
+        return netrules.upstream_settings(self._caller.environ)
+
+    def _finish_environment(self, cow: str | None) -> None:
+        caller = self._caller
+        bind = self._view.covering(caller.cwd)
+        if self._config.toolchains and bind and not bind.writable and not cow:
+            self._env |= cache_redirects(caller)
+        self._env |= environment.asked_for(self._config, caller)
+
+    def _is_free(self, path: str) -> bool:
+        return self._view.covering(path) is None
+
+    def _needed_links(self, taken: list[str]) -> dict[str, str]:
+        """The links that no mount already shows, and that stand in nothing's way."""
+        links = self._view.links
+        occupied = {folder for path in (*taken, *links) for folder in paths.ancestors(path)}
+        return {
+            path: target
+            for path, target in links.items()
+            if self._is_free(path)
+            and not is_reserved(path)
+            and path not in occupied
+            and path not in taken
+        }

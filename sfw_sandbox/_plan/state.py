@@ -1,0 +1,57 @@
+"""The state directory. It may lie in the project, which must then gain nothing by filling it."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+
+from .._model.errors import SandboxError, describe
+from .._sys import host, paths
+from .caller import Caller
+
+_FIX = f"set {host.STATE_VARIABLE} to a directory that only you can use"
+
+
+def directory(part: str = "") -> str:
+    """The resolved path of the private state directory, or of one inside it; made if need be."""
+    path, links = paths.trace(host.state_path())
+    if links and any(map(Caller().in_project, links)):
+        raise SandboxError(f"the state directory is behind a link in the project; {_FIX}")
+    try:
+        os.makedirs(path, 0o700, exist_ok=True)
+        status = os.stat(path)
+        if status.st_uid != os.geteuid():
+            raise SandboxError(f"the state directory {path} belongs to another user; {_FIX}")
+        if status.st_mode & stat.S_ISVTX:
+            raise SandboxError(f"the state directory {path} is shared with other users; {_FIX}")
+        if status.st_mode & 0o077:
+            os.chmod(path, 0o700)
+        if part:
+            path = os.path.join(path, part)
+            make_directory(path)
+    except OSError as error:
+        raise SandboxError(f"cannot use the state directory ({describe(error)}); {_FIX}") from None
+    return path
+
+
+def make_directory(path: str) -> None:
+    try:
+        os.mkdir(path, 0o700)
+    except FileExistsError:
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
+            raise NotADirectoryError(errno.ENOTDIR, "it is a link or a file", path) from None
+
+
+def open_stored(path: str, flags: int = os.O_RDONLY) -> int:
+    """Open one of our files, and never a symlink or a pipe in its place. An opener for `open`."""
+    fd = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError(errno.EINVAL, "it is not a regular file", path)
+    return fd
+
+
+def read_stored(path: str) -> bytes:
+    with open(path, "rb", buffering=0, opener=open_stored) as file:
+        return file.read()

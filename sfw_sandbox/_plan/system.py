@@ -1,0 +1,73 @@
+"""The operating system's part of the view: programs, libraries and a secret-free `/etc`."""
+
+from __future__ import annotations
+
+import os
+
+from .._sys import host
+from .._wire import layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .caller import Caller
+    from .view import View
+
+FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+
+# Copied into the bundle, which is cheaper than a mount each.
+_ETC_FILES = (
+    *("ld.so.cache", "os-release", "debian_version", "lsb-release", "timezone", "protocols"),
+    *("services", "mime.types", "inputrc", "shells", "locale.alias", "manpath.config"),
+    *("matplotlibrc", "papersize", "ssl/openssl.cnf", "pki/tls/openssl.cnf", "maven/m2.conf"),
+)
+_ETC_MOUNTS = (
+    *("alternatives", "ssl/certs", "ssl/cert.pem", "ca-certificates/extracted", "crypto-policies"),
+    *("pki/ca-trust/extracted", "pki/tls/certs", "pki/tls/cert.pem", "pki/java", "fonts"),
+    *("terminfo", "vim", "groff", "texmf", "R", "java", "maven/logging"),
+)
+_ETC_PREFIXES = ("java-", "python3.")
+_CERTIFICATE_VARIABLES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT"),
+    *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
+)
+_HOSTS = "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n"
+
+
+def expose(view: View) -> None:
+    for folder in FOLDERS:
+        view.expose(folder, "system")
+    versioned = [name for name in host.list_folder("/etc") if name.startswith(_ETC_PREFIXES)]
+    for name in (*_ETC_MOUNTS, *versioned):
+        if os.access("/etc/" + name, os.R_OK) and host.list_folder("/etc/" + name) != ["README"]:
+            view.expose("/etc/" + name, "system settings")
+    view.expose("/etc/localtime", "time zone")
+    view.links["/etc/mtab"] = "/proc/self/mounts"
+
+
+def copied_files(network: str) -> list[str]:
+    names = (*_ETC_FILES, *(("resolv.conf", "hosts") if network == "host" else ()))
+    return [path for name in names if os.access(path := "/etc/" + name, os.R_OK)]
+
+
+def generated_files(caller: Caller) -> dict[str, str]:
+    """User 0 carries the caller's name: it is the caller, with the caller's rights over files."""
+    accounts = [f"{name}:x:0:0::{layout.HOME}:/bin/sh\n" for name in (caller.user, "root")]
+    return {
+        "/etc/passwd": "".join(dict.fromkeys(accounts)) + "nobody:x:65534:65534::/:/bin/false\n",
+        "/etc/group": f"{caller.user}:x:0:\nnogroup:x:65534:\n",
+        "/etc/hosts": _HOSTS,
+        "/etc/hostname": "sandbox\n",
+        "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+        # Git distrusts another user's repository in case it runs code; here that is the point.
+        "/etc/gitconfig": "[safe]\n\tdirectory = *\n",
+    }
+
+
+def certificate_variables(view: View, caller: Caller) -> dict[str, str]:
+    """The caller's choice of trusted certificates, where it is among the mounted files."""
+    chosen = {name: caller.environ.get(name, "") for name in _CERTIFICATE_VARIABLES}
+    return {
+        name: path
+        for name, path in chosen.items()
+        if os.path.isabs(path) and view.host_path(view.resolve(path))
+    }

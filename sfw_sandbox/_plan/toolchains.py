@@ -1,0 +1,252 @@
+"""Finding the installations that the caller can run. Nothing is executed, only looked at.
+
+The caller's PATH and variables are trusted. The project is not: whatever it points to is mounted
+only if the target itself is recognisably an installation.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from .._model.errors import SandboxError
+from .._sys import host, paths
+from . import ecosystems, system
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .caller import Caller
+    from .view import View
+
+_MAX_CLIMB = 6
+_MAX_LINKS_A_FOLDER = 2000
+
+
+class Toolchains:
+    def __init__(self, view: View, caller: Caller) -> None:
+        self._view = view
+        self._caller = caller
+        self._kinds: dict[str, ecosystems.Installation | None] = {}
+        self._mounted: set[str] = set()
+        self._scanned: set[str] = set()
+
+    def expose_worker_python(self) -> str:
+        """Mount the interpreter that the worker runs on, and return its path."""
+        prefix = self._view.trace(sys.base_prefix)[0]
+        version = f"python{sys.version_info[0]}.{sys.version_info[1]}"
+        for candidate in (sys.executable, f"{prefix}/bin/{version}"):
+            python = self._view.trace(candidate)[0]
+            if paths.within(python, prefix) and os.path.isfile(python):
+                break
+        else:
+            raise SandboxError(f"cannot find this Python's program in {prefix}; install normally")
+        before = set(self._view.binds)
+        if not self._view.shows(python) and not self.follow(f"{sys.base_prefix}/bin/{version}"):
+            # Installed straight into a folder such as ~/.local, which is never mounted whole.
+            for path in (python, *_matches(prefix, "lib/libpython3*")):
+                self._view.expose(path, "Python")
+        self._view.expose(os.path.dirname(os.__file__), "Python")
+        for path in set(self._view.binds) - before:
+            self._view.expose(path, "the worker's Python", named=True)
+        return python
+
+    def expose_all(self, *, project: bool, offline: bool) -> dict[str, str]:
+        """Mount every toolchain, and return the variables that locate them."""
+        environ = self._caller.environ
+        folders = [entry for entry in environ.get("PATH", "").split(":") if os.path.isabs(entry)]
+        for folder in folders:
+            self._expose_path_entry(folder)
+        # Where Debian's /usr/bin/java and the like lead.
+        self._follow_links_in("/etc/alternatives", trusted=True)
+        variables = {name: environ[name] for name in ecosystems.SELECTORS if name in environ}
+        for name in ecosystems.LOCATORS:
+            if os.path.isabs(environ.get(name, "")) and self.follow(environ[name]):
+                variables[name] = _without_dots(environ[name])
+        if "PATH" in environ:
+            variables["PATH"] = ":".join(map(_without_dots, environ["PATH"].split(":")))
+        for companion in ecosystems.COMPANIONS:
+            wanted = offline or not companion.is_cache
+            if wanted and any(os.access(f"{f}/{companion.program}", os.X_OK) for f in folders):
+                variables |= self._expose_companion(companion)
+        if project:
+            for name in ecosystems.PROJECT_VENVS:
+                if os.path.exists(f"{self._caller.cwd}/{name}/pyvenv.cfg"):
+                    self.follow(f"{self._caller.cwd}/{name}")
+        return variables
+
+    def follow(self, path: str) -> bool:
+        """Mount the installation that `path` leads into, if it leads into one."""
+        real, links = self._view.trace(path)
+        if not os.path.exists(real):
+            return False
+        if not paths.within_any(real, system.FOLDERS) and not self._mount_around(real):
+            return False
+        self._view.links.update(links)
+        return True
+
+    def _mount_around(self, real: str) -> bool:
+        for store in ecosystems.STORES:
+            if paths.within(real, store):
+                self._view.expose(store, "package store")
+                return True
+        found = False
+        for folder in (real, *paths.ancestors(real))[:_MAX_CLIMB]:
+            if self._caller.is_broad(folder):
+                break
+            kind = self._recognise(folder)
+            # A Homebrew package needs its neighbours; any other installation stands alone.
+            if kind and (not found or "Cellar" in kind.markers):
+                self._mount(folder, kind)
+                found = True
+            if found and "/Cellar/" not in folder + "/":
+                break
+        return found
+
+    def _recognise(self, folder: str) -> ecosystems.Installation | None:
+        if folder not in self._kinds:
+            kinds = ecosystems.INSTALLATIONS if os.path.isdir(folder) else ()
+            self._kinds[folder] = next(
+                (kind for kind in kinds if all(_matches(folder, m) for m in kind.markers)), None
+            )
+        return self._kinds[folder]
+
+    def _mount(self, root: str, kind: ecosystems.Installation) -> None:
+        if root in self._mounted:
+            return
+        self._mounted.add(root)
+        self._mount_without(root, kind.name, kind.parts, ecosystems.SECRETS)
+        if kind is ecosystems.VENV:
+            for line in host.read_text(root + "/pyvenv.cfg").splitlines():
+                key, _, value = line.partition("=")
+                if key.strip() == "home" and os.path.isabs(value.strip()):
+                    self.follow(value.strip())
+            if self._view.trace(root + "/bin")[0] == root + "/bin":
+                self._follow_links_in(root + "/bin", trusted=False)
+
+    def _mount_without(
+        self, folder: str, reason: str, parts: tuple[str, ...], secrets: tuple[str, ...]
+    ) -> None:
+        """Mount a folder whole if it holds nothing to leave out, and else entry by entry."""
+        names = host.list_folder(folder)
+        kept = [name for name in names if name not in secrets and (not parts or name in parts)]
+        present = [
+            s.partition("/") for s in secrets if "/" in s and os.path.lexists(f"{folder}/{s}")
+        ]
+        if kept == names and not present:
+            self._view.expose(folder, reason)
+            return
+        for name in kept:
+            path = f"{folder}/{name}"
+            if (target := paths.read_link(path)) is not None:
+                self._view.links[path] = target
+            elif inner := tuple(rest for first, _, rest in present if first == name):
+                self._mount_without(path, reason, (), inner)
+            elif os.path.isdir(path) or os.path.isfile(path):
+                self._view.expose(path, reason)
+
+    def _expose_path_entry(self, entry: str) -> None:
+        real, links = self._view.trace(entry)
+        if not os.path.isdir(real):
+            return
+        trusted = not any(map(self._caller.in_project, (real, *links)))
+        recognised = self.follow(entry)
+        if not trusted or self._caller.is_broad(real) or paths.within(self._caller.cwd, real):
+            return
+        if not recognised or not self._view.shows(real):
+            self._expose_unknown(real)
+            self._view.links.update(links)
+        self._follow_links_in(real, trusted=True)
+
+    def _expose_unknown(self, real: str) -> None:
+        """Mount a trusted folder of programs with the libraries that usually go with it."""
+        parent, _, name = real.rpartition("/")
+        if real.startswith("/opt/") and parent != "/opt":
+            package = parent if name in ("bin", "sbin") else real
+            self._mount_without(package, "/opt package", (), ecosystems.SECRETS)
+            return
+        self._mount_without(real, "on PATH", (), ecosystems.SECRETS)
+        if name in ("bin", "sbin") and not self._caller.is_broad(parent or "/"):
+            for part in ("lib", "lib64", "libexec", "include", "share"):
+                if not os.path.islink(f"{parent}/{part}"):
+                    self._view.expose(f"{parent}/{part}", "beside a folder on PATH")
+
+    def _follow_links_in(self, folder: str, *, trusted: bool) -> None:
+        """Follow the links that pipx, uv, npm and people leave in a folder of programs."""
+        if folder in self._scanned:
+            return
+        self._scanned.add(folder)
+        try:
+            with os.scandir(folder) as entries:
+                links = [entry.path for entry in entries if entry.is_symlink()]
+        except OSError:
+            return
+        is_system = folder.startswith(("/usr/", "/etc/"))
+        for link in links[:_MAX_LINKS_A_FOLDER]:
+            target = paths.read_link(link) or ""
+            # Most of the system's thousand links stay within it, and need no closer look.
+            if is_system and (target[:1] != "/" or target.startswith(("/usr/", "/etc/", "/bin/"))):
+                continue
+            if not self.follow(link) and trusted:
+                self._expose_program(link)
+
+    def _expose_program(self, link: str) -> None:
+        real, links = self._view.trace(link)
+        runnable = os.path.isfile(real) and os.access(real, os.X_OK)
+        if runnable and not any(map(self._caller.in_project, (real, *links))):
+            if real.startswith("/opt/") and real.count("/") > 2:
+                self._expose_unknown(real.rpartition("/")[0])
+            self._view.expose(link, "linked from PATH")
+
+    def _expose_companion(self, companion: ecosystems.Companion) -> dict[str, str]:
+        environ = self._caller.environ
+        parent, _, rest = companion.default.partition("/")
+        base = environ.get(companion.parent_variable, "").split(":")[0]
+        default = f"{base or self._caller.home + '/' + parent}/{rest}".rstrip("/")
+        folder = environ.get(companion.variable) or default
+        found = False
+        for part in companion.parts if os.path.isabs(folder) else ():
+            for path in _matches(folder, part):
+                real, links = self._view.trace(path)
+                if not self._caller.is_broad(real) and not any(map(self._caller.in_project, links)):
+                    self._mount_without(real, companion.program, (), ecosystems.SECRETS)
+                    self._view.links.update(links)
+                    found = True
+        return {companion.variable: folder} if found else {}
+
+
+def program_path(path: str) -> str:
+    """The absolute path by which a sandbox can start a program of the host."""
+    return os.path.abspath(_without_dots(path if os.path.isabs(path) else f"{os.getcwd()}/{path}"))
+
+
+def _without_dots(path: str) -> str:
+    """Resolve an absolute path up to its last `..`: the directories that it leaves are not mounted.
+
+    Later symlinks stay, since a virtual environment is known by the symlink that starts it.
+    """
+    head, dots, tail = f"{path}/".rpartition("/../")
+    if not dots or not os.path.isabs(path):
+        return path
+    return os.path.normpath(os.path.join(paths.trace(head + dots)[0], tail.lstrip("/")))
+
+
+def _matches(folder: str, pattern: str) -> list[str]:
+    """The existing paths for a relative pattern, in which one `*` may end a name."""
+    head, star, tail = pattern.partition("*")
+    found = [f"{folder}/{head}".rstrip("/")]
+    if star:
+        parent, _, prefix = found[0].rpartition("/")
+        found = [f"{parent}/{n}{tail}" for n in host.list_folder(parent) if n.startswith(prefix)]
+    return [path for path in found if os.access(path, os.F_OK)]
+
+
+def cache_redirects(caller: Caller) -> dict[str, str]:
+    """Variables that keep tools from failing on a read-only project."""
+    folders = {caller.cwd, caller.repository or caller.cwd}
+    variables: dict[str, str] = {}
+    for markers, redirect in ecosystems.REDIRECTS:
+        if any(
+            os.access(f"{folder}/{marker}", os.F_OK) for folder in folders for marker in markers
+        ):
+            variables |= redirect
+    return variables

@@ -1,0 +1,132 @@
+"""One sandbox's private folder: the OCI bundle, and runsc's state while it runs.
+
+The owner holds a lock on the folder, so one that nobody holds is a killed launcher's leftover.
+It is simply removed. `runsc delete -force` would kill whoever has the recorded pid by now.
+"""
+
+from __future__ import annotations
+
+import os
+
+from .._plan import state
+from .._sys import files, host, paths
+from .._sys.forking import FileLock
+from .._sys.removal import remove
+from .._wire import layout
+from . import program, spec
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._plan.plan import Plan
+    from .command import Command
+
+_BUNDLE_FILES = ("root", "config.json", "output", "errors", "debug", "pid")
+
+
+class Bundle:
+    def __init__(self, sandbox_id: str) -> None:
+        self._id = sandbox_id
+        self.folder = f"{state.directory('live')}/{sandbox_id}"
+        while True:
+            os.mkdir(self.folder, 0o700)
+            # A sweep may take the folder between its creation and its lock.
+            if (lock := _lock(self.folder, wait=True)) is not None:
+                self._lock = lock
+                return
+
+    def fill(self, plan: Plan, command: Command) -> None:
+        root = self.folder + "/root"
+        contents = {path: os.fsencode(text) for path, text in plan.generated.items()}
+        contents[layout.MARKER] = self._id.encode()
+        for number, text in enumerate(plan.covers.values()):
+            contents[layout.COVER % number] = os.fsencode(text)
+        contents[layout.PROGRAM] = program.compiled()
+        for path in plan.copied:
+            with open(path, "rb") as file:
+                contents[path] = file.read()
+        links = {p: t for p, t in plan.links.items() if not paths.within_any(p, spec.SCRATCH)}
+        for folder in {os.path.dirname(root + path) for path in (*contents, *links, "/usr/")}:
+            os.makedirs(folder, 0o755, exist_ok=True)
+        for path, content in contents.items():
+            files.write_new(root + path, content, 0o444)
+        for path, target in links.items():
+            os.symlink(target, root + path)
+        self._make_masks(plan)
+        oci_spec = spec.oci_spec(plan, self.folder, self._id, command)
+        files.write_new(self.folder + "/config.json", os.fsencode(_json(oci_spec)))
+
+    def _make_masks(self, plan: Plan) -> None:
+        view = plan.view()
+        for bind in plan.binds:
+            if not bind.source:
+                _make_empty(f"{self.folder}/{spec.mask_name(plan, bind)}", bind.is_folder)
+            if (outer := view.above(bind.destination)) and not outer.source:
+                mask = f"{self.folder}/{spec.mask_name(plan, outer)}"
+                _make_empty(paths.rebase(bind.destination, outer.destination, mask), bind.is_folder)
+
+    def empty(self) -> None:
+        remove(self.folder + "/root")
+
+    def remove(self) -> None:
+        remove(self.folder)
+        self._lock.close()
+
+
+def _make_empty(path: str, is_folder: bool) -> None:
+    os.makedirs(path if is_folder else os.path.dirname(path), 0o755, exist_ok=True)
+    if not is_folder:
+        files.write_new(path, b"", 0o444)
+
+
+def _lock(folder: str, *, wait: bool) -> FileLock | None:
+    try:
+        lock = FileLock(folder)
+    except FileNotFoundError:
+        return None
+    try:
+        if lock.acquire(wait=wait) and os.path.samestat(os.fstat(lock.fd), os.stat(folder)):
+            return lock
+    except FileNotFoundError:
+        pass
+    except BaseException:
+        lock.close()
+        raise
+    lock.close()
+    return None
+
+
+def _is_bundle(live: str, sandbox_id: str) -> bool:
+    """The state directory may be one that the user also keeps other things in."""
+    if len(sandbox_id) != len(host.new_id()) or sandbox_id.strip("0123456789abcdef"):
+        return False
+    return all(
+        name in _BUNDLE_FILES or name.startswith("mask-") or sandbox_id in name
+        for name in host.list_folder(f"{live}/{sandbox_id}")
+    )
+
+
+def sweep() -> None:
+    """Remove the folders of launchers that were killed."""
+    live = state.directory("live")
+    for name in host.list_folder(live):
+        if not _is_bundle(live, name):
+            continue
+        try:
+            lock = _lock(f"{live}/{name}", wait=False)
+        except OSError:
+            continue
+        if lock is not None:
+            remove(f"{live}/{name}")
+            lock.close()
+
+
+_ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), ord('"'), ord("\\"))}
+
+
+def _json(value: object) -> str:
+    """Enough JSON for the spec: importing `json` would hold the boot up by 10 ms."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_json(key)}:{_json(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_json, value)) + "]"
+    return f'"{value.translate(_ESCAPES)}"' if isinstance(value, str) else str(value).lower()

@@ -1,0 +1,85 @@
+"""The one command line that starts runsc."""
+
+from __future__ import annotations
+
+import os
+
+from .._sys import host
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._plan.plan import Plan
+    from .runsc import Runsc
+
+_UNSHARE, _MOUNT = "/usr/bin/unshare", "/bin/mount"
+_CAP_SYS_ADMIN = 21
+# The short cuts below rest on runsc's internals, so only builds like the tested one get them.
+_SHORT_CUTS_UNTIL = 20241231
+
+
+class Command:
+    """`lasting` is for a sandbox that will serve more than one job.
+
+    Where it can, this makes runsc's user and mount namespaces ahead of it. That saves runsc from
+    starting over to make them, and lets `/usr` be bound into the bundle's root. gVisor caches its
+    root but asks the host about every other mount on each access, which slows compilers by a fifth.
+    """
+
+    def __init__(self, runsc: Runsc, plan: Plan, *, lasting: bool) -> None:
+        self._runsc = runsc
+        self._plan = plan
+        self.lasting = lasting
+        self._unshare = _unshare() if 0 < (runsc.date or 0) <= _SHORT_CUTS_UNTIL else []
+        is_plain = any(
+            bind.source == bind.destination == "/usr" and not bind.named for bind in plan.binds
+        )
+        # Not for a lasting sandbox, whose jobs must see what the host installs in between.
+        self.usr_is_in_root = bool(self._unshare) and is_plain and not lasting
+
+    def words(self, folder: str, sandbox_id: str, *, verbose: bool = False) -> list[str]:
+        """Run the bundle in `folder`, attached, keeping all of runsc's state there too."""
+        steps = [f'{_MOUNT} -n --rbind /usr "$0/root/usr"'] * self.usr_is_in_root
+        root = folder
+        if len(os.fsencode(f"{folder}/runsc-{sandbox_id}.sock")) > 100:
+            # runsc would put an overlong socket in /run or /tmp instead, and leave it there.
+            root, steps = "/proc/self/cwd", [*steps, 'cd "$0"']
+        shell = ["/bin/sh", "-c", " && ".join([*steps, 'exec "$@"']), folder] if steps else []
+        return [
+            *(*self._unshare, *shell, self._runsc.path, *self._options()),
+            *(
+                f"--root={root}",
+                f"--log={folder}/errors",
+                *[f"--debug-log={folder}/debug"] * verbose,
+            ),
+            *("run", f"--bundle={folder}", f"--pid-file={folder}/pid", sandbox_id),
+        ]
+
+    def _options(self) -> list[str]:
+        options = [
+            "--rootless",
+            "--ignore-cgroups",
+            "--overlay2=none",
+            f"--network={self._plan.network}",
+        ]
+        if "gofer-network-namespace" in self._runsc.flags:
+            # By default, newer builds leave a bind mount under --root.
+            options.append("--gofer-network-namespace=new")
+        if any(not bind.source for bind in self._plan.binds):
+            # By default gVisor notices when the host replaces a file, and drops any mask over it.
+            options.append("--file-access-mounts=exclusive")
+            if self.lasting:
+                # Forgetting each file once it is closed keeps later jobs from seeing old content.
+                options.append("--dcache=0")
+        return options
+
+
+def _unshare() -> list[str]:
+    if not all(os.access(program, os.X_OK) for program in (_UNSHARE, _MOUNT)):
+        return []
+    capabilities = host.read_text("/proc/self/status").partition("CapEff:")[2].split()
+    if os.geteuid() == 0 and capabilities and int(capabilities[0], 16) >> _CAP_SYS_ADMIN & 1:
+        return [_UNSHARE, "--mount", "--propagation=private", "--"]
+    # Where AppArmor restricts user namespaces, the permission may have been given to runsc alone.
+    if host.read_text("/proc/sys/kernel/apparmor_restrict_unprivileged_userns").strip() == "1":
+        return []
+    return [_UNSHARE, "--map-root-user", "--mount", "--propagation=private", "--"]

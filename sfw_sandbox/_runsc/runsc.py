@@ -1,0 +1,108 @@
+"""Finding runsc, and judging its version."""
+
+from __future__ import annotations
+
+import os
+
+from .._model.errors import SandboxError, describe
+from .._model.value import Value
+from .._plan import cache
+from .._plan.plan import identity
+from .._sys import host
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._plan.caller import Caller
+
+VARIABLE = "SFW_SANDBOX_RUNSC"
+SUPPORTED_FROM = 20240729
+# Debian 12's own build fails `ls -l`, and has neither systrap nor a usable pty.
+_BROKEN_UNTIL = 20221219
+_SETUP = "run `sfw-sandbox setup`"
+
+
+class Runsc(Value):
+    path: str
+    version: str
+    flags: list[str]
+
+    @property
+    def date(self) -> int | None:
+        """The date in `0.0~20240729.0` or `release-20260817.0`. Other builds have none."""
+        for word in self.version.replace("~", ".").replace("-", ".").split("."):
+            if len(word) == 8 and word.isdigit() and word.startswith("20"):
+                return int(word)
+        return None
+
+    @property
+    def is_supported(self) -> bool:
+        """Any other build must pass the worker's probe at each boot."""
+        return (self.date or 0) >= SUPPORTED_FROM
+
+
+def installed_path() -> str:
+    return host.data_folder() + "/runtime/current/runsc"
+
+
+def candidates(caller: Caller) -> list[str]:
+    if chosen := caller.environ.get(VARIABLE, "").strip():
+        return [os.path.abspath(chosen)]
+    found = [installed_path()]
+    for folder in caller.environ.get("PATH", "").split(":"):
+        # A runsc in the project, say in an active venv, would be the untrusted code itself.
+        path = folder + "/runsc"
+        exists = os.path.isabs(folder) and os.path.exists(path)
+        if exists and not any(map(caller.in_project, (path, os.path.realpath(path)))):
+            found.append(path)
+    return [path for path in found if os.path.exists(path)]
+
+
+def find(caller: Caller) -> Runsc:
+    """The first usable runsc: the chosen one, else the one from `setup`, else one on PATH."""
+    failure = None
+    for path in candidates(caller):
+        try:
+            return inspect(path)
+        except SandboxError as error:
+            chosen = caller.environ.get(VARIABLE, "").strip()
+            failure = (
+                failure or f"{error}; " + (f"unset {VARIABLE} and " if chosen else "") + _SETUP
+            )
+    raise SandboxError(failure or f"gVisor's runsc is not installed; {_SETUP}")
+
+
+def inspect(path: str) -> Runsc:
+    """What the binary says of itself, remembered for as long as it is the same file."""
+    path = os.path.realpath(path)
+    stamp = identity(path, by_content=True)
+    answers = cache.load("runsc", path, stamp)
+    if answers is None:
+        answers = _ask(path)
+        cache.store("runsc", path, stamp, answers)
+    runsc = Runsc(path, *answers)
+    if runsc.date and runsc.date <= _BROKEN_UNTIL:
+        raise SandboxError(
+            f"runsc {runsc.version} at {path} is too old ({SUPPORTED_FROM} or later is needed)"
+        )
+    return runsc
+
+
+def _ask(path: str) -> tuple[str, list[str]]:
+    import re
+    import subprocess
+
+    def output(argument: str) -> str:
+        done = subprocess.run(
+            [path, argument], stdin=subprocess.DEVNULL, capture_output=True, timeout=10, env={}
+        )
+        return (done.stdout + done.stderr).decode(errors="replace")
+
+    try:
+        version = re.search(r"^runsc version (\S+)", output("--version"), re.MULTILINE)
+        if not version:
+            raise SandboxError(f"{path} is not gVisor's runsc")
+        return version[1], re.findall(r"^\s+--?([\w-]+)", output("flags"), re.MULTILINE)
+    except OSError as error:
+        raise SandboxError(f"cannot execute runsc ({describe(error)})") from None
+    except subprocess.TimeoutExpired:
+        raise SandboxError(f"{path} does not answer as runsc would") from None

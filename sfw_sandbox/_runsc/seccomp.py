@@ -1,0 +1,88 @@
+"""The system call filter that the worker puts on itself and so on every job.
+
+It closes two holes. A new user namespace would escape the process limit and could mount its own
+tmpfs. And a setuid or setgid mode reaches the host's file even through a `nosuid` mount.
+
+The OCI spec's own seccomp section will not do: runsc can only answer EPERM there, and C libraries
+fall back from `clone3`, whose flags no filter can read, only on ENOSYS.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+
+from .._model.errors import SandboxError
+
+_NEW_USER = 0x10000000
+_SET_ID = 0o6000
+_CREATES = os.O_CREAT | (os.O_TMPFILE & ~os.O_DIRECTORY)
+
+# A call is refused when each listed argument has one of the listed bits.
+_REFUSED = {
+    "clone": {0: _NEW_USER},
+    "unshare": {0: _NEW_USER},
+    "chmod": {1: _SET_ID},
+    "fchmod": {1: _SET_ID},
+    "fchmodat": {2: _SET_ID},
+    "fchmodat2": {2: _SET_ID},
+    "creat": {1: _SET_ID},
+    "open": {1: _CREATES, 2: _SET_ID},
+    "openat": {2: _CREATES, 3: _SET_ID},
+    "mknod": {1: _SET_ID},
+    "mknodat": {2: _SET_ID},
+}
+# clone3, openat2 and io_uring_setup take their arguments through memory.
+_ABSENT = (435, 437, 425)
+_NUMBERS = {
+    "x86_64": (
+        0xC000003E,
+        {"clone": 56, "unshare": 272, "chmod": 90, "fchmod": 91, "fchmodat": 268, "fchmodat2": 452}
+        | {"creat": 85, "open": 2, "openat": 257, "mknod": 133, "mknodat": 259},
+    ),
+    "aarch64": (
+        0xC00000B7,
+        {"clone": 220, "unshare": 97, "fchmod": 52, "fchmodat": 53, "fchmodat2": 452}
+        | {"openat": 56, "mknodat": 33},
+    ),
+}
+# Older builds answer this with EBADF for any link in a mount, which `ls -l` prints each time.
+_LGETXATTR = {"x86_64": 192, "aarch64": 9}
+_LGETXATTR_MENDED = 20241021
+_LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
+_ALLOW, _FAIL = 0x7FFF0000, 0x00050000
+_NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16
+
+
+def _step(code: int, value: int, if_true: int = 0, if_false: int = 0) -> bytes:
+    """One classic BPF instruction. A jump counts the instructions to skip."""
+    return (
+        code.to_bytes(2, sys.byteorder)
+        + bytes([if_true, if_false])
+        + value.to_bytes(4, sys.byteorder)
+    )
+
+
+def program(runsc_date: int | None) -> bytes:
+    machine = os.uname().machine
+    if machine not in _NUMBERS:
+        raise SandboxError(f"gVisor does not run on {machine}; use an x86-64 or ARM64 machine")
+    architecture, numbers = _NUMBERS[machine]
+    absent = _step(_RETURN, _FAIL | errno.ENOSYS)
+    steps = [_step(_LOAD, _ARCHITECTURE_AT), _step(_IF_EQUAL, architecture, 1), absent]
+    steps.append(_step(_LOAD, _NUMBER_AT))
+    for number in _ABSENT:
+        steps += [_step(_IF_EQUAL, number, 0, 1), absent]
+    if runsc_date and runsc_date < _LGETXATTR_MENDED:
+        steps += [
+            _step(_IF_EQUAL, _LGETXATTR[machine], 0, 1),
+            _step(_RETURN, _FAIL | errno.ENOTSUP),
+        ]
+    for name, number in numbers.items():
+        checks = [_step(_RETURN, _FAIL | errno.EPERM), _step(_RETURN, _ALLOW)]
+        for argument, bits in _REFUSED[name].items():
+            test = _step(_IF_ANY_BIT, bits, 0, len(checks) - 1)
+            checks = [_step(_LOAD, _ARGUMENTS_AT + 8 * argument), test, *checks]
+        steps += [_step(_IF_EQUAL, number, 0, len(checks)), *checks]
+    return b"".join([*steps, _step(_RETURN, _ALLOW)])

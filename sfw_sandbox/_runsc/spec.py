@@ -1,0 +1,123 @@
+"""A plan as runsc and the worker need to hear it. Pure: nothing here touches the disk."""
+
+from __future__ import annotations
+
+import os
+import resource
+
+from .._model import limits as limit_rules
+from .._model.units import MIB
+from .._sys import paths
+from .._wire import layout
+from . import program, seccomp
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .._plan.plan import Plan
+    from .._plan.view import Bind
+    from .command import Command
+    from .runsc import Runsc
+
+SCRATCH = ("/tmp", "/dev/shm")
+_CAPABILITIES = {"KILL": 5, "SETUID": 7, "SETPCAP": 8}
+# For overlayfs, for telling several jobs apart, and for clearing up after one. runsc gives the
+# sentry the same capabilities in its own user namespace, so a plain run goes without.
+_MORE_CAPABILITIES = {"CHOWN": 0, "DAC_OVERRIDE": 1, "FOWNER": 3, "SYS_PTRACE": 19}
+_MORE_CAPABILITIES |= {"SYS_ADMIN": 21, "MKNOD": 27}
+# The worker itself needs this much. Tighter limits are put on each job as it starts.
+_WORKER_FLOORS = {"AS": 128 * MIB, "NOFILE": 1024}
+
+
+def _capabilities(plan: Plan, lasting: bool) -> dict[str, int]:
+    return _CAPABILITIES | (_MORE_CAPABILITIES if lasting or plan.cow or plan.covers else {})
+
+
+def _rlimits(plan: Plan, lasting: bool) -> dict[str, int]:
+    limits = plan.limits
+    values = {
+        "AS": limits.memory_mib and limits.memory_mib * MIB,
+        "FSIZE": limits.tmp_mib * MIB,
+        "NOFILE": limits.max_open_files or min(limit_rules.host_open_files(), 1 << 20),
+        # The worker counts too, and so does the process that keeps a long-lived sandbox open.
+        "NPROC": limits.max_processes and limits.max_processes + 1 + lasting,
+    }
+    return {"CORE": 0} | {name: value for name, value in values.items() if value}
+
+
+def mask_name(plan: Plan, bind: Bind) -> str:
+    return f"mask-{plan.binds.index(bind)}"
+
+
+def oci_spec(plan: Plan, folder: str, sandbox_id: str, command: Command) -> dict[str, Any]:
+    lasting = command.lasting
+    tmpfs = ["nosuid", "nodev", "mode=1777", f"size={plan.limits.tmp_mib * MIB}"]
+    mounts = [
+        {"destination": p, "type": "tmpfs", "source": "tmpfs", "options": tmpfs} for p in SCRATCH
+    ]
+    for bind in plan.binds:
+        if bind.destination == "/usr" and command.usr_is_in_root:
+            continue
+        # runsc ignores maskedPaths and readonlyPaths, so those are binds too.
+        source = bind.source or f"{folder}/{mask_name(plan, bind)}"
+        options = ["rbind", "rw" if bind.writable else "ro", "nosuid", "nodev"]
+        mounts.append(
+            {"destination": bind.destination, "type": "bind", "source": source, "options": options}
+        )
+    capabilities = [f"CAP_{name}" for name in _capabilities(plan, lasting)]
+    rlimits = {
+        name: max(n, _WORKER_FLOORS.get(name, 0)) for name, n in _rlimits(plan, lasting).items()
+    }
+    # No user namespace: runsc makes its own, whereas one named here would need `newuidmap`.
+    namespaces = ["pid", "mount", "ipc", "uts", *(["network"] if plan.network == "none" else [])]
+    # The worker needs neither a locale nor a time zone, and loading them costs boot time.
+    variables = [f"{layout.ID_VARIABLE}={sandbox_id}", "LC_ALL=C", "TZ=UTC0"]
+    if "LD_LIBRARY_PATH" in os.environ:
+        variables.append(f"LD_LIBRARY_PATH={os.path.dirname(os.path.dirname(plan.python))}/lib")
+    return {
+        "ociVersion": "1.0.2",
+        "hostname": "sandbox",
+        "root": {"path": f"{folder}/root", "readonly": True},
+        "mounts": mounts,
+        "process": {
+            "args": [plan.python, "-ISB", "-X", "utf8", "-c", program.START],
+            "env": variables,
+            "cwd": "/",
+            "user": {"uid": 0, "gid": 0},
+            "noNewPrivileges": True,
+            # The worker's alone: it empties the bounding set before it starts a job.
+            "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), capabilities),
+            "rlimits": [{"type": f"RLIMIT_{k}", "soft": n, "hard": n} for k, n in rlimits.items()],
+        },
+        "linux": {"namespaces": [{"type": name} for name in namespaces]},
+    }
+
+
+def worker_setup(plan: Plan, runsc: Runsc, *, lasting: bool) -> dict[str, Any]:
+    rlimits = _rlimits(plan, lasting)
+    in_cow = [b for b in plan.binds if plan.cow and paths.within(b.destination, plan.cow)]
+    # Masks need no keeping: the host's side of the lower layer shows them too.
+    keep = [b.destination for b in in_cow if b.named and b.destination != plan.cow]
+    keep = [b.destination for b in in_cow if paths.within_any(b.destination, keep)]
+    return {
+        "capabilities": list(_capabilities(plan, lasting).values()),
+        "filter": seccomp.program(runsc.date),
+        "rlimits": {
+            getattr(resource, f"RLIMIT_{name}"): rlimits[name]
+            for name, floor in _WORKER_FLOORS.items()
+            if rlimits.get(name, floor) < floor
+        },
+        "links": {
+            os.fsencode(path): os.fsencode(target)
+            for path, target in plan.links.items()
+            if paths.within_any(path, SCRATCH)
+        },
+        "mounts": [os.fsencode(bind.destination) for bind in plan.binds],
+        "lasting": lasting,
+        "cow": plan.cow and os.fsencode(plan.cow),
+        "keep": [os.fsencode(path) for path in keep],
+        "covers": [os.fsencode(path) for path in plan.covers],
+        "proxy": bool(plan.allow_net),
+        "probe": not runsc.is_supported,
+    }

@@ -1,0 +1,1 @@
+"""Jobs and results as JSON."""

@@ -1,0 +1,145 @@
+"""One line of a batch: from its JSON, through a pool, to the JSON of its result."""
+
+from __future__ import annotations
+
+import base64
+from typing import Any
+
+from .._api.pool import Pool
+from .._code.artifacts import ArtifactRules
+from .._code.snippets import LANGUAGES
+from .._model import text
+from .._model.errors import SandboxError
+from .._model.limits import parse_limit
+from .._model.result import Result, failed
+from .._model.value import Value
+from .._plan.toolchains import program_path
+from . import encoding
+
+_FIELDS: dict[str, Any] = {
+    "id": object,
+    "argv": list,
+    "code": str,
+    "lang": str,
+    "args": object,
+    "stdin": str,
+    "stdin_b64": str,
+    "env": dict,
+    "timeout": (int, float, str),
+    "files": (dict, list),
+}
+_JSON_NAMES = {list: "a list", str: "a string", dict: "an object"}
+
+
+class Settings(Value):
+    """What all of a batch's snippets share."""
+
+    python: str
+    node: str
+    artifacts: ArtifactRules
+
+    def programs(self) -> tuple[str, ...]:
+        return tuple(program_path(path) for path in (self.python, self.node) if "/" in path)
+
+
+def answer(pool: Pool, settings: Settings, number: int, line: bytes) -> dict[str, Any]:
+    job_id = None
+    try:
+        job = _parse(line)
+        job_id = job.get("id")
+        result = _run(
+            pool, settings, {name: value for name, value in job.items() if value is not None}
+        )
+    except SandboxError as error:
+        return failure(number, str(error), job_id)
+    return encoding.with_output(result) | {"id": job_id, "line": number}
+
+
+def failure(number: int, reason: str, job_id: object = None) -> dict[str, Any]:
+    result = failed(f"line {number}: {reason}")
+    return encoding.with_output(result) | {"id": job_id, "line": number}
+
+
+def id_of(line: bytes) -> object:
+    try:
+        return _parse(line).get("id")
+    except SandboxError:
+        return None
+
+
+def _parse(line: bytes) -> dict[str, Any]:
+    try:
+        decoded = text.decode(line)
+    except ValueError as error:
+        raise SandboxError(str(error)) from None
+    try:
+        job = encoding.parse_json(decoded)
+    except ValueError as error:
+        raise SandboxError(f"it is not JSON ({error}); write one object a line") from None
+    if not isinstance(job, dict):
+        raise SandboxError('it is not a JSON object; write one such as {"argv": ["true"]}')
+    return job
+
+
+def _run(pool: Pool, settings: Settings, job: dict[str, Any]) -> Result:
+    for name, value in job.items():
+        if name not in _FIELDS:
+            raise SandboxError(f"unknown field {name[:50]!r}; use {', '.join(_FIELDS)}")
+        if not isinstance(value, _FIELDS[name]):
+            wanted = _JSON_NAMES.get(_FIELDS[name], "of another type")
+            raise SandboxError(f"{name} must be {wanted}; correct it")
+    if ("argv" in job) == ("code" in job) or ("argv" in job and job.keys() & {"lang", "args"}):
+        raise SandboxError("give either argv, or code with any lang and args")
+    if "timeout" in job:
+        parse_limit("timeout", job["timeout"], "timeout")  # Before a sandbox is spent on it.
+    common = {
+        "input": _content(job, "stdin"),
+        "env": job.get("env"),
+        "timeout": job.get("timeout"),
+        "files": _files(job.get("files", {})),
+    }
+    if "argv" in job:
+        return pool.run(job["argv"], **common)
+    lang = job.get("lang", "python")
+    interpreter = settings.node if LANGUAGES.get(lang.lower()) == "node" else settings.python
+    return pool.run_code(
+        job["code"],
+        lang=lang,
+        args=job.get("args"),
+        interpreter=interpreter,
+        artifacts=settings.artifacts,
+        **common,
+    )
+
+
+def _content(fields: dict[str, Any], name: str) -> Any:
+    try:
+        if f"{name}_b64" in fields:
+            return base64.b64decode("".join(fields[f"{name}_b64"].split()), validate=True)
+        return fields.get(name, "").encode(errors="surrogateescape")
+    except (ValueError, AttributeError):
+        raise SandboxError(f"{name} must be text, or {name}_b64 base64; correct it") from None
+
+
+def _files(files: Any) -> dict[str, tuple[bytes, int]]:
+    """An object from path to text or to a description, or a list of descriptions with `path`."""
+    if isinstance(files, dict):
+        files = [
+            {**(file if isinstance(file, dict) else {"content": file}), "path": path}
+            for path, file in files.items()
+        ]
+    placed = {}
+    for file in files:
+        known = isinstance(file, dict) and file.keys() <= {
+            "path",
+            "content",
+            "content_b64",
+            "executable",
+        }
+        if not known or not isinstance(file.get("path"), str):
+            raise SandboxError("each file takes path, content or content_b64, and executable")
+        placed[file["path"]] = (
+            _content(file, "content"),
+            0o755 if file.get("executable") else 0o644,
+        )
+    return placed

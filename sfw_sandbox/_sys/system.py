@@ -1,0 +1,186 @@
+"""Small tools for descriptors, threads and processes, safe in a library on any thread."""
+
+from __future__ import annotations
+
+import _thread
+import fcntl
+import os
+import select
+
+from .._wire.signals import signal
+from . import forking
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import ParamSpec
+
+    Arguments = ParamSpec("Arguments")
+
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
+
+
+def open_pidfd(pid: int) -> int:
+    """A handle that keeps naming this process even after its pid is reused."""
+    if hasattr(os, "pidfd_open"):
+        return os.pidfd_open(pid)
+    from .._wire import libc  # Portable Python builds leave the pidfd calls out.
+
+    return libc.call("syscall", _PIDFD_OPEN, pid, 0)
+
+
+def signal_pidfd(pidfd: int, number: int) -> None:
+    try:
+        if hasattr(signal, "pidfd_send_signal"):
+            signal.pidfd_send_signal(pidfd, number)
+        else:
+            from .._wire import libc
+
+            libc.call("syscall", _PIDFD_SEND_SIGNAL, pidfd, number, 0, 0)
+    except ProcessLookupError:
+        return
+
+
+def spawn(command: list[str], env: dict[str, str], stdin: int, log: str, *more: int) -> int:
+    """Start a program with none of our descriptors but those given; `more` become 3 and up.
+
+    Its own process group keeps the terminal's signals from it.
+    """
+    first_free = 3 + len(more)
+    with forking.lock:
+        # Copied above the numbers that they are about to be given.
+        copies = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, first_free) for fd in (stdin, *more)]
+        unwanted = [fd for fd in _inheritable() if fd >= first_free]
+        # posix_spawn refuses to name a descriptor above the soft limit, which a parent can leave.
+        too_high = [fd for fd in unwanted if fd >= os.sysconf("SC_OPEN_MAX")]
+        actions: list[tuple[int, ...] | tuple[int, int, str, int, int]] = [
+            (os.POSIX_SPAWN_DUP2, copies[0], 0),
+            (os.POSIX_SPAWN_OPEN, 1, log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600),
+            (os.POSIX_SPAWN_DUP2, 1, 2),
+            *((os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(copies[1:], 3)),
+            *((os.POSIX_SPAWN_CLOSE, fd) for fd in unwanted if fd not in too_high),
+        ]
+        try:
+            for fd in too_high:
+                os.set_inheritable(fd, False)
+            return os.posix_spawn(
+                command[0],
+                command,
+                env,
+                file_actions=actions,
+                setpgroup=0,
+                setsigmask=(),
+                setsigdef=(signal.SIGCHLD, signal.SIGTERM),
+            )
+        finally:
+            for fd in too_high:
+                os.set_inheritable(fd, True)
+            for fd in copies:
+                os.close(fd)
+
+
+def _inheritable() -> list[int]:
+    found = []
+    for name in os.listdir("/proc/self/fd"):
+        try:
+            if os.get_inheritable(int(name)):
+                found.append(int(name))
+        except OSError:
+            continue
+    return found
+
+
+def poll(interests: Mapping[int, int], timeout: float | None) -> dict[int, int]:
+    """The events on each ready descriptor. Errors and hang-ups are always reported."""
+    poller = select.poll()
+    for fd, events in interests.items():
+        poller.register(fd, events)
+    return dict(poller.poll(None if timeout is None else min(max(timeout, 0), 86400) * 1000))
+
+
+def readable(fd: int, timeout: float | None = 0) -> bool:
+    return bool(poll({fd: select.POLLIN}, timeout))
+
+
+def unread_bytes(pipe: int) -> int:
+    fionread = 0x541B
+    return memoryview(fcntl.ioctl(pipe, fionread, bytes(4))).cast("i")[0]
+
+
+def resize_pipe(pipe: int, size: int) -> None:
+    try:
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, size)
+    except OSError:
+        return  # Over the user's quota: slower, but still right.
+
+
+class Flag:
+    """An event that `poll` can wait for. Threads share it, so it closes when the last lets go."""
+
+    fd = -1
+
+    def __init__(self) -> None:
+        self.fd, self._writer = forking.private_pipe(os.O_NONBLOCK)
+        self.is_set = False
+
+    def set(self) -> None:
+        self.is_set = True
+        try:
+            os.write(self._writer, b".")
+        except BlockingIOError:
+            return
+
+    def clear(self) -> None:
+        self.is_set = False
+        try:
+            os.read(self.fd, 65536)
+        except BlockingIOError:
+            return
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        if self.fd >= 0:
+            close(self.fd)
+            close(self._writer)
+
+
+def with_our_signal_mask(callback: Callable[Arguments, object]) -> Callable[Arguments, None]:
+    """A caller's function, fit to be called in a `Task`: programs that it starts inherit a mask."""
+    ours = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        blocked = signal.pthread_sigmask(signal.SIG_SETMASK, ours)
+        try:
+            callback(*args, **kwargs)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+
+    return call
+
+
+class Task:
+    """A function on a thread of its own, which keeps no process from exiting."""
+
+    def __init__(self, work: Callable[[], None], on_done: Callable[[], None] | None = None) -> None:
+        self.error: BaseException | None = None
+        self.done = False
+        self._running = _thread.allocate_lock()
+        self._running.acquire()
+        _thread.start_new_thread(self._run, (work, on_done))
+
+    def _run(self, work: Callable[[], None], on_done: Callable[[], None] | None) -> None:
+        # A write to a closed pipe must fail here even in a caller that lets SIGPIPE kill it.
+        signal.pthread_sigmask(signal.SIG_BLOCK, range(1, 32))
+        try:
+            work()
+        except BaseException as error:
+            self.error = error
+        del work
+        self.done = True
+        if on_done:
+            on_done()
+        del on_done
+        self._running.release()
+
+    def join(self, timeout: float = -1) -> None:
+        if self._running.acquire(timeout=timeout):
+            self._running.release()

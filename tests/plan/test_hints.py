@@ -1,0 +1,69 @@
+import os
+
+import pytest
+
+import sfw_sandbox as sfw
+from sfw_sandbox._engine.sources import prepare
+from sfw_sandbox._plan import hints
+
+
+@pytest.mark.parametrize(
+    ("args", "advice"),
+    [
+        (["touch", "a"], "--rw ."),
+        (
+            ["sh", "-c", "echo 'curl: (6) Could not resolve host: example.com'; exit 6"],
+            "--allow-net",
+        ),
+        (["--tmp-mib=1", "dd", "if=/dev/zero", "of=/tmp/a", "bs=1M", "count=3"], "--tmp-mib"),
+        (
+            ["--tmp-mib=1", "sh", "-c", "for i in a b; do head -c 900k /dev/zero >/tmp/$i; done"],
+            "--tmp-mib",
+        ),
+        (["--memory-mib=256", "node", "-e", "1"], "--memory-mib none"),
+        (["--memory-mib=512", "java", "-version"], "--memory-mib none"),
+        (["--max-processes=1", "sh", "-c", "true | true"], "--max-processes"),
+    ],
+)
+def test_a_failure_names_the_flag(own_sfw, args, advice):
+    report = own_sfw.report(*args)
+    assert [hint for hint in report["hints"] if advice in hint], report
+    assert "hint" not in report["stderr"]
+
+
+def test_a_program_or_interpreter_that_is_not_mounted(own_sfw):
+    tool = own_sfw.write(own_sfw.home / "tools/tool", "#!/bin/sh\necho works", 0o755)
+    own_sfw.write("script", f"#!{tool}", 0o755)
+    for program in (tool, "./script"):
+        assert own_sfw.report(program)["hints"][0].endswith(f"--ro {tool}")
+    assert own_sfw("run", "--ro", tool, tool).stdout == "works\n"
+
+
+def test_a_loader_that_is_not_mounted(own_sfw):
+    loader = own_sfw.write(own_sfw.home / "libc/ld-linux.so.2")
+    own_sfw.write("a.c", "int main(void) { return 0; }")
+    own_sfw.host("gcc", "a.c", f"-Wl,--dynamic-linker={loader}")
+    assert own_sfw.report("./a.out")["hints"][0].endswith(f"--ro {loader}")
+
+
+def test_a_command_cannot_fish_for_a_secret_or_write_escapes(own_sfw):
+    key = own_sfw.write(own_sfw.home / ".ssh/id")
+    odd = own_sfw.write(own_sfw.home / "a\x1bc")
+    assert own_sfw.report("cat", key)["hints"] == []
+    (hint,) = own_sfw.report("sh", "-c", f"echo {odd}: No such file; exit 1")["hints"]
+    assert "a\\x1bc" in hint
+
+
+def test_success_has_no_hints(own_sfw):
+    assert own_sfw.report("echo", "Read-only file system")["hints"] == []
+
+
+@pytest.mark.parametrize("unit", ["a", "/a", "/ld.so", " /a", "WebAssembly", "WebAssembly "])
+def test_hostile_output_takes_bounded_work(project, monkeypatch, unit):
+    """At this size a quadratic pattern would never finish."""
+    plan, text, calls, stat = prepare(sfw.Config())[1], unit * 300_000, [], os.stat
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "stat", lambda *args, **kw: calls.append(1) or stat(*args, **kw))
+        assert hints.for_failure(plan, None, f"{text} not found EROFS", None)
+    assert hints._interpreter_in(text) == []
+    assert len(calls) < 200
