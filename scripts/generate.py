@@ -23,7 +23,7 @@ ENVIRONMENT = [
     ("SFW_SANDBOX_RUNSC", "The runsc to use."),
     ("SFW_SANDBOX_STATE_DIR", "Where records are kept, instead of $XDG_STATE_HOME/sfw-sandbox."),
     ("SFW_SANDBOX_RELEASE_URL", "A mirror of gVisor's releases, for setup."),
-    ("SFW_TYPE_CACHE", "rw:DIR or ro:DIR: a cache folder to mount and to name inside."),
+    ("SFW_TYPE_CACHE", "rw:DIR or ro:DIR: a cache directory to mount and to name inside."),
     ("SFW_SANDBOX_ID", "Set inside, unique to the sandbox."),
 ]
 EXIT_STATUS = [
@@ -37,7 +37,7 @@ EXIT_STATUS = [
 EXAMPLES = {
     "run": [
         ("run -- pytest", "Run a test suite on the read-only project."),
-        ("run --rw build -m 512 -t 90s -- make", "Build, with one writable folder and limits."),
+        ("run --rw build -m 512 -t 90s -- make", "Build, with one writable directory and limits."),
     ],
     "setup": [("setup", "Install runsc, unless a supported one is present.")],
     "ps": [("ps --json", "List everything, for a script.")],
@@ -49,7 +49,7 @@ EXAMPLES = {
     "prune": [("prune --older-than 24h", "Remove what ended over a day ago.")],
     "create": [("create --id dev -t 8h", "Boot a sandbox for a working day.")],
     "exec": [("exec dev -t 30s -- make test", "Run one command in it.")],
-    "cp": [("cp dev:/tmp/out ./results", "Fetch a folder.")],
+    "cp": [("cp dev:/tmp/out ./results", "Fetch a directory.")],
     "code": [("code add.py --args '{\"a\": 1}' --json", "Call main(a=1), and print the result.")],
     "batch": [("batch -j 4 jobs.jsonl >results.jsonl", "Run four jobs at a time.")],
     "diff": [("diff --stat", "List what the last --cow run here changed.")],

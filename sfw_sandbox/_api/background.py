@@ -159,8 +159,10 @@ class Run:
         registry, record = self._registry, self._record
         had_changes = force and self._secure_changes()
         if force:
-            registry.bury(self.id)  # Before the stop, so that a start that is on its way finds it.
-        elif not os.path.lexists(record.folder) and not registry.is_buried(self.id):
+            registry.add_tombstone(
+                self.id
+            )  # Before the stop, so that a start that is on its way finds it.
+        elif not os.path.lexists(record.path) and not registry.has_tombstone(self.id):
             raise registry.unknown(self.id)
         live = False
         if record.is_owned():
@@ -200,7 +202,7 @@ class Run:
         with suppress(DamagedRecordError, FileNotFoundError):
             fields = self._record.read()
             if fields["state"] == "lost":
-                return os.path.exists(self._record.folder + "/changes.json")
+                return os.path.exists(self._record.path + "/changes.json")
             return bool(fields.get("result", {}).get("changes"))
         return False
 

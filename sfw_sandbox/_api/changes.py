@@ -38,7 +38,7 @@ class Changes:
         registry, caller = Registry(), Caller()
         self._record = registry.record(_latest(registry, caller.cwd) if id is None else id)
         self.id = self._record.id
-        self._storage = Storage(self._record.folder)
+        self._storage = Storage(self._record.path)
         try:
             self._set = self._load(client.save_changes(self._record))
         except FileNotFoundError:
@@ -76,7 +76,7 @@ class Changes:
     @property
     def already_applied(self) -> bool:
         """Whether `apply` has written all that it would take from this set."""
-        journal = Journal(self._record.folder)
+        journal = Journal(self._record.path)
         return bool(journal.written) and all(map(journal.has_written, self._unprotected()))
 
     def _unprotected(self) -> list[Change]:
@@ -143,12 +143,12 @@ class Changes:
 
     def mark_reviewed(self) -> None:
         """Remember that a person has seen this set, as `diff` does."""
-        Journal(self._record.folder).note_review(self._set.changes)
+        Journal(self._record.path).note_review(self._set.changes)
 
     @property
     def changed_since_review(self) -> bool:
         """Whether a set under this id was reviewed, and the sandbox has written more since."""
-        return Journal(self._record.folder).differs_from_review(self._set.changes)
+        return Journal(self._record.path).differs_from_review(self._set.changes)
 
     def apply(
         self, only: Sequence[str] = (), *, force: bool = False, digest: str | None = None
@@ -175,7 +175,7 @@ class Changes:
         selected, guarded = apply.select(self._set, as_list(only, "only"))
         try:
             with self._one_at_a_time(), self._tree() as tree:
-                already_applied, journal = self.already_applied, Journal(self._record.folder)
+                already_applied, journal = self.already_applied, Journal(self._record.path)
                 if not force:
                     selected, spared = apply.spare_moved_files(self._set, selected, tree)
                     guarded += spared
@@ -201,7 +201,7 @@ class Changes:
         if not self._set.changes:
             yield
             return
-        with FileLock(self._record.folder + "/lock", os.O_RDWR | os.O_CREAT) as lock:
+        with FileLock(self._record.path + "/lock", os.O_RDWR | os.O_CREAT) as lock:
             lock.acquire()
             yield
 

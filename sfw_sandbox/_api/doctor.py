@@ -25,9 +25,9 @@ class _Examination:
     def __init__(self) -> None:
         self.runsc: dict[str, str | None] = {"path": None, "version": None}
 
-    def state_folder(self) -> str:
-        folder = state.directory("live")
-        if psutil.disk_usage(folder).free < MIB:
+    def state_directory(self) -> str:
+        directory = state.directory("live")
+        if psutil.disk_usage(directory).free < MIB:
             raise SandboxError(f"{host.state_path()} is full; free some space there")
         return host.state_path()
 
@@ -59,7 +59,7 @@ def examine() -> dict[str, Any]:
     """The report of `doctor --json`. The boot is tried only if all else is in order."""
     examination = _Examination()
     steps = {
-        "state folder": examination.state_folder,
+        "state folder": examination.state_directory,
         "runsc": examination.runtime,
         "sandbox": examination.sandbox,
     }

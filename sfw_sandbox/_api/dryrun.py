@@ -13,7 +13,7 @@ from .._wire import layout
 
 
 def describe(runsc: Runsc, plan: Plan, argv: list[str], *, lasting: bool) -> dict[str, Any]:
-    folder = f"{host.state_path()}/live/ID"
+    directory = f"{host.state_path()}/live/ID"
     command = Command(runsc, plan, lasting=lasting)
     mounts = []
     for bind in plan.binds:
@@ -41,6 +41,6 @@ def describe(runsc: Runsc, plan: Plan, argv: list[str], *, lasting: bool) -> dic
         "network": plan.network,
         "allow_net": plan.allow_net,
         "limits": plan.limits._asdict(),
-        "runsc": command.words(folder, "ID"),
-        "spec": spec.oci_spec(plan, folder, "ID", command),
+        "runsc": command.words(directory, "ID"),
+        "spec": spec.oci_spec(plan, directory, "ID", command),
     }

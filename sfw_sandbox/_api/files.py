@@ -29,7 +29,7 @@ Progress = Callable[[int, int | None], None]
 _TYPES = {
     entries.FILE: "file",
     entries.UNREAD: "file",
-    entries.FOLDER: "directory",
+    entries.DIRECTORY: "directory",
     entries.LINK: "symlink",
 }
 
@@ -70,14 +70,14 @@ class Files:
         def consume(reader: entries.Reader) -> bytes:
             entry = _top(reader, path)
             if entry.kind != entries.FILE:
-                code = errno.EISDIR if entry.kind == entries.FOLDER else errno.EINVAL
+                code = errno.EISDIR if entry.kind == entries.DIRECTORY else errno.EINVAL
                 raise tasks.file_error(code, os.fsdecode(path))
             return reader.content()
 
         return self._task("pack", path, ({"depth": 0}, False), consume, max_bytes=max_bytes)
 
     def write(self, path: StrPath, data: bytes | str, *, mode: int | None = None) -> None:
-        """Write a file, making the folders above it."""
+        """Write a file, making the directories above it."""
         feed = [execute.input_bytes(data) or b""]
         self._task("write", path, (mode,), tasks.expect_success(os.fsdecode(path)), feed=feed)
 
@@ -85,7 +85,7 @@ class Files:
         self, path: StrPath = ".", *, max_files: int | None = MAX_FILES
     ) -> builtins.list[FileInfo]:
         def consume(reader: entries.Reader) -> builtins.list[FileInfo]:
-            if _top(reader, path).kind != entries.FOLDER:
+            if _top(reader, path).kind != entries.DIRECTORY:
                 raise tasks.file_error(errno.ENOTDIR, os.fsdecode(path))
             return [
                 FileInfo(
@@ -109,7 +109,7 @@ class Files:
         return True
 
     def remove(self, path: StrPath, *, recursive: bool = False) -> None:
-        """Remove a file, a link or an empty folder; or with `recursive`, any folder."""
+        """Remove a file, a link or an empty directory; or with `recursive`, any directory."""
         self._task("remove", path, (recursive,), tasks.expect_success(os.fsdecode(path)))
 
     def upload(
@@ -121,7 +121,7 @@ class Files:
         max_files: int | None = MAX_FILES,
         progress: Progress | None = None,
     ) -> builtins.list[str]:
-        """Copy a file or folder in, as `cp -r` would. Returns a line for each thing left out."""
+        """Copy a file or directory in, as `cp -r` would. Returns a line for each thing left out."""
         origin = path_text(source, "source")
         named = HostPath(origin, "the source", self._handle().plan.distrust())
         try:
@@ -182,7 +182,7 @@ class Files:
         max_files: int | None = MAX_FILES,
         progress: Progress | None = None,
     ) -> builtins.list[str]:
-        """Copy a file or folder out, as `cp -r` would. Returns a line for each thing left out.
+        """Copy a file or directory out, as `cp -r` would. Returns a line for each thing left out.
 
         An existing file keeps its mode, and a new one obeys the umask. Nothing is written outside
         `destination`. Special files, setuid bits and links that lead out of the copy are left
@@ -235,7 +235,7 @@ def _top(reader: entries.Reader, path: StrPath) -> entries.Entry:
 
 
 def _last_name(path: str) -> bytes:
-    """Empty for `dir/.`, which means the folder's contents."""
+    """Empty for `dir/.`, which means the directory's contents."""
     name = os.fsencode(os.path.basename(path.rstrip("/")))
     return name if entries.is_safe_name(name) else b""
 

@@ -28,7 +28,7 @@ from .._wire import entries
 
 if TYPE_CHECKING:
     from .._engine.execute import Observer
-    from .._launch.job import Argv, Job
+    from .._launch.job import Argv, JobSpec
     from .._model.config import StrPath, Variables
 
     # Content, or content and mode, by path.
@@ -112,17 +112,19 @@ class Pool:
         """Run a command, as `sfw_sandbox.run` does.
 
         `files` maps paths to content, or to content and mode. They are placed first, and the
-        command then starts in a private folder that holds those with relative paths.
+        command then starts in a private directory that holds those with relative paths.
         """
         words, data, placed = job.checked_argv(argv), execute.input_bytes(input), _checked(files)
         with self._slots.borrow(for_code=False) as machine:
             handle, began = machine.ready(), time.monotonic()
             machine.begin(words)
-            folder = snippets.private_folder()
-            order = job.from_plan(handle.plan, words, env, workdir or (folder if placed else None))
+            directory = snippets.private_directory()
+            order = job.from_plan(
+                handle.plan, words, env, workdir or (directory if placed else None)
+            )
             order = order.replace(limits=snippets.with_timeout(order.limits, timeout))
             if placed:
-                order = _place(handle, order, folder, placed)
+                order = _place(handle, order, directory, placed)
             process = execute.start_captured(handle, order, data, (on_stdout, on_stderr))
             result = machine.conclude(execute.finish_captured(process), since=began)
         return execute.deliver(result, check=check, text=text)
@@ -150,7 +152,7 @@ class Pool:
             machine.begin()
             order = snippet.job(handle, self._config, env, timeout)
             if placed:
-                order = _place(handle, order, snippet.folder, placed)
+                order = _place(handle, order, snippet.directory, placed)
             result = machine.conclude(snippet.run(handle, order, data), since=began)
         return execute.deliver(result, check=check, text=text)
 
@@ -188,16 +190,18 @@ def _checked(files: Placed | None) -> dict[str, tuple[bytes, int]]:
     return placed
 
 
-def _place(handle: Handle, order: Job, folder: str, placed: dict[str, tuple[bytes, int]]) -> Job:
+def _place(
+    handle: Handle, order: JobSpec, directory: str, placed: dict[str, tuple[bytes, int]]
+) -> JobSpec:
     def feed() -> Iterator[bytes]:
-        for made in order.folders or [folder]:
-            yield entries.Entry(entries.FOLDER, os.fsencode(made[1:]), 0o700).encode()
+        for made in order.directories or [directory]:
+            yield entries.Entry(entries.DIRECTORY, os.fsencode(made[1:]), 0o700).encode()
         for path, (content, mode) in placed.items():
-            name = os.path.join(folder, path)[1:].encode(errors="replace")
+            name = os.path.join(directory, path)[1:].encode(errors="replace")
             yield entries.Entry(entries.FILE, name, mode, len(content), time.time_ns()).encode()
             yield content
         yield entries.Entry(entries.END).encode()
 
     task = ("unpack", b"/", b"")
     tasks.run_task(handle, task, tasks.expect_success("/"), feed=feed(), alone=True)
-    return order.replace(folders=())
+    return order.replace(directories=())

@@ -58,18 +58,18 @@ def _own_command() -> list[str]:
 
 def _with_own_code(config: Config) -> Config:
     caller = Caller()
-    folders = [os.path.realpath(entry) for entry in sys.path if os.path.exists(entry or ".")]
+    directories = [os.path.realpath(entry) for entry in sys.path if os.path.exists(entry or ".")]
     prefixes = [os.path.realpath(prefix) for prefix in (sys.prefix, sys.base_prefix)]
-    extra = [folder for folder in folders if not paths.within_any(folder, prefixes)]
-    # Editable installs can load packages from folders that are not on the import path.
+    extra = [directory for directory in directories if not paths.within_any(directory, prefixes)]
+    # Editable installs can load packages from directories that are not on the import path.
     main = sys.modules["__main__"]
     own = [_PACKAGE, getattr(main, "__file__", _PACKAGE)]
     for name, module in list(sys.modules.items()):
         if "." not in name and isinstance(where := vars(module).get("__path__"), list):
             own += [path for path in where if os.path.exists(path)]
-    wanted = [folder for folder in extra if not caller.is_broad(folder)]
+    wanted = [directory for directory in extra if not caller.is_broad(directory)]
     if config.cwd is False:
-        wanted = [folder for folder in wanted if not paths.within(caller.cwd, folder)]
+        wanted = [directory for directory in wanted if not paths.within(caller.cwd, directory)]
     shown = [*wanted, *prefixes]
     wanted += [path for path in own if not paths.within_any(os.path.realpath(path), shown)]
     named = [mount for mount in config.mounts if isinstance(mount, Mount) and not mount.destination]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from .._code.artifacts import ArtifactRules
 from .._code.snippets import CodeResult, Snippet
 from .._daemon import client
-from .._daemon.connection import Link
+from .._daemon.connection import Connection
 from .._engine import cancellation, execute
 from .._engine.sources import checked_config, prepare
 from .._launch import job
@@ -26,7 +26,7 @@ from .status import Status
 
 if TYPE_CHECKING:
     from .._engine.execute import Observer
-    from .._launch.job import Argv, Job
+    from .._launch.job import Argv, JobSpec
     from .._model.config import StrPath, Variables
     from .._model.result import AnyResult
 
@@ -56,7 +56,7 @@ class Sandbox:
         box._attach(id, None)
         return box
 
-    def _attach(self, sandbox_id: str, lifeline: Link | None) -> None:
+    def _attach(self, sandbox_id: str, lifeline: Connection | None) -> None:
         self.id = sandbox_id
         self._lifeline = lifeline
         self._process = os.getpid()
@@ -142,7 +142,7 @@ class Sandbox:
         result = self._conclude(snippet.run(handle, order, data), began)
         return execute.deliver(result, check=check, text=text)
 
-    def _job(self, argv: list[str], env: Any, workdir: Any, limits: Limits) -> Job:
+    def _job(self, argv: list[str], env: Any, workdir: Any, limits: Limits) -> JobSpec:
         plan = self._live_handle().plan
         order = job.from_plan(plan, argv, env, workdir)
         own = {name: value for name, value in vars(limits).items() if name == "max_output"}

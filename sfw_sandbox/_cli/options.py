@@ -78,7 +78,7 @@ def sandbox(
     return _all_of(
         _paths("--ro", metavar="SRC[:DST]", help="Mount a path read-only."),
         _paths("--rw", metavar="SRC[:DST]", help="Mount a path writable: writes reach the host."),
-        _paths("--hide", metavar="PATH", help="Make a mounted file or folder appear empty."),
+        _paths("--hide", metavar="PATH", help="Make a mounted file or directory appear empty."),
         click.option("--cwd/--no-cwd", default=None, help="Mount the working directory, or not."),
         *[flag("--cow", help="Let it write in the working directory, for diff and apply.")] * cow,
         flag("--no-toolchains", help="Do not mount the installations on PATH."),
@@ -119,7 +119,7 @@ def open_input(file: str, config: Config) -> io.BufferedReader:
 
 
 def complete_id(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    names = host.list_folder(host.state_path() + "/runs")
+    names = host.list_directory(host.state_path() + "/runs")
     return [name for name in names if name.startswith(typed) and not name.startswith(".")]
 
 

@@ -24,8 +24,10 @@ def _option_words(words: list[str]) -> list[str] | None:
 
 
 def _stamp() -> list[object]:
-    folder = os.path.dirname(__file__)
-    return [identity(f"{folder}/{name}.py", by_content=True) for name in ("verbs/run", "options")]
+    directory = os.path.dirname(__file__)
+    return [
+        identity(f"{directory}/{name}.py", by_content=True) for name in ("verbs/run", "options")
+    ]
 
 
 def recall(words: list[str]) -> tuple[dict[str, Any], list[str]] | None:

@@ -48,7 +48,7 @@ def run(options: dict[str, Any], argv: list[str]) -> int:
         with Machine(runsc, plan, boot=boot) as machine:
             return run_in_foreground(argv, machine, foreground, captured=options["as_json"])
 
-    return stand_in(work, options)
+    return run_in_front(work, options)
 
 
 def require_command(argv: list[str]) -> None:
@@ -68,7 +68,7 @@ def announce(plan: Plan, options: dict[str, Any]) -> None:
         printing.say(notice)
 
 
-def stand_in(work: Callable[[Foreground], Result], options: dict[str, Any]) -> int:
+def run_in_front(work: Callable[[Foreground], Result], options: dict[str, Any]) -> int:
     """Do a job in the foreground. However that ends, there is one verdict, said and reported."""
     report = None
     if options["report"] is not None:

@@ -71,7 +71,7 @@ class ArtifactRules(Value):
 
 
 def collect(
-    handle: Handle, folder: str, rules: ArtifactRules, *, alone: bool
+    handle: Handle, directory: str, rules: ArtifactRules, *, alone: bool
 ) -> tuple[list[Artifact], list[dict[str, str]]]:
     """The accepted artifacts, and the name and reason of each that was refused."""
     kept: dict[bytes, Artifact] = {}
@@ -80,14 +80,14 @@ def collect(
     def consume(reader: entries.Reader) -> None:
         for entry in reader:
             name = os.fsdecode(entry.name)
-            if entry.kind == entries.FOLDER:
+            if entry.kind == entries.DIRECTORY:
                 continue
             if reason := _objection(entry, name, len(kept), rules):
                 refused.append({"name": name or ".", "reason": reason})
             else:
                 kept[entry.name] = Artifact(name, _mime_type(name), entry.size, reader.content())
 
-    task = ("pack", os.fsencode(folder), {"follow": False, "largest": rules.max_bytes}, False)
+    task = ("pack", os.fsencode(directory), {"follow": False, "largest": rules.max_bytes}, False)
     most_bytes = rules.max_count * rules.max_bytes + _SPARE_BYTES
     most_files = rules.max_count + _SPARE_ENTRIES
     try:

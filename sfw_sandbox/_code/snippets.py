@@ -14,9 +14,9 @@ from typing import Any
 from .._engine import execute, tasks
 from .._engine.sources import Machine, checked_config, prepare
 from .._launch.handle import Handle
-from .._launch.job import Job, from_plan
+from .._launch.job import JobSpec, from_plan
 from .._launch.outputs import Budget, Output
-from .._launch.process import Process
+from .._launch.process import RunningJob
 from .._model.config import Config
 from .._model.errors import SandboxError, printable
 from .._model.limits import Limits, with_defaults
@@ -136,31 +136,31 @@ class Snippet:
         self._interpreter = program_path(chosen) if chosen and "/" in chosen else chosen
         self._rules = rules or ArtifactRules()
         self.channel = _ValueChannel()
-        self.folder = private_folder()
+        self.directory = private_directory()
 
     def programs(self) -> list[str]:
         """What a sandbox that is booted for this snippet must show."""
         path = self._interpreter or (sys.executable if self._lang == "python" else "")
         return [path] if "/" in path else []
 
-    def job(self, handle: Handle, config: Config, env: Any, timeout: float | str | None) -> Job:
+    def job(self, handle: Handle, config: Config, env: Any, timeout: float | str | None) -> JobSpec:
         """`config` is the one that the limits come from; only what it leaves unset is changed."""
         suffix = _SUFFIXES[self._lang]
         start = ["-c"] if self._lang == "python" else ["--trace-sigint", "-e"]
-        arguments = f"{self.folder}/.arguments.json"
+        arguments = f"{self.directory}/.arguments.json"
         order = from_plan(
             handle.plan, [self._program(handle), *start, _runner(suffix), arguments], env
         )
         limits = with_defaults(config.limits, timeout=30, total_memory_mib=512, max_output=MIB)
         return order.replace(
             env={"MPLBACKEND": "Agg", "PYTHONUNBUFFERED": "1", **order.env},
-            workdir=self.folder,
+            workdir=self.directory,
             limits=with_timeout(limits, timeout),
             stop_signal=order.stop_signal if "stop_signal" in vars(config) else int(signal.SIGINT),
             kill_after=vars(config).get("kill_after", 0.25),
-            folders=[self.folder, f"{self.folder}/artifacts"],
-            files={f"{self.folder}/snippet.{suffix}": self._code, arguments: self._arguments},
-            watch=f"{self.folder}/artifacts",
+            directories=[self.directory, f"{self.directory}/artifacts"],
+            files={f"{self.directory}/snippet.{suffix}": self._code, arguments: self._arguments},
+            watch=f"{self.directory}/artifacts",
         )
 
     def _program(self, handle: Handle) -> str:
@@ -169,16 +169,16 @@ class Snippet:
         python = program_path(sys.executable)
         return python if sys.executable and handle.plan.can_see(python) else "python3"
 
-    def run(self, handle: Handle, order: Job, data: bytes | None) -> CodeResult:
+    def run(self, handle: Handle, order: JobSpec, data: bytes | None) -> CodeResult:
         process = execute.start_captured(handle, order, data, extra=[self.channel])
         return self.conclude(process, execute.finish_captured(process))
 
-    def conclude(self, process: Process, result: Result) -> CodeResult:
+    def conclude(self, process: RunningJob, result: Result) -> CodeResult:
         fields = vars(result) | self._value(result)
         handle, alone = process.handle, process.job.alone
         if process.left_files and handle.is_alive():
             kept, refused = artifacts.collect(
-                handle, f"{self.folder}/artifacts", self._rules, alone=alone
+                handle, f"{self.directory}/artifacts", self._rules, alone=alone
             )
             fields |= {"artifacts": kept, "refused_artifacts": refused}
             if refused and result.ok:
@@ -188,8 +188,8 @@ class Snippet:
                 fields["message"] = f"the artifact {name} was refused{more}: {reason}"
         if not alone:
             with suppress(SandboxError):
-                task = ("remove", os.fsencode(self.folder), True)
-                tasks.run_task(handle, task, tasks.expect_success(self.folder))
+                task = ("remove", os.fsencode(self.directory), True)
+                tasks.run_task(handle, task, tasks.expect_success(self.directory))
         return CodeResult(**fields)
 
     def _value(self, result: Result) -> dict[str, Any]:
@@ -207,7 +207,7 @@ class Snippet:
         return {"value": answer.get("value"), "has_value": "value" in answer}
 
 
-def private_folder() -> str:
+def private_directory() -> str:
     return f"/tmp/job-{host.new_id()}"
 
 
@@ -235,7 +235,7 @@ def run_code(
 ) -> CodeResult:
     """Run Python or JavaScript in a fresh sandbox, calling its `main` with `args` if it has one.
 
-    It starts in a private folder, and what it leaves in `artifacts/` there is returned. Limits
+    It starts in a private directory, and what it leaves in `artifacts/` there is returned. Limits
     that the config leaves unset are 30 s, 512 MiB of memory and 1 MiB of output. Python code runs
     on this interpreter, with its packages, unless `interpreter` names another.
     """

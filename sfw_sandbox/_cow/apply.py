@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 from .._model.errors import ConflictError, SandboxError, printable
 from .._sys import paths
-from .changeset import Change, ChangeSet, Node, is_folder
+from .changeset import Change, ChangeSet, Node, is_directory
 from .hosttree import HostTree
 from .journal import Journal
 from .preflight import Preflight, above
@@ -41,11 +41,11 @@ def select(changes: ChangeSet, only: Sequence[str]) -> tuple[list[Change], list[
             chosen.add(change.path)
     if unused:
         raise SandboxError(f"--only {min(unused)} matches no change; see `sfw-sandbox diff --stat`")
-    parents = {folder for path in chosen for folder in above(path)}
+    parents = {directory for path in chosen for directory in above(path)}
     selected = [
         change
         for change in changes.changes
-        if change.path in chosen or (change.path in parents and is_folder(change.new))
+        if change.path in chosen or (change.path in parents and is_directory(change.new))
     ]
     return selected, [{"path": path, "reason": reason} for path, reason in guarded.items()]
 
@@ -112,13 +112,13 @@ class Application:
         before = self._checked.node
         for change in self.pending:
             if (node := before(change.path)) and self._checked.must_open_up(change.path):
-                self._tree.set_folder_mode(change.path, node.mode | 0o700)
+                self._tree.set_directory_mode(change.path, node.mode | 0o700)
         retyped = {
             change.path
             for change in self.pending
             if change.new
             and before(change.path)
-            and is_folder(before(change.path)) != is_folder(change.new)
+            and is_directory(before(change.path)) != is_directory(change.new)
         }
         in_the_way = {
             change.path
@@ -134,14 +134,14 @@ class Application:
         for change in reversed(self.pending):
             if change.new is None and change.path not in in_the_way:
                 self._remove(change.path)
-            elif change.new and is_folder(change.new):
-                self._tree.set_folder_mode(change.path, change.new.mode)
+            elif change.new and is_directory(change.new):
+                self._tree.set_directory_mode(change.path, change.new.mode)
         self._journal.finish(self._changes)
 
     def _put(self, path: str, new: Node, *, is_cleared: bool) -> None:
         name = os.fsencode(path)
         if new.type == "folder":
-            self._tree.make_folder(name, new.mode)
+            self._tree.make_directory(name, new.mode)
             return
         if not is_cleared:
             self._check_again(path)
@@ -164,15 +164,15 @@ class Application:
 
     def _remove(self, path: str) -> None:
         node = self._checked.node(path)
-        if not is_folder(node):
+        if not is_directory(node):
             self._check_again(path)
         try:
-            self._tree.remove(path, is_folder=is_folder(node))
+            self._tree.remove(path, is_directory=is_directory(node))
         except OSError as error:
             if error.errno != errno.ENOTEMPTY:
                 raise
             if node and self._checked.must_open_up(path):
-                self._tree.set_folder_mode(path, node.mode)
+                self._tree.set_directory_mode(path, node.mode)
             self.left_out.append({"path": path, "reason": "the folder still holds other files"})
 
     def _check_again(self, path: str) -> None:

@@ -38,7 +38,7 @@ def essence(node: Node | None) -> Node | None:
     return node and Node(node.type, node.mode, node.size, node.content)
 
 
-def is_folder(node: Node | None) -> bool:
+def is_directory(node: Node | None) -> bool:
     return node is not None and node.type == "folder"
 
 
@@ -75,7 +75,7 @@ class ChangeSet(NamedTuple):
         deleting = {
             change.path
             for change in self.changes
-            if change.new is None or (is_folder(change.old) and not is_folder(change.new))
+            if change.new is None or (is_directory(change.old) and not is_directory(change.new))
         }
         dropped = [
             {"path": path, "reason": "an incomplete set deletes nothing"}
@@ -103,7 +103,7 @@ class ChangeSet(NamedTuple):
         return {node.content for node in nodes if node and node.type == "file"}
 
     def summary(self, set_id: str) -> dict[str, Any]:
-        """Folders count only where nothing below them does."""
+        """Directories count only where nothing below them does."""
         verbs = [change.verb for change in self.significant()]
         counts = {verb: verbs.count(verb) for verb in ("added", "changed", "deleted")}
         mark = {"incomplete": self.incomplete} if self.incomplete else {}
@@ -116,7 +116,7 @@ class ChangeSet(NamedTuple):
             for change in self.changes
             if change.path not in parents
             or (change.old and change.new)
-            or not is_folder(change.old or change.new)
+            or not is_directory(change.old or change.new)
         ]
 
     def encode(self) -> bytes:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from .._sys import paths
 from .._wire import entries
 from .baseline import Baseline, HostChanges
-from .changeset import SPECIAL_FILE, Change, Node, is_folder
+from .changeset import SPECIAL_FILE, Change, Node, is_directory
 from .hosttree import HostTree
 from .journal import Journal
 from .storage import Blobs
@@ -57,8 +57,8 @@ class Collector:
 
     def _take(self, path: str, entry: entries.Entry, reader: entries.Reader) -> None:
         mode = entry.mode & 0o777
-        if entry.kind in (entries.FOLDER, entries.REPLACED):
-            self._want(path, Node("folder", mode), merges=entry.kind == entries.FOLDER)
+        if entry.kind in (entries.DIRECTORY, entries.REPLACED):
+            self._want(path, Node("folder", mode), merges=entry.kind == entries.DIRECTORY)
         elif entry.kind == entries.FILE:
             self._take_file(path, mode, entry.size, reader)
         elif entry.kind == entries.HARD_LINK:
@@ -90,24 +90,24 @@ class Collector:
             self.miss(path, "it is a hard link to a file that was left out")
 
     def miss(self, path: str, reason: str) -> None:
-        if not is_folder(self._wanted.get(path)):
+        if not is_directory(self._wanted.get(path)):
             self._wanted.pop(path, None)
         self.left_out.append({"path": path or ".", "reason": reason})
         self.incomplete = self.incomplete or f"{path[:100] or '.'}: {reason}"
 
     def _want(self, path: str, node: Node | None, *, merges: bool = False) -> None:
         parent = path.rpartition("/")[0]
-        if parent and not is_folder(self._wanted.get(parent)):
-            self.miss(path, "it is not in a folder")
+        if parent and not is_directory(self._wanted.get(parent)):
+            self.miss(path, "it is not in a directory")
             return
         self._wanted[path] = node
         pending = [] if merges else [path]
         while pending:
-            folder = pending.pop()
-            if folder not in self._emptied and is_folder(self._tree.node(folder)):
-                self._emptied.add(folder)
+            directory = pending.pop()
+            if directory not in self._emptied and is_directory(self._tree.node(directory)):
+                self._emptied.add(directory)
                 try:
-                    below = self._tree.children(folder)
+                    below = self._tree.children(directory)
                 except (PermissionError, FileNotFoundError):
                     continue
                 below = [child for child in below if entries.is_safe_name(os.fsencode(child))]

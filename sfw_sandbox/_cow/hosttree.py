@@ -20,8 +20,8 @@ class HostTree(Tree):
 
     def status(self, path: str) -> os.stat_result | None:
         try:
-            folder, leaf = self.locate(os.fsencode(path or "."))
-            return os.stat(leaf, dir_fd=folder, follow_symlinks=False)
+            directory, leaf = self.locate(os.fsencode(path or "."))
+            return os.stat(leaf, dir_fd=directory, follow_symlinks=False)
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
                 return None
@@ -34,8 +34,8 @@ class HostTree(Tree):
             return None
         kind, mode = _TYPES.get(stat.S_IFMT(status.st_mode), "other"), status.st_mode & 0o777
         if kind == "link":
-            folder, leaf = self.locate(os.fsencode(path))
-            return Node(kind, content=os.fsdecode(os.readlink(leaf, dir_fd=folder)))
+            directory, leaf = self.locate(os.fsencode(path))
+            return Node(kind, content=os.fsdecode(os.readlink(leaf, dir_fd=directory)))
         if kind == "file":
             return Node(kind, mode, status.st_size, stamp=f"{status.st_ino}:{status.st_ctime_ns}")
         return Node(kind, mode, stamp=str(status.st_ino) if kind == "folder" else "")
@@ -59,8 +59,8 @@ class HostTree(Tree):
         return digest.hexdigest()
 
     def may_write_in(self, path: str) -> bool:
-        folder, leaf = self.locate(os.fsencode(path or "."))
-        return os.access(leaf, os.W_OK | os.X_OK, dir_fd=folder, effective_ids=True)
+        directory, leaf = self.locate(os.fsencode(path or "."))
+        return os.access(leaf, os.W_OK | os.X_OK, dir_fd=directory, effective_ids=True)
 
     def free_bytes(self) -> float:
         space = os.fstatvfs(self._root)
@@ -68,8 +68,8 @@ class HostTree(Tree):
         return blocks * space.f_frsize if space.f_blocks else float("inf")
 
     def _open(self, path: str, flags: int) -> int:
-        folder, leaf = self.locate(os.fsencode(path))
-        return os.open(leaf, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        directory, leaf = self.locate(os.fsencode(path))
+        return os.open(leaf, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=directory)
 
     def chunks(self, path: str) -> Iterator[bytes]:
         with open(self._open(path, os.O_RDONLY), "rb", 0) as file:
@@ -83,14 +83,14 @@ class HostTree(Tree):
         finally:
             os.close(fd)
 
-    def set_folder_mode(self, path: str, mode: int) -> None:
-        """A setgid or sticky bit that the folder has is the user's own, and stays."""
+    def set_directory_mode(self, path: str, mode: int) -> None:
+        """A setgid or sticky bit that the directory has is the user's own, and stays."""
         fd = self._open(path, os.O_PATH | os.O_DIRECTORY)
         try:
             os.chmod(f"/proc/self/fd/{fd}", mode & 0o777 | os.fstat(fd).st_mode & 0o3000)
         finally:
             os.close(fd)
 
-    def remove(self, path: str, *, is_folder: bool) -> None:
-        folder, leaf = self.locate(os.fsencode(path))
-        (os.rmdir if is_folder else os.unlink)(leaf, dir_fd=folder)
+    def remove(self, path: str, *, is_directory: bool) -> None:
+        directory, leaf = self.locate(os.fsencode(path))
+        (os.rmdir if is_directory else os.unlink)(leaf, dir_fd=directory)

@@ -75,7 +75,7 @@ class _ChunkReader(io.RawIOBase):
 
 
 def lines(change: Change, prefix: str, content: Content, *, binary: bool) -> Iterator[bytes]:
-    """Folders, and modes beyond the executable bit, have no place in the format."""
+    """Directories, and modes beyond the executable bit, have no place in the format."""
     old, new = (
         node if node and node.type in ("file", "link") else None
         for node in (change.old, change.new)

@@ -8,14 +8,14 @@ import stat
 
 from .._model.errors import ConflictError, SandboxError, printable
 from .._sys import paths
-from .changeset import Change, Node, is_folder
+from .changeset import Change, Node, is_directory
 from .hosttree import HostTree
 from .journal import Journal
 from .storage import Blobs
 
 
 def above(path: str) -> list[str]:
-    return [folder[1:] for folder in paths.ancestors("/" + path)]
+    return [directory[1:] for directory in paths.ancestors("/" + path)]
 
 
 class Preflight:
@@ -45,10 +45,10 @@ class Preflight:
     def refuse_conflicts(self, journal: Journal) -> None:
         found = [change.path for change in self.pending if self._conflicts(change, journal)]
         found += [
-            folder
+            directory
             for change in self.pending
-            for folder in above(change.path)
-            if change.new and folder not in self._chosen and self.node(folder) is None
+            for directory in above(change.path)
+            if change.new and directory not in self._chosen and self.node(directory) is None
         ]
         is_repeat = any(map(journal.has_written, self.pending))
         since = "it was already applied" if is_repeat else "the run began"
@@ -59,10 +59,10 @@ class Preflight:
         if change.path in journal.unfinished and _is_halfway(change, now):
             return False
         # A deleted directory that held other files was kept, and may be tried again.
-        was_kept = change.new is None and is_folder(now)
+        was_kept = change.new is None and is_directory(now)
         if change.stale or (journal.has_written(change) and not was_kept):
             return True
-        if now and old and is_folder(old) and old.stamp not in ("", now.stamp):
+        if now and old and is_directory(old) and old.stamp not in ("", now.stamp):
             return True
         return not self._tree.matches(change.path, now, old)
 
@@ -73,7 +73,7 @@ class Preflight:
         found = [
             change.path
             for change in self.pending
-            if os.path.join(directory, change.path) in mount_points and not is_folder(change.new)
+            if os.path.join(directory, change.path) in mount_points and not is_directory(change.new)
         ]
         _refuse(found, "is a mount point on the host", "unmount it")
         found = [path for change in self.pending if (path := self._unwritable(change))]
@@ -82,28 +82,28 @@ class Preflight:
     def _obstacle(self, change: Change) -> str | None:
         if change.new is None:
             return None
-        for folder in above(change.path):
-            if folder in self._chosen:
-                if not is_folder(self._chosen[folder].new):
-                    return folder
-            elif self.node(folder) and not is_folder(self.node(folder)):
-                return folder
-        replaces_folder = is_folder(self.node(change.path)) and not is_folder(change.new)
-        return self._survivor(change.path) if replaces_folder else None
+        for directory in above(change.path):
+            if directory in self._chosen:
+                if not is_directory(self._chosen[directory].new):
+                    return directory
+            elif self.node(directory) and not is_directory(self.node(directory)):
+                return directory
+        replaces_directory = is_directory(self.node(change.path)) and not is_directory(change.new)
+        return self._survivor(change.path) if replaces_directory else None
 
-    def _survivor(self, folder: str) -> str | None:
-        for path in self._tree.children(folder):
+    def _survivor(self, directory: str) -> str | None:
+        for path in self._tree.children(directory):
             if path not in self._chosen:
                 return path
-            if is_folder(self.node(path)) and (found := self._survivor(path)):
+            if is_directory(self.node(path)) and (found := self._survivor(path)):
                 return found
         return None
 
     def _unwritable(self, change: Change) -> str | None:
         status = self.status(change.path)
-        if is_folder(self.node(change.path)) and is_folder(change.new):
+        if is_directory(self.node(change.path)) and is_directory(change.new):
             return None if _is_ours(status) else change.path + "/"
-        parent = next((path for path in above(change.path) if is_folder(self.node(path))), "")
+        parent = next((path for path in above(change.path) if is_directory(self.node(path))), "")
         if parent not in self._writable:
             self._writable[parent] = self._tree.may_write_in(parent) or self.must_open_up(parent)
         if not self._writable[parent]:
@@ -117,7 +117,7 @@ class Preflight:
     def must_open_up(self, path: str) -> bool:
         """Whether this is a read-only directory of ours that the set changes or deletes anyway."""
         node = self.node(path)
-        is_closed = node is not None and is_folder(node) and node.mode & 0o700 != 0o700
+        is_closed = node is not None and is_directory(node) and node.mode & 0o700 != 0o700
         return is_closed and path in self._pending_paths and _is_ours(self.status(path))
 
     def check_content(self, blobs: Blobs) -> None:
@@ -149,10 +149,10 @@ def _is_halfway(change: Change, now: Node | None) -> bool:
     """Whether this is a state that an interrupted apply leaves."""
     old, new = change.old, change.new
     if now is None:
-        return bool(old and new) and is_folder(old) != is_folder(new)
-    if old and is_folder(old):
-        return is_folder(now) and now.mode == old.mode | 0o700
-    return is_folder(now) and is_folder(new)
+        return bool(old and new) and is_directory(old) != is_directory(new)
+    if old and is_directory(old):
+        return is_directory(now) and now.mode == old.mode | 0o700
+    return is_directory(now) and is_directory(new)
 
 
 def _is_ours(status: os.stat_result | None) -> bool:

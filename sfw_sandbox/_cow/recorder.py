@@ -57,7 +57,7 @@ class Recorder:
         except BaseException:
             self._baseline.close()
             raise
-        self._storage = Storage(self._record.folder)
+        self._storage = Storage(self._record.path)
         self._baseline.wait_for_clock()
 
     def _claim(self, command: Sequence[str]) -> Record:
@@ -133,7 +133,7 @@ class Recorder:
                 if is_needed:
                     record.end(result)
                 else:
-                    Registry().delete(record, bury=False)
+                    Registry().delete(record, tombstone=False)
             finally:
                 record.release()
 
@@ -166,7 +166,7 @@ class Recorder:
         git = [os.path.relpath(p, top) for p in guards.git_directories(top) if paths.within(p, top)]
         # Every `.git` is protected by its name, and its originals are no secret.
         hidden = self._hidden + [path for path in git if not guards.guard_of(path, ())]
-        changes = collector.changes(self._baseline, Journal(self._record.folder), hidden)
+        changes = collector.changes(self._baseline, Journal(self._record.path), hidden)
         prefix = top[len(self._handle.plan.repository or top) + 1 :]
         found = ChangeSet(top, prefix, hidden, changes, collector.left_out)
         return found.cut_off(collector.incomplete) if collector.incomplete else found

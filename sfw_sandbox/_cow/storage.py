@@ -112,7 +112,7 @@ class Storage:
     def sweep(self, current: ChangeSet | None) -> None:
         """Remove every blob that neither the current set nor a borrowed one needs."""
         needed = current.blob_names() if current else set()
-        for name in host.list_folder(self._directory):
+        for name in host.list_directory(self._directory):
             if name.startswith(_SUPERSEDED):
                 path = f"{self._directory}/{name}"
                 with _locked_unless_borrowed(path) as is_free:
@@ -120,7 +120,7 @@ class Storage:
                         remove(path)
                     else:
                         needed |= changeset.decode(state.read_stored(path)).blob_names()
-        for name in host.list_folder(self.blobs.directory):
+        for name in host.list_directory(self.blobs.directory):
             if name not in needed:
                 remove(f"{self.blobs.directory}/{name}")
 

@@ -18,7 +18,7 @@ from .._store.registry import Registry, check_id
 from .._sys import host, system
 from .._wire.signals import signal
 from . import detach, retries
-from .connection import PROTOCOL, Link
+from .connection import PROTOCOL, Connection
 
 _PATIENCE = 15.0
 # A little over what the saving of a change set may take.
@@ -29,7 +29,7 @@ _POLL = 0.01
 class Launched(NamedTuple):
     record: Record
     # To the new supervisor, or None if the id had been started already.
-    link: Link | None
+    link: Connection | None
     notices: list[str]
 
 
@@ -106,7 +106,7 @@ def ask(
 ) -> tuple[dict[str, Any], list[int]] | None:
     """The supervisor's answer, or None if it has gone."""
     try:
-        with Link.connect(record.folder, timeout) as link:
+        with Connection.connect(record.path, timeout) as link:
             link.send((PROTOCOL, *request))
             answer, descriptors = link.receive()
     except (ConnectionError, FileNotFoundError, NotADirectoryError):
@@ -155,7 +155,7 @@ def retire(spare: Record) -> None:
 def _process_of(record: Record) -> Iterator[int | None]:
     """A pidfd for the supervisor, if it is there."""
     try:
-        with Link.connect(record.folder, _PATIENCE) as link:
+        with Connection.connect(record.path, _PATIENCE) as link:
             pidfd = system.open_pidfd(link.peer())
     except OSError:
         yield None

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 PROTOCOL = 1
 
 
-class Link:
+class Connection:
     """The two sides take turns. Once the other side has gone, calls raise ConnectionError."""
 
     def __init__(self, sock: _socket.socket) -> None:
@@ -27,11 +27,11 @@ class Link:
         sock.setblocking(True)
 
     @classmethod
-    def connect(cls, folder: str, timeout: float | None) -> Link:
+    def connect(cls, directory: str, timeout: float | None) -> Connection:
         link = cls(forking.private_socket())
         try:
             link._socket.settimeout(timeout)
-            _at(folder, link._socket.connect)
+            _at(directory, link._socket.connect)
         except BaseException:
             link.close()
             raise
@@ -64,7 +64,7 @@ class Link:
     def close(self) -> None:
         self._socket.close()
 
-    def __enter__(self) -> Link:
+    def __enter__(self) -> Connection:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -72,21 +72,21 @@ class Link:
 
 
 class Listener:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, directory: str) -> None:
         self._socket: Any = _socket.socket(_socket.AF_UNIX)
-        _at(folder, self._socket.bind)
+        _at(directory, self._socket.bind)
         self._socket.listen(128)
 
     def fileno(self) -> int:
         return int(self._socket.fileno())
 
-    def accept(self) -> Link:
-        return Link(_socket.socket(fileno=self._socket._accept()[0]))
+    def accept(self) -> Connection:
+        return Connection(_socket.socket(fileno=self._socket._accept()[0]))
 
 
-def _at(folder: str, use: Any) -> None:
-    """Name the folder's socket through a descriptor, since a socket's path must be short."""
-    fd = os.open(folder, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+def _at(directory: str, use: Any) -> None:
+    """Name the directory's socket through a descriptor, since a socket's path must be short."""
+    fd = os.open(directory, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         path = f"/proc/self/fd/{fd}/socket"
         if os.path.lexists(path) and not stat.S_ISSOCK(os.lstat(path).st_mode):

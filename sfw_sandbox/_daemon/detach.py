@@ -10,7 +10,7 @@ from .._model.errors import SandboxError, describe
 from .._plan import state
 from .._sys import forking, host, system
 from .._wire.signals import signal
-from .connection import Link
+from .connection import Connection
 
 # It forks at once, so that the caller has no child to reap and no session in common with it.
 _START = (
@@ -21,7 +21,7 @@ _KEPT_VARIABLES = ("LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH")
 _PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
-def start(module: str, *, with_proxy: bool = False) -> Link:
+def start(module: str, *, with_proxy: bool = False) -> Connection:
     """Run `main()` of one of our modules, with the returned link as its stdin and nothing else.
 
     Isolated mode keeps it from importing anything out of the untrusted working directory.
@@ -55,7 +55,7 @@ def start(module: str, *, with_proxy: bool = False) -> Link:
     finally:
         theirs.close()
     system.Task(lambda: _reap(pid))
-    return Link(ours)
+    return Connection(ours)
 
 
 def _reap(pid: int) -> None:
@@ -65,9 +65,9 @@ def _reap(pid: int) -> None:
         return
 
 
-def parent_link() -> Link:
+def parent_connection() -> Connection:
     """In the helper: the link to whoever started it."""
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    link = Link(_socket.socket(fileno=os.dup(0)))
+    link = Connection(_socket.socket(fileno=os.dup(0)))
     os.dup2(1, 0)
     return link

@@ -15,7 +15,7 @@ from typing import Any
 
 from .._engine import execute
 from .._launch.handle import Handle
-from .._launch.instance import Instance
+from .._launch.instance import RunscProcess
 from .._launch.recipe import ingredients
 from .._model.errors import SandboxError
 from .._model.units import MIB
@@ -23,7 +23,7 @@ from .._store.registry import Registry
 from .._sys import system
 from .._wire.signals import signal
 from . import client, detach
-from .connection import PROTOCOL, Link, Listener
+from .connection import PROTOCOL, Connection, Listener
 
 IDLE_SECONDS = 300.0
 MAX_SPARES = 4
@@ -35,7 +35,7 @@ class Keeper:
         self._stopping = system.Flag()
         self._retired = False
         # Those who asked us to go are answered by our exit.
-        self._waiting: list[Link] = []
+        self._waiting: list[Connection] = []
 
     def run(self, spare_id: str, directory: str) -> None:
         registry = Registry()
@@ -51,7 +51,7 @@ class Keeper:
             registry.delete(record)
 
     def _retire_surplus(self, registry: Registry) -> None:
-        spares = sorted(registry.spares(), key=lambda spare: -os.path.getctime(spare.folder))
+        spares = sorted(registry.spares(), key=lambda spare: -os.path.getctime(spare.path))
         for surplus in spares[MAX_SPARES:]:
             system.Task(partial(client.retire, surplus))
 
@@ -59,21 +59,21 @@ class Keeper:
         self._retired = True
         self._stopping.set()
 
-    def _listen(self, folder: str) -> None:
-        self._listener = Listener(folder)
+    def _listen(self, directory: str) -> None:
+        self._listener = Listener(directory)
 
     def _keep(self) -> None:
         runsc, plan = ingredients(self._recipe)
         while not self._retired and plan.is_current():
-            with closing(Instance(runsc, plan)) as instance:
+            with closing(RunscProcess(runsc, plan)) as instance:
                 handle = instance.ready(self._stopping)
                 if not system.readable(self._listener.fileno()):
-                    execute.rehearse(handle)
+                    execute.warm_up(handle)
                 self._offer(handle)
 
     def _offer(self, handle: Handle) -> None:
         """Return when this sandbox has been used, or should go unused."""
-        taker: Link | None = None
+        taker: Connection | None = None
         expiry = time.monotonic() + IDLE_SECONDS
         while taker or not self._retired:
             end = taker.fileno() if taker else handle.sentry
@@ -90,7 +90,7 @@ class Keeper:
         if taker:
             taker.close()
 
-    def _answer(self, link: Link, handle: Handle, *, in_use: bool) -> Link | None:
+    def _answer(self, link: Connection, handle: Handle, *, in_use: bool) -> Connection | None:
         if not system.readable(link.fileno(), 1):
             return None
         (protocol, verb, *arguments), _ = link.receive()
@@ -112,7 +112,7 @@ class Keeper:
 
 
 def main() -> None:
-    with detach.parent_link() as starter:
+    with detach.parent_connection() as starter:
         (spare_id, recipe, directory), _ = starter.receive()
     keeper = Keeper(recipe)
     signal.signal(signal.SIGTERM, lambda number, frame: keeper.stop())

@@ -22,7 +22,7 @@ def reach(plan: Plan, *, is_sandbox: bool) -> dict[str, Any]:
         bind.destination: [
             bind.source,
             bind.writable,
-            plan.witnesses[bind.source][1] if bind.is_asked_for else None,
+            plan.identities[bind.source][1] if bind.is_asked_for else None,
             bool(view.above(bind.destination)),
         ]
         for bind in plan.binds

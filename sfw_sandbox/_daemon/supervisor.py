@@ -18,7 +18,7 @@ from .._engine.report import ReportFile
 from .._engine.sources import Machine
 from .._launch import inputs, job
 from .._launch.outputs import Output, ToDescriptor
-from .._launch.process import Process
+from .._launch.process import RunningJob
 from .._model.errors import SandboxError, describe, describe_failure
 from .._model.result import Result, ended_by, signaled
 from .._model.units import MIB
@@ -32,18 +32,20 @@ from .._store.registry import Registry
 from .._sys import system
 from .._wire.signals import signal
 from . import detach
-from .connection import PROTOCOL, Link, Listener
+from .connection import PROTOCOL, Connection, Listener
 
 
 class Supervisor:
-    def __init__(self, starter: Link, request: dict[str, Any], report: ReportFile | None) -> None:
+    def __init__(
+        self, starter: Connection, request: dict[str, Any], report: ReportFile | None
+    ) -> None:
         self._starter = starter
         self._request = request
         self._report = report
         self._plan = Plan.unpack(request["plan"])
         self._stopping = system.Flag()
         self._machine: Machine | None = None
-        self._process: Process | None = None
+        self._process: RunningJob | None = None
         self._answered = False
 
     def run(self) -> None:
@@ -72,8 +74,8 @@ class Supervisor:
             system.readable(self._stopping.fd, None)
             registry.delete(record)
 
-    def _listen(self, folder: str) -> None:
-        self._listener = Listener(folder)
+    def _listen(self, directory: str) -> None:
+        self._listener = Listener(directory)
 
     def _supervise(self) -> Result:
         with ExitStack() as stack:
@@ -140,7 +142,7 @@ class Supervisor:
             else:
                 system.Task(partial(self._serve_one, link))
 
-    def _serve_one(self, link: Link) -> None:
+    def _serve_one(self, link: Connection) -> None:
         with link:
             (protocol, verb, *arguments), _ = link.receive()
             # Work must be retrievable by any later release, so only attaching depends on this.
@@ -185,7 +187,7 @@ class Supervisor:
 
 
 def main() -> None:
-    starter = detach.parent_link()
+    starter = detach.parent_connection()
     request, descriptors = starter.receive()
     report = ReportFile(request["report"], descriptors[0]) if descriptors else None
     Supervisor(starter, request, report).run()

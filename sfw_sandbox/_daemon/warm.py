@@ -7,11 +7,11 @@ import os
 
 from .._launch import meter, recipe
 from .._launch.handle import Handle
-from .._launch.instance import Instance
+from .._launch.instance import RunscProcess
 from .._model.errors import SandboxError
 from .._sys import host
 from . import detach
-from .connection import PROTOCOL, Link
+from .connection import PROTOCOL, Connection
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,12 +40,12 @@ class Spare:
         self._recipe = recipe.of(runsc, plan)
         self._id = _spare_id(self._recipe)
         self._has_keeper = False
-        self._link: Link | None = None
-        self._sandbox = self._take(plan) or Instance(runsc, plan)
+        self._link: Connection | None = None
+        self._sandbox = self._take(plan) or RunscProcess(runsc, plan)
 
     def _take(self, plan: Plan) -> Handle | None:
         try:
-            self._link = Link.connect(f"{host.state_path()}/runs/{self._id}", _PATIENCE)
+            self._link = Connection.connect(f"{host.state_path()}/runs/{self._id}", _PATIENCE)
             if meter.is_stopped(self._link.peer()):
                 raise TimeoutError
             self._link.send((PROTOCOL, "take", self._recipe))

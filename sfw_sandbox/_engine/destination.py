@@ -45,8 +45,8 @@ class Destination(Tree):
         for entry in reader:
             self._place(b"/".join(filter(None, (top, entry.name))), entry, reader)
         for name, mode in reversed(self._closed_directories):
-            folder, leaf = self.locate(name)
-            fd = os.open(leaf, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+            directory, leaf = self.locate(name)
+            fd = os.open(leaf, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=directory)
             try:
                 os.fchmod(fd, mode)
             finally:
@@ -58,13 +58,13 @@ class Destination(Tree):
     def _place(self, name: bytes, entry: entries.Entry, reader: entries.Reader) -> None:
         try:
             if not name:
-                if entry.kind != entries.FOLDER:
+                if entry.kind != entries.DIRECTORY:
                     raise OSError(errno.ENOTDIR, "")
             elif entry.kind == entries.FILE:
                 self.copy_file(name, reader.chunks(), entry.mode, entry.time)
             elif self._is_protected(name):
                 return
-            elif entry.kind == entries.FOLDER:
+            elif entry.kind == entries.DIRECTORY:
                 self._copy_directory(name, entry.mode & 0o777 & ~self._umask)
             elif entry.kind == entries.LINK:
                 target = reader.link_target()
@@ -90,16 +90,16 @@ class Destination(Tree):
         return True
 
     def _mode_of(self, name: bytes) -> int:
-        folder, leaf = self.locate(name, create=True)
+        directory, leaf = self.locate(name, create=True)
         try:
-            return os.stat(leaf, dir_fd=folder, follow_symlinks=False).st_mode
+            return os.stat(leaf, dir_fd=directory, follow_symlinks=False).st_mode
         except FileNotFoundError:
             return 0
 
     def _copy_directory(self, name: bytes, mode: int) -> None:
         if mode & 0o700 != 0o700 and not self._mode_of(name):
             self._closed_directories.append((name, mode))
-        self.make_folder(name, mode)
+        self.make_directory(name, mode)
 
     def copy_file(self, name: bytes, chunks: Chunks, mode: int, time: int | None = None) -> None:
         """An existing file keeps its mode, owner and other names; a new one obeys the umask."""
@@ -108,11 +108,11 @@ class Destination(Tree):
         if not stat.S_ISREG(self._mode_of(name)):
             self.write_file(name, chunks, mode & ~self._umask, time)
             return
-        folder, leaf = self.locate(name)
+        directory, leaf = self.locate(name)
         flags = os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK
         # The old content stays until all of the new has arrived.
         with (
-            open(os.open(leaf, flags, dir_fd=folder), "wb", 0) as target,
+            open(os.open(leaf, flags, dir_fd=directory), "wb", 0) as target,
             tempfile.SpooledTemporaryFile(_CHUNK) as staged,
         ):
             for chunk in chunks:

@@ -7,7 +7,7 @@ import os
 from .._launch import inputs
 from .._launch.job import from_plan
 from .._launch.outputs import Capture
-from .._launch.process import Process
+from .._launch.process import RunningJob
 from .._model.errors import CommandError, SandboxError, describe
 from .._model.limits import CAPTURED_OUTPUT, Limits, with_defaults
 from . import cancellation
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from .._launch.foreground import Foreground
     from .._launch.handle import Handle
-    from .._launch.job import Job
+    from .._launch.job import JobSpec
     from .._launch.outputs import Output
     from .._model.result import AnyResult, Result
     from .._sys.system import Flag
@@ -26,16 +26,18 @@ if TYPE_CHECKING:
     Observer = Callable[[bytes], object]
 
 
-def start(handle: Handle, job: Job, stdin: inputs.Input, outputs: Sequence[Output]) -> Process:
+def start(
+    handle: Handle, job: JobSpec, stdin: inputs.Input, outputs: Sequence[Output]
+) -> RunningJob:
     try:
-        return Process(handle, job, stdin, outputs)
+        return RunningJob(handle, job, stdin, outputs)
     except OSError as error:
         raise SandboxError(
             f"cannot start the job ({describe(error)}); check this process's `ulimit -n`"
         ) from None
 
 
-def finish(process: Process, cancel: Flag | None = None) -> Result:
+def finish(process: RunningJob, cancel: Flag | None = None) -> Result:
     result = process.wait(cancel or cancellation.current())
     plan = process.handle.plan
     found = list(plan.notices)
@@ -48,7 +50,7 @@ def finish(process: Process, cancel: Flag | None = None) -> Result:
     return result.replace(hints=found)
 
 
-def rehearse(handle: Handle) -> None:
+def warm_up(handle: Handle) -> None:
     """For a sandbox that is booted ahead: the first job in one takes half as long again."""
     order = from_plan(handle.plan, ["/bin/true"], workdir="/")
     limits = Limits(timeout=5, total_memory_mib=None)
@@ -70,37 +72,41 @@ def input_bytes(data: str | bytes | None) -> bytes | None:
     return data and bytes(data)
 
 
-def capped(job: Job) -> Job:
+def capped(job: JobSpec) -> JobSpec:
     """Output that is kept, in memory or on disk, has a cap unless the user lifted it."""
     return job.replace(limits=with_defaults(job.limits, max_output=CAPTURED_OUTPUT))
 
 
 def start_captured(
     handle: Handle,
-    job: Job,
+    job: JobSpec,
     data: bytes | None,
     observers: tuple[Observer | None, Observer | None] = (None, None),
     extra: Sequence[Output] = (),
-) -> Process:
+) -> RunningJob:
     outputs = [Capture(1, observers[0]), Capture(2, observers[1]), *extra]
     return start(handle, capped(job), inputs.from_data(data), outputs)
 
 
-def finish_captured(process: Process) -> Result:
+def finish_captured(process: RunningJob) -> Result:
     result = finish(process)
     captured = [output.value() for output in process.outputs if isinstance(output, Capture)]
     return result.replace(stdout=captured[0], stderr=captured[1]) if captured else result
 
 
 def start_in(
-    foreground: Foreground, handle: Handle, job: Job, captured: bool, extra: Sequence[Output] = ()
-) -> Process:
+    foreground: Foreground,
+    handle: Handle,
+    job: JobSpec,
+    captured: bool,
+    extra: Sequence[Output] = (),
+) -> RunningJob:
     foreground.check()
     stdin, outputs = foreground.streams(captured=captured)
     return start(handle, capped(job) if captured else job, stdin, [*outputs, *extra])
 
 
-def finish_in(foreground: Foreground, process: Process) -> Result:
+def finish_in(foreground: Foreground, process: RunningJob) -> Result:
     try:
         foreground.attach(process)
         return finish_captured(process)

@@ -46,7 +46,7 @@ class ReportFile:
             if name in ("", ".", "..") or (os.path.isdir(real) and not os.path.islink(real)):
                 raise IsADirectoryError(0, "not a file name")
             if os.path.isdir(named.real) and not os.access(named.real, os.W_OK | os.X_OK):
-                raise PermissionError(0, "its folder is not writable")
+                raise PermissionError(0, "its directory is not writable")
             return cls(real, open_directory(named.real), named)
         except OSError as error:
             raise _failure(path, error) from None
@@ -79,11 +79,11 @@ class ReportFile:
         except OSError as error:
             raise _failure(self.path, error) from None
         for place in exposed:
-            view.add(Bind(self.path, place, "--report", is_folder=False))
+            view.add(Bind(self.path, place, "--report", is_directory=False))
             places.checked_mount_point(view, view.binds[place])
         guards.pin_ancestors(view)
-        witnesses = plan.witnesses | {self.path: identity(self.path)}
-        return plan.replace(binds=view.sorted_binds(), witnesses=witnesses)
+        identities = plan.identities | {self.path: identity(self.path)}
+        return plan.replace(binds=view.sorted_binds(), identities=identities)
 
     def watch(self, plan: Plan) -> None:
         """For a sandbox whose mounts are fixed already: undo any tampering before the writing."""

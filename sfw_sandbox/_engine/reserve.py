@@ -72,7 +72,7 @@ class Slots:
     def _serve(self, slot: _Slot, machine: Machine, kind: bool) -> None:
         handle = machine.ready()
         if not self._queue:
-            execute.rehearse(handle)
+            execute.warm_up(handle)
         memory_when_new = handle.meter.memory_bytes()
         for uses_left in reversed(range(self._reuse)):
             with self._changed:

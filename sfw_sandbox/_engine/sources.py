@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from .._launch.instance import Instance
+from .._launch.instance import RunscProcess
 from .._model.config import Config
 from .._model.errors import SandboxError
 from .._model.result import failed
@@ -72,7 +72,7 @@ class Machine:
         """`boot` may supply a sandbox that was started ahead."""
         self.plan = plan
         self._owner = os.getpid()
-        self._instance = boot(runsc, plan) if boot else Instance(runsc, plan, lasting=lasting)
+        self._instance = boot(runsc, plan) if boot else RunscProcess(runsc, plan, lasting=lasting)
         self._proxy: Proxy | None = None
         self.recorder: Recorder | None = None
 

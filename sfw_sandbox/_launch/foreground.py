@@ -16,7 +16,7 @@ from .._wire.signals import signal
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from . import inputs, outputs
-    from .process import Process
+    from .process import RunningJob
     from .terminal import Terminal
 
 FORWARDED = (
@@ -48,7 +48,7 @@ def accept_signals() -> None:
 
 class Foreground:
     def __init__(self) -> None:
-        self._process: Process | None = None
+        self._process: RunningJob | None = None
         self._terminal: Terminal | None = None
         self._held: list[int] | None = None
         self.interrupted = system.Flag()
@@ -84,7 +84,7 @@ class Foreground:
             return source, [outputs.Capture(1), outputs.Capture(2)]
         return source, outputs.to_descriptors(stdout, stderr)
 
-    def attach(self, process: Process) -> None:
+    def attach(self, process: RunningJob) -> None:
         self._process = process
         held, self._held = self._held or [], []
         for number in held:
@@ -102,7 +102,7 @@ class Foreground:
     def _on_signal(self, number: int, frame: object) -> None:
         if self._process:
             self._process.send_signal(number, "group" if number in _TO_GROUP else "first")
-            self._process.hurry(signaled(int(number)))
+            self._process.stop_waiting_for_output(signaled(int(number)))
         elif self._held is not None:
             self._held.append(number)
             self.interrupted.set()

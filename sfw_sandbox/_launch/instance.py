@@ -39,7 +39,7 @@ class BootError(SandboxError):
         return type(self), (self.detail, self.fix)
 
 
-class Instance:
+class RunscProcess:
     """Owns one sandbox. Making it starts the boot; `ready` waits for that to finish."""
 
     def __init__(
@@ -72,10 +72,10 @@ class Instance:
         self._bundle = bundle.Bundle(self.id)
         command = Command(self._runsc, self.plan, lasting=lasting)
         self._bundle.fill(self.plan, command)
-        words = command.words(self._bundle.folder, self.id, verbose=self._verbose)
+        words = command.words(self._bundle.directory, self.id, verbose=self._verbose)
         self._channel, inner = forking.private_socket_pair(_socket.SOCK_SEQPACKET)
         try:
-            self._spawn(words, inner.fileno(), self._bundle.folder + "/output")
+            self._spawn(words, inner.fileno(), self._bundle.directory + "/output")
         finally:
             inner.close()
         setup = spec.worker_setup(self.plan, self._runsc, lasting=lasting)
@@ -117,20 +117,20 @@ class Instance:
             raise SandboxError("cancelled while the sandbox booted")
         try:
             if self._channel.recv(64) == messages.READY:
-                self._handle = self._take_hold(self._channel, self._bundle.folder)
+                self._handle = self._take_hold(self._channel, self._bundle.directory)
                 return self._handle
         except (OSError, ValueError):
             pass
-        raise self._diagnose(self._bundle.folder)
+        raise self._diagnose(self._bundle.directory)
 
-    def _diagnose(self, folder: str) -> BootError:
+    def _diagnose(self, directory: str) -> BootError:
         from .._runsc import diagnosis
 
-        cause = diagnosis.logged_cause(folder)
+        cause = diagnosis.logged_cause(directory)
         if diagnosis.is_vague(cause) and not self._verbose:
             # The gofer's errors only reach the debug log, which is too slow and too easily
             # filled to keep always. So the boot is repeated with it; no command is run.
-            again = Instance(self._runsc, self.plan, lasting=self._lasting, verbose=True)
+            again = RunscProcess(self._runsc, self.plan, lasting=self._lasting, verbose=True)
             try:
                 again.ready()
             except BootError as error:
@@ -139,8 +139,8 @@ class Instance:
                 again.close()
         return BootError(*diagnosis.explain(cause, self._runsc.path))
 
-    def _take_hold(self, channel: _socket.socket, folder: str) -> Handle:
-        pid = int(host.read_text(folder + "/pid"))
+    def _take_hold(self, channel: _socket.socket, directory: str) -> Handle:
+        pid = int(host.read_text(directory + "/pid"))
         sentry = system.open_pidfd(pid)
         gauge = meter.Meter(self._pid, meter.open_memory_files(pid))
         handle = Handle(self.id, self.plan, channel, sentry, gauge)
@@ -165,7 +165,7 @@ class Instance:
             if host.read_text(f"/proc/{pid}/cmdline", 64).startswith("runsc-gofer"):
                 for bind in checked:
                     mounted = identity(f"/proc/{pid}/root{bind.destination}")
-                    if (mounted or identity(bind.source)) != self.plan.witnesses[bind.source]:
+                    if (mounted or identity(bind.source)) != self.plan.identities[bind.source]:
                         return bind.source
         return None
 

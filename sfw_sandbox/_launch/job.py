@@ -26,7 +26,7 @@ _LONGEST_STRING = 128 * 1024
 _LARGEST_TOTAL = 2 * 1024 * 1024
 
 
-class Job(Value):
+class JobSpec(Value):
     argv: Sequence[str]
     env: Mapping[str, str]
     workdir: str
@@ -37,8 +37,8 @@ class Job(Value):
     alone: bool = True
     # One of the worker's own file tasks, to run in place of `argv`.
     task: Sequence[Any] = ()
-    # Made before the job starts; and a folder whose being empty is reported at its end.
-    folders: Sequence[str] = ()
+    # Made before the job starts; and a directory whose being empty is reported at its end.
+    directories: Sequence[str] = ()
     files: Mapping[str, bytes] = {}
     watch: str | None = None
 
@@ -54,7 +54,7 @@ class Job(Value):
             "umask": umask,
             "alone": self.alone,
             "task": list(self.task),
-            "folders": [os.fsencode(folder) for folder in self.folders],
+            "folders": [os.fsencode(directory) for directory in self.directories],
             "files": {os.fsencode(path): content for path, content in self.files.items()},
             "watch": self.watch and os.fsencode(self.watch),
         }
@@ -84,9 +84,9 @@ def checked_argv(argv: Argv) -> list[str]:
     raise SandboxError("each word of the command must be text without NUL; check the arguments")
 
 
-def from_plan(plan: Plan, argv: Sequence[str], env: Any = None, workdir: Any = None) -> Job:
+def from_plan(plan: Plan, argv: Sequence[str], env: Any = None, workdir: Any = None) -> JobSpec:
     """A job with the sandbox's defaults, and any variables or directory of its own."""
     variables = plan.env | environment.chosen(variable_list(env or ()), os.environ)
     start = "." if workdir is None else path_text(workdir, "working directory")
     start = os.path.normpath(os.path.join(plan.workdir, start))
-    return Job(argv, variables, start, plan.limits, plan.stop_signal, plan.kill_after)
+    return JobSpec(argv, variables, start, plan.limits, plan.stop_signal, plan.kill_after)

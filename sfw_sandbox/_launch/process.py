@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
     from .handle import Handle
     from .inputs import Input
-    from .job import Job
+    from .job import JobSpec
     from .outputs import Output
 
 # How long the worker gets to carry out a KILL before the whole sandbox is killed instead.
@@ -35,13 +35,15 @@ _MEMORY_LEASH = 64 * MIB
 _NEVER = float("inf")
 
 
-class Process:
+class RunningJob:
     """Making it starts the job, and `wait` sees it through.
 
     `send_signal` and `resize` may be called from any thread, or from a signal handler.
     """
 
-    def __init__(self, handle: Handle, job: Job, stdin: Input, outputs: Sequence[Output]) -> None:
+    def __init__(
+        self, handle: Handle, job: JobSpec, stdin: Input, outputs: Sequence[Output]
+    ) -> None:
         self.handle = handle
         self.job = job
         self.outputs = outputs
@@ -126,7 +128,7 @@ class Process:
     def resize(self, size: bytes) -> None:
         self._order("resize", size)
 
-    def hurry(self, verdict: Verdict) -> None:
+    def stop_waiting_for_output(self, verdict: Verdict) -> None:
         """If only undelivered output is left, give up on it soon, with this verdict."""
         if self._over:
             self._hurried = verdict
@@ -197,7 +199,7 @@ class Process:
             self._read_events(sandbox_died=False)
         if self._over:
             self._deadline = _NEVER
-            self.hurry(verdicts.timed_out(self.job.limits))
+            self.stop_waiting_for_output(verdicts.timed_out(self.job.limits))
         else:
             self._cut(verdicts.timed_out(self.job.limits), self.job.stop_signal)
 

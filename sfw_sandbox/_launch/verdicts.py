@@ -12,7 +12,7 @@ from .._model.units import format_duration, format_size
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._model.limits import Limits
-    from .job import Job
+    from .job import JobSpec
 
 
 DIED = ended_by("error", "the sandbox died while the command ran; run `sfw-sandbox doctor`")
@@ -36,7 +36,7 @@ def undelivered(number: int, error: BaseException) -> Verdict:
     )
 
 
-def reported(event: str, number: int, job: Job) -> Verdict:
+def reported(event: str, number: int, job: JobSpec) -> Verdict:
     """The verdict for the worker's last event, whose number is a wait status or an errno."""
     if event == "exited":
         if number & 0x7F:
@@ -46,7 +46,7 @@ def reported(event: str, number: int, job: Job) -> Verdict:
         return ended_by(
             "error",
             f"cannot start in {printable(job.workdir)}: {os.strerror(number)}; "
-            "choose a folder that exists inside the sandbox, or mount it with --ro",
+            "choose a directory that exists inside the sandbox, or mount it with --ro",
         )
     program = printable(job.argv[0]) if job.argv else "the file task"
     if number == errno.ENOENT:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Mount(Value):
-    """A host file or folder to show inside, at its own path unless `destination` is given."""
+    """A host file or directory to show inside, at its own path unless `destination` is given."""
 
     source: StrPath
     destination: StrPath | None = None

@@ -7,8 +7,8 @@ import os
 from .._model.errors import SandboxError
 from .._sys import host, paths
 
-KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
-_SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+KERNEL_DIRECTORIES = ("/proc", "/sys", "/dev")
+_SHARED_DIRECTORIES = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 class Caller:
@@ -38,10 +38,10 @@ class Caller:
         return again
 
     def is_broad(self, path: str) -> bool:
-        """Whether a folder holds too much to be mounted unasked."""
-        if any(paths.within(folder, path) for folder in (*self.homes, *_SHARED_FOLDERS)):
+        """Whether a directory holds too much to be mounted unasked."""
+        if any(paths.within(directory, path) for directory in (*self.homes, *_SHARED_DIRECTORIES)):
             return True
-        if paths.within_any(path, KERNEL_FOLDERS):
+        if paths.within_any(path, KERNEL_DIRECTORIES):
             return not paths.within(path, "/dev/shm")
         general = (".local", ".local/share", ".config", ".cache")
         return path in ("/home", "/etc", "/run") or any(
@@ -58,9 +58,9 @@ class Caller:
         return os.path.join(self.cwd, path)
 
     def _find_repository(self) -> str | None:
-        for folder in (self.cwd, *paths.ancestors(self.cwd)):
-            if self.is_broad(folder):
+        for directory in (self.cwd, *paths.ancestors(self.cwd)):
+            if self.is_broad(directory):
                 return None
-            if os.path.lexists(folder + "/.git"):
-                return folder
+            if os.path.lexists(directory + "/.git"):
+                return directory
         return None

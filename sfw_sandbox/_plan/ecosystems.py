@@ -6,9 +6,9 @@ from .._model.value import Value
 
 
 class Installation(Value):
-    """A kind of folder that holds a toolchain.
+    """A kind of directory that holds a toolchain.
 
-    markers: paths that must all exist in it; one `*` may end a folder's name.
+    markers: paths that must all exist in it; one `*` may end a directory's name.
     parts: the only entries to mount, where people keep other things beside them.
     """
 
@@ -18,9 +18,9 @@ class Installation(Value):
 
 
 class Companion(Value):
-    """A folder that `program` needs, outside its installation.
+    """A directory that `program` needs, outside its installation.
 
-    `variable` names it, or else it is at `default` under the home folder; inside, the variable
+    `variable` names it, or else it is at `default` under the home directory; inside, the variable
     points to it. A cache is mounted only without a network, since with one it must be writable.
     """
 
@@ -29,7 +29,7 @@ class Companion(Value):
     default: str
     parts: tuple[str, ...] = ("",)
     is_cache: bool = False
-    # A variable that moves the first folder of `default`.
+    # A variable that moves the first directory of `default`.
     parent_variable: str = ""
 
 
@@ -55,7 +55,8 @@ INSTALLATIONS = (
     Installation("Homebrew", ("Cellar", "bin"), (*PREFIX_PARTS, "Cellar", "opt")),
 )
 
-# Folders whose contents refer to each other and are public by design, so they are mounted whole.
+# Directories whose contents refer to each other and are public by design, so they are mounted
+# whole.
 STORES = ("/nix/store", "/gnu/store")
 
 COMPANIONS = (

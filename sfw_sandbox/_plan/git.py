@@ -1,4 +1,4 @@
-"""Git folders: finding a worktree's own, and those to protect under a writable mount."""
+"""Git directories: finding a worktree's own, and those to protect under a writable mount."""
 
 from __future__ import annotations
 
@@ -10,31 +10,37 @@ _MAX_DEPTH = 3
 _MAX_ENTRIES = 5000
 
 
-def _pointer(folder: str, name: str, prefix: str = "") -> str | None:
+def _pointer(directory: str, name: str, prefix: str = "") -> str | None:
     """The resolved path that one of git's one-line files holds."""
-    text = host.read_text(f"{folder}/{name}", 4096).rstrip("\r\n")
+    text = host.read_text(f"{directory}/{name}", 4096).rstrip("\r\n")
     if not text or not text.startswith(prefix) or "\0" in text:
         return None
-    return paths.trace(os.path.join(folder, text.removeprefix(prefix)))[0]
+    return paths.trace(os.path.join(directory, text.removeprefix(prefix)))[0]
 
 
-def outside_folder(worktree: str) -> str | None:
-    """The git folder of a linked worktree or a submodule.
+def outside_directory(worktree: str) -> str | None:
+    """The git directory of a linked worktree or a submodule.
 
-    The `.git` file is the project's own claim, so the folder that it names must point back.
+    The `.git` file is the project's own claim, so the directory that it names must point back.
     """
-    folder = _pointer(worktree, ".git", "gitdir: ")
-    if not folder or paths.within(folder, worktree) or not os.path.isfile(folder + "/HEAD"):
+    directory = _pointer(worktree, ".git", "gitdir: ")
+    if (
+        not directory
+        or paths.within(directory, worktree)
+        or not os.path.isfile(directory + "/HEAD")
+    ):
         return None
-    if _pointer(folder, "gitdir") == worktree + "/.git":
-        common, _, _ = folder.rpartition("/worktrees/")
-        agreed = common == _pointer(folder, "commondir") and os.path.isdir(common + "/objects")
+    if _pointer(directory, "gitdir") == worktree + "/.git":
+        common, _, _ = directory.rpartition("/worktrees/")
+        agreed = common == _pointer(directory, "commondir") and os.path.isdir(common + "/objects")
         return common if agreed else None
-    for line in host.read_text(folder + "/config").splitlines():
+    for line in host.read_text(directory + "/config").splitlines():
         key, _, value = line.partition("=")
-        if key.strip() == "worktree" and os.path.isdir(folder + "/objects"):
+        if key.strip() == "worktree" and os.path.isdir(directory + "/objects"):
             return (
-                folder if paths.trace(os.path.join(folder, value.strip()))[0] == worktree else None
+                directory
+                if paths.trace(os.path.join(directory, value.strip()))[0] == worktree
+                else None
             )
     return None
 
@@ -59,7 +65,9 @@ def directories_of(entry: str) -> tuple[list[str], dict[str, str]]:
 
 def entries_around(root: str) -> list[str]:
     """Each `.git` above a tree, which may lead into it, and each in its top levels."""
-    above = [git for folder in paths.ancestors(root) if os.path.lexists(git := folder + "/.git")]
+    above = [
+        git for directory in paths.ancestors(root) if os.path.lexists(git := directory + "/.git")
+    ]
     return sorted(above + _entries_below(root))
 
 
@@ -69,11 +77,11 @@ def _entries_below(root: str) -> list[str]:
     level = [root]
     budget = _MAX_ENTRIES
     for depth in range(_MAX_DEPTH + 1):
-        found += [git for folder in level if os.path.lexists(git := folder + "/.git")]
+        found += [git for directory in level if os.path.lexists(git := directory + "/.git")]
         below = []
-        for folder in level if depth < _MAX_DEPTH else ():
+        for directory in level if depth < _MAX_DEPTH else ():
             try:
-                with os.scandir(folder) as entries:
+                with os.scandir(directory) as entries:
                     for entry in entries:
                         budget -= 1
                         if budget < 0:

@@ -1,4 +1,4 @@
-"""Guards over a finished view: hidden paths, credential stores and git folders."""
+"""Guards over a finished view: hidden paths, credential stores and git directories."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 
 from .._sys import host, paths
 from . import git
-from .caller import KERNEL_FOLDERS
+from .caller import KERNEL_DIRECTORIES
 from .view import Bind
 
 TYPE_CHECKING = False
@@ -114,14 +114,14 @@ def hide(view: View, real: str, reason: str, *, unless_named: bool) -> None:
     for place in view.places_of(real):
         is_named = place in view.binds and view.binds[place].named
         if not (is_named and unless_named):
-            view.add(Bind("", place, reason, is_folder=os.path.isdir(real)))
+            view.add(Bind("", place, reason, is_directory=os.path.isdir(real)))
 
 
-def hide_kernel_folders(view: View) -> None:
+def hide_kernel_directories(view: View) -> None:
     """A mount of the host's root would bring its /proc along, with every process's variables."""
     for bind in [bind for bind in view.binds.values() if bind.source == "/"]:
-        for folder in KERNEL_FOLDERS:
-            view.add(Bind("", bind.destination + folder, "the host's kernel files"))
+        for directory in KERNEL_DIRECTORIES:
+            view.add(Bind("", bind.destination + directory, "the host's kernel files"))
 
 
 def writable_places(view: View, real: str) -> list[str]:
@@ -160,7 +160,7 @@ def protect_git(view: View, entries: dict[str, list[str]]) -> tuple[dict[str, st
                 outer = view.covering(place)
                 is_named = outer and paths.within_any(outer.source, every_directory)
                 if place not in view.binds and not is_named:
-                    view.add(Bind(real, place, "git folder", is_folder=os.path.isdir(real)))
+                    view.add(Bind(real, place, "git folder", is_directory=os.path.isdir(real)))
         wanted, links = git.directories_of(entry)
         for link in [*links, *(path for path in wanted if path not in directories)]:
             places = writable_places(view, link)
@@ -174,13 +174,15 @@ def protect_git(view: View, entries: dict[str, list[str]]) -> tuple[dict[str, st
 
 
 def pin_ancestors(view: View, more: Iterable[str] = ()) -> None:
-    """Bind each writable folder above a guard onto itself, so that it cannot be renamed.
+    """Bind each writable directory above a guard onto itself, so that it cannot be renamed.
 
     A rename would take the guard along, and let the command put its own file at the old path.
     """
     guards = [bind.destination for bind in view.binds.values() if not bind.writable]
-    for folder in [folder for guard in (*guards, *more) for folder in paths.ancestors(guard)]:
-        outer = view.covering(folder)
-        if outer and outer.writable and outer.destination != folder:
-            source = paths.rebase(folder, outer.destination, outer.source)
-            view.add(Bind(source, folder, "holds a protected path", writable=True))
+    for directory in [
+        directory for guard in (*guards, *more) for directory in paths.ancestors(guard)
+    ]:
+        outer = view.covering(directory)
+        if outer and outer.writable and outer.destination != directory:
+            source = paths.rebase(directory, outer.destination, outer.source)
+            view.add(Bind(source, directory, "holds a protected path", writable=True))

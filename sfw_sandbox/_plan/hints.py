@@ -105,16 +105,20 @@ class _Advisor:
             yield (
                 f"git needs the whole repository; add --ro {shlex.quote(plan.repository)}"
                 if not self._view.shows(plan.repository)
-                else "this project's git folder is elsewhere; if you trust it, mount it with --ro"
+                else "the project's git directory is elsewhere; mount it with --ro if you trust it"
             )
 
     def _read_only(self, line: str) -> str:
         for path in _paths_in(line)[::-1][:_MAX_PATHS]:
-            folder = next((f for f in (path, *paths.ancestors(path)) if os.path.isdir(f)), "/")
+            directory = next((f for f in (path, *paths.ancestors(path)) if os.path.isdir(f)), "/")
             if "/.git/" in path + "/" and paths.within(path, self._plan.workdir):
-                return "git's folder is read-only; add --rw .git, which lets the command set hooks"
-            if not paths.within(path, self._plan.workdir) and self._may_suggest(folder):
-                return f"that path is read-only; write to /tmp, or add --rw {shlex.quote(folder)}"
+                return (
+                    "git's directory is read-only; add --rw .git, which lets the command set hooks"
+                )
+            if not paths.within(path, self._plan.workdir) and self._may_suggest(directory):
+                return (
+                    f"that path is read-only; write to /tmp, or add --rw {shlex.quote(directory)}"
+                )
         return (
             "the project is read-only; add --cow to review the changes before they land, "
             "or --rw . to write directly"
@@ -143,8 +147,8 @@ class _Advisor:
         return not (risky or system or self._caller.is_broad(real))
 
     def _on_host_path(self, name: str) -> list[str]:
-        folders = self._plan.env["PATH"].split(":")
-        found = (os.path.join(self._plan.workdir, folder, name) for folder in folders)
+        directories = self._plan.env["PATH"].split(":")
+        found = (os.path.join(self._plan.workdir, directory, name) for directory in directories)
         return [path for path in found if os.path.isfile(path)][:1]
 
     def _needed_to_start(self, program: str) -> list[str]:

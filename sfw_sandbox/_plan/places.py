@@ -7,14 +7,14 @@ import os
 from .._model.errors import SandboxError
 from .._sys import paths
 from .._wire import layout
-from .caller import KERNEL_FOLDERS
+from .caller import KERNEL_DIRECTORIES
 from .view import Bind, View
 
 
 def is_reserved(destination: str) -> bool:
     if destination in ("/", "/tmp", "/dev/shm"):
         return True
-    provided = (*KERNEL_FOLDERS, layout.PRIVATE, layout.UPPER_LAYER)
+    provided = (*KERNEL_DIRECTORIES, layout.PRIVATE, layout.UPPER_LAYER)
     return paths.within_any(destination, provided) and not paths.within(destination, "/dev/shm")
 
 
@@ -36,9 +36,9 @@ def checked_mount_point(view: View, bind: Bind) -> list[str]:
             f"cannot mount at {bind.destination}: it is inside the mount of {outer.source}, where "
             f"{point} does not exist; create it, or choose a destination such as /data"
         )
-    if os.path.isdir(point) != bind.is_folder:
+    if os.path.isdir(point) != bind.is_directory:
         raise SandboxError(
-            f"cannot mount at {bind.destination}: a file and a folder cannot replace each other; "
-            "choose another destination"
+            f"cannot mount at {bind.destination}: a file and a directory cannot replace each "
+            "other; choose another destination"
         )
     return [point]

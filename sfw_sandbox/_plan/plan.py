@@ -27,7 +27,7 @@ class Plan(Value):
     # Symlinks that the worker covers with a read-only file, each with that file's text.
     covers: dict[str, str]
     # Paths whose replacement, arrival or removal would make this plan wrong, as they were.
-    witnesses: dict[str, tuple[int, ...]]
+    identities: dict[str, tuple[int, ...]]
     git_entries: dict[str, list[str]]
     limits: Limits
     # Defaults for each job.
@@ -62,7 +62,7 @@ class Plan(Value):
     def is_current(self) -> bool:
         unchanged = all(
             identity(path, by_content=path in self.copied) == was
-            for path, was in self.witnesses.items()
+            for path, was in self.identities.items()
         )
         return unchanged and self.git_entries == guards.git_entries(self.view().writable_trees())
 

@@ -83,7 +83,7 @@ class _Planner:
             network=config.network,
             cow=cow,
             covers=self._covers,
-            witnesses={p: identity(p, by_content=p in copied) for p in watched} | self._sources,
+            identities={p: identity(p, by_content=p in copied) for p in watched} | self._sources,
             git_entries=self._git_entries,
             limits=config.limits,
             env=self._env,
@@ -146,8 +146,8 @@ class _Planner:
         real, links = view.trace(caller.environ.get("PWD", ""))
         if real == caller.cwd:
             view.links.update(links)
-        if self._config.toolchains and (folder := git.outside_folder(caller.cwd)):
-            view.expose(folder, "this worktree's git folder")
+        if self._config.toolchains and (directory := git.outside_directory(caller.cwd)):
+            view.expose(directory, "this worktree's git folder")
 
     def _cwd_is_mountable(self) -> bool:
         cwd = self._caller.cwd
@@ -162,22 +162,24 @@ class _Planner:
             self._mount_cache(value)
 
     def _mount_cache(self, value: str) -> None:
-        mode, _, folder = value.partition(":")
-        if mode not in ("ro", "rw") or not folder:
+        mode, _, directory = value.partition(":")
+        if mode not in ("ro", "rw") or not directory:
             raise SandboxError(f"invalid {_CACHE_VARIABLE} {value!r}: write rw:DIR or ro:DIR")
         real = HostPath(
-            folder, _CACHE_VARIABLE, self._distrust, self._caller, writes=mode == "rw"
+            directory, _CACHE_VARIABLE, self._distrust, self._caller, writes=mode == "rw"
         ).real
         try:
             if mode == "rw":
                 os.close(open_directory(real, create=True))
         except OSError as error:
             raise SandboxError(
-                f"cannot create {_CACHE_VARIABLE} ({describe(error)}); name another folder"
+                f"cannot create {_CACHE_VARIABLE} ({describe(error)}); name another directory"
             ) from None
         if not os.path.isdir(real):
-            raise SandboxError(f"{_CACHE_VARIABLE} {folder} is not a folder; create it or use rw:")
-        self._mount(Mount(folder, None, mode == "rw"), _CACHE_VARIABLE)
+            raise SandboxError(
+                f"{_CACHE_VARIABLE} {directory} is not a directory; create it or use rw:"
+            )
+        self._mount(Mount(directory, None, mode == "rw"), _CACHE_VARIABLE)
         self._env[_CACHE_VARIABLE] = f"{mode}:{real}"
 
     def _mount(self, mount: Mount, flag: str) -> None:
@@ -191,7 +193,7 @@ class _Planner:
         except OSError as error:
             raise SandboxError(f"{what}: {error.strerror}; check the path") from None
         if not os.path.isdir(source) and not os.path.isfile(source):
-            raise SandboxError(f"{what} is not a file or a folder; only those can be mounted")
+            raise SandboxError(f"{what} is not a file or a directory; only those can be mounted")
         if mount.destination is None:
             destination = source
             self._view.links.update(links)
@@ -223,7 +225,7 @@ class _Planner:
         needed = (python, view.trace(os.__file__)[0])
         for real, reason in self._secrets.items():
             guards.hide(view, real, reason, unless_named=True)
-        guards.hide_kernel_folders(view)
+        guards.hide_kernel_directories(view)
         for path in self._config.hide:
             self._watched.append(absolute := self._caller.absolute(str(path)))
             self._guarded.append(real := view.trace(absolute)[0])
@@ -263,7 +265,7 @@ class _Planner:
             fix = "--ro .:/work" if is_reserved(caller.cwd) else "--ro ."
             self._notices.append(
                 f"the working directory {caller.cwd} is not mounted, so the command starts in "
-                f"{layout.HOME}; change to a project folder, or add {fix}"
+                f"{layout.HOME}; change to a project directory, or add {fix}"
             )
         return start
 
@@ -273,7 +275,9 @@ class _Planner:
             return None
         bind = self._view.covering(cwd)
         if bind is None or not self._view.shows(cwd):
-            raise SandboxError(f"--cow cannot use {cwd}; change to a project folder, or add --ro .")
+            raise SandboxError(
+                f"--cow cannot use {cwd}; change to a project directory, or add --ro ."
+            )
         if bind.writable:
             raise SandboxError("--cow and --rw both cover the working directory; keep one")
         return cwd
@@ -300,7 +304,7 @@ class _Planner:
     def _needed_links(self, taken: list[str]) -> dict[str, str]:
         """The links that no mount already shows, and that stand in nothing's way."""
         links = self._view.links
-        occupied = {folder for path in (*taken, *links) for folder in paths.ancestors(path)}
+        occupied = {directory for path in (*taken, *links) for directory in paths.ancestors(path)}
         return {
             path: target
             for path, target in links.items()

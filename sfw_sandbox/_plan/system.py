@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from .caller import Caller
     from .view import View
 
-FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+DIRECTORIES = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 
 # Copied into the bundle, which is cheaper than a mount each.
 _ETC_FILES = (
@@ -34,11 +34,11 @@ _HOSTS = "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n"
 
 
 def expose(view: View) -> None:
-    for folder in FOLDERS:
-        view.expose(folder, "system")
-    versioned = [name for name in host.list_folder("/etc") if name.startswith(_ETC_PREFIXES)]
+    for directory in DIRECTORIES:
+        view.expose(directory, "system")
+    versioned = [name for name in host.list_directory("/etc") if name.startswith(_ETC_PREFIXES)]
     for name in (*_ETC_MOUNTS, *versioned):
-        if os.access("/etc/" + name, os.R_OK) and host.list_folder("/etc/" + name) != ["README"]:
+        if os.access("/etc/" + name, os.R_OK) and host.list_directory("/etc/" + name) != ["README"]:
             view.expose("/etc/" + name, "system settings")
     view.expose("/etc/localtime", "time zone")
     view.links["/etc/mtab"] = "/proc/self/mounts"

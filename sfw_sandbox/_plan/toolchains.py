@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .view import View
 
 _MAX_CLIMB = 6
-_MAX_LINKS_A_FOLDER = 2000
+_MAX_LINKS_A_DIRECTORY = 2000
 
 
 class Toolchains:
@@ -42,7 +42,7 @@ class Toolchains:
             raise SandboxError(f"cannot find this Python's program in {prefix}; install normally")
         before = set(self._view.binds)
         if not self._view.shows(python) and not self.follow(f"{sys.base_prefix}/bin/{version}"):
-            # Installed straight into a folder such as ~/.local, which is never mounted whole.
+            # Installed straight into a directory such as ~/.local, which is never mounted whole.
             for path in (python, *_matches(prefix, "lib/libpython3*")):
                 self._view.expose(path, "Python")
         self._view.expose(os.path.dirname(os.__file__), "Python")
@@ -53,9 +53,11 @@ class Toolchains:
     def expose_all(self, *, project: bool, offline: bool) -> dict[str, str]:
         """Mount every toolchain, and return the variables that locate them."""
         environ = self._caller.environ
-        folders = [entry for entry in environ.get("PATH", "").split(":") if os.path.isabs(entry)]
-        for folder in folders:
-            self._expose_path_entry(folder)
+        directories = [
+            entry for entry in environ.get("PATH", "").split(":") if os.path.isabs(entry)
+        ]
+        for directory in directories:
+            self._expose_path_entry(directory)
         # Where Debian's /usr/bin/java and the like lead.
         self._follow_links_in("/etc/alternatives", trusted=True)
         variables = {name: environ[name] for name in ecosystems.SELECTORS if name in environ}
@@ -66,7 +68,7 @@ class Toolchains:
             variables["PATH"] = ":".join(map(_without_dots, environ["PATH"].split(":")))
         for companion in ecosystems.COMPANIONS:
             wanted = offline or not companion.is_cache
-            if wanted and any(os.access(f"{f}/{companion.program}", os.X_OK) for f in folders):
+            if wanted and any(os.access(f"{f}/{companion.program}", os.X_OK) for f in directories):
                 variables |= self._expose_companion(companion)
         if project:
             for name in ecosystems.PROJECT_VENVS:
@@ -79,7 +81,7 @@ class Toolchains:
         real, links = self._view.trace(path)
         if not os.path.exists(real):
             return False
-        if not paths.within_any(real, system.FOLDERS) and not self._mount_around(real):
+        if not paths.within_any(real, system.DIRECTORIES) and not self._mount_around(real):
             return False
         self._view.links.update(links)
         return True
@@ -90,25 +92,25 @@ class Toolchains:
                 self._view.expose(store, "package store")
                 return True
         found = False
-        for folder in (real, *paths.ancestors(real))[:_MAX_CLIMB]:
-            if self._caller.is_broad(folder):
+        for directory in (real, *paths.ancestors(real))[:_MAX_CLIMB]:
+            if self._caller.is_broad(directory):
                 break
-            kind = self._recognise(folder)
+            kind = self._recognise(directory)
             # A Homebrew package needs its neighbours; any other installation stands alone.
             if kind and (not found or "Cellar" in kind.markers):
-                self._mount(folder, kind)
+                self._mount(directory, kind)
                 found = True
-            if found and "/Cellar/" not in folder + "/":
+            if found and "/Cellar/" not in directory + "/":
                 break
         return found
 
-    def _recognise(self, folder: str) -> ecosystems.Installation | None:
-        if folder not in self._kinds:
-            kinds = ecosystems.INSTALLATIONS if os.path.isdir(folder) else ()
-            self._kinds[folder] = next(
-                (kind for kind in kinds if all(_matches(folder, m) for m in kind.markers)), None
+    def _recognise(self, directory: str) -> ecosystems.Installation | None:
+        if directory not in self._kinds:
+            kinds = ecosystems.INSTALLATIONS if os.path.isdir(directory) else ()
+            self._kinds[directory] = next(
+                (kind for kind in kinds if all(_matches(directory, m) for m in kind.markers)), None
             )
-        return self._kinds[folder]
+        return self._kinds[directory]
 
     def _mount(self, root: str, kind: ecosystems.Installation) -> None:
         if root in self._mounted:
@@ -124,19 +126,19 @@ class Toolchains:
                 self._follow_links_in(root + "/bin", trusted=False)
 
     def _mount_without(
-        self, folder: str, reason: str, parts: tuple[str, ...], secrets: tuple[str, ...]
+        self, directory: str, reason: str, parts: tuple[str, ...], secrets: tuple[str, ...]
     ) -> None:
-        """Mount a folder whole if it holds nothing to leave out, and else entry by entry."""
-        names = host.list_folder(folder)
+        """Mount a directory whole if it holds nothing to leave out, and else entry by entry."""
+        names = host.list_directory(directory)
         kept = [name for name in names if name not in secrets and (not parts or name in parts)]
         present = [
-            s.partition("/") for s in secrets if "/" in s and os.path.lexists(f"{folder}/{s}")
+            s.partition("/") for s in secrets if "/" in s and os.path.lexists(f"{directory}/{s}")
         ]
         if kept == names and not present:
-            self._view.expose(folder, reason)
+            self._view.expose(directory, reason)
             return
         for name in kept:
-            path = f"{folder}/{name}"
+            path = f"{directory}/{name}"
             if (target := paths.read_link(path)) is not None:
                 self._view.links[path] = target
             elif inner := tuple(rest for first, _, rest in present if first == name):
@@ -158,7 +160,7 @@ class Toolchains:
         self._follow_links_in(real, trusted=True)
 
     def _expose_unknown(self, real: str) -> None:
-        """Mount a trusted folder of programs with the libraries that usually go with it."""
+        """Mount a trusted directory of programs with the libraries that usually go with it."""
         parent, _, name = real.rpartition("/")
         if real.startswith("/opt/") and parent != "/opt":
             package = parent if name in ("bin", "sbin") else real
@@ -170,18 +172,18 @@ class Toolchains:
                 if not os.path.islink(f"{parent}/{part}"):
                     self._view.expose(f"{parent}/{part}", "beside a folder on PATH")
 
-    def _follow_links_in(self, folder: str, *, trusted: bool) -> None:
-        """Follow the links that pipx, uv, npm and people leave in a folder of programs."""
-        if folder in self._scanned:
+    def _follow_links_in(self, directory: str, *, trusted: bool) -> None:
+        """Follow the links that pipx, uv, npm and people leave in a directory of programs."""
+        if directory in self._scanned:
             return
-        self._scanned.add(folder)
+        self._scanned.add(directory)
         try:
-            with os.scandir(folder) as entries:
+            with os.scandir(directory) as entries:
                 links = [entry.path for entry in entries if entry.is_symlink()]
         except OSError:
             return
-        is_system = folder.startswith(("/usr/", "/etc/"))
-        for link in links[:_MAX_LINKS_A_FOLDER]:
+        is_system = directory.startswith(("/usr/", "/etc/"))
+        for link in links[:_MAX_LINKS_A_DIRECTORY]:
             target = paths.read_link(link) or ""
             # Most of the system's thousand links stay within it, and need no closer look.
             if is_system and (target[:1] != "/" or target.startswith(("/usr/", "/etc/", "/bin/"))):
@@ -202,16 +204,16 @@ class Toolchains:
         parent, _, rest = companion.default.partition("/")
         base = environ.get(companion.parent_variable, "").split(":")[0]
         default = f"{base or self._caller.home + '/' + parent}/{rest}".rstrip("/")
-        folder = environ.get(companion.variable) or default
+        directory = environ.get(companion.variable) or default
         found = False
-        for part in companion.parts if os.path.isabs(folder) else ():
-            for path in _matches(folder, part):
+        for part in companion.parts if os.path.isabs(directory) else ():
+            for path in _matches(directory, part):
                 real, links = self._view.trace(path)
                 if not self._caller.is_broad(real) and not any(map(self._caller.in_project, links)):
                     self._mount_without(real, companion.program, (), ecosystems.SECRETS)
                     self._view.links.update(links)
                     found = True
-        return {companion.variable: folder} if found else {}
+        return {companion.variable: directory} if found else {}
 
 
 def program_path(path: str) -> str:
@@ -230,23 +232,25 @@ def _without_dots(path: str) -> str:
     return os.path.normpath(os.path.join(paths.trace(head + dots)[0], tail.lstrip("/")))
 
 
-def _matches(folder: str, pattern: str) -> list[str]:
+def _matches(directory: str, pattern: str) -> list[str]:
     """The existing paths for a relative pattern, in which one `*` may end a name."""
     head, star, tail = pattern.partition("*")
-    found = [f"{folder}/{head}".rstrip("/")]
+    found = [f"{directory}/{head}".rstrip("/")]
     if star:
         parent, _, prefix = found[0].rpartition("/")
-        found = [f"{parent}/{n}{tail}" for n in host.list_folder(parent) if n.startswith(prefix)]
+        found = [f"{parent}/{n}{tail}" for n in host.list_directory(parent) if n.startswith(prefix)]
     return [path for path in found if os.access(path, os.F_OK)]
 
 
 def cache_redirects(caller: Caller) -> dict[str, str]:
     """Variables that keep tools from failing on a read-only project."""
-    folders = {caller.cwd, caller.repository or caller.cwd}
+    directories = {caller.cwd, caller.repository or caller.cwd}
     variables: dict[str, str] = {}
     for markers, redirect in ecosystems.REDIRECTS:
         if any(
-            os.access(f"{folder}/{marker}", os.F_OK) for folder in folders for marker in markers
+            os.access(f"{directory}/{marker}", os.F_OK)
+            for directory in directories
+            for marker in markers
         ):
             variables |= redirect
     return variables

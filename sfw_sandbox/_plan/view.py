@@ -15,7 +15,7 @@ class Bind(Value):
     destination: str
     reason: str
     writable: bool = False
-    is_folder: bool = True
+    is_directory: bool = True
     # Asked for by name, or needed by the worker: no guard removes it.
     named: bool = False
 
@@ -48,7 +48,7 @@ class View:
         if os.path.exists(real):
             self.links.update(links)
             if real not in self.binds or named:
-                self.add(Bind(real, real, reason, is_folder=os.path.isdir(real), named=named))
+                self.add(Bind(real, real, reason, is_directory=os.path.isdir(real), named=named))
 
     def covering(self, inside: str) -> Bind | None:
         """The innermost bind at or above a path."""
@@ -65,7 +65,7 @@ class View:
     def writable_trees(self) -> list[str]:
         """The host directories that the user lets the command write in."""
         binds = self.binds.values()
-        return [bind.source for bind in binds if bind.writable and bind.named and bind.is_folder]
+        return [bind.source for bind in binds if bind.writable and bind.named and bind.is_directory]
 
     def above(self, inside: str) -> Bind | None:
         return self.covering(inside.rpartition("/")[0])

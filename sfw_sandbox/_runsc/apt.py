@@ -29,8 +29,8 @@ def is_available() -> bool:
 def fetch(work: Path, progress: Progress) -> Path:
     if not is_available():
         raise SandboxError("this machine has no apt")
-    for folder in ("lists/partial", "cache/archives/partial", "hooks", "runtime"):
-        (work / folder).mkdir(parents=True)
+    for directory in ("lists/partial", "cache/archives/partial", "hooks", "runtime"):
+        (work / directory).mkdir(parents=True)
     # The machine's hooks would clean its own caches and wake its daemons.
     hooks = ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success")
     (work / "apt.conf").write_text("".join(f"#clear APT::Update::{hook};\n" for hook in hooks))

@@ -1,6 +1,6 @@
-"""One sandbox's private folder: the OCI bundle, and runsc's state while it runs.
+"""One sandbox's private directory: the OCI bundle, and runsc's state while it runs.
 
-The owner holds a lock on the folder, so one that nobody holds is a killed launcher's leftover.
+The owner holds a lock on the directory, so one that nobody holds is a killed launcher's leftover.
 It is simply removed. `runsc delete -force` would kill whoever has the recorded pid by now.
 """
 
@@ -26,16 +26,16 @@ _BUNDLE_FILES = ("root", "config.json", "output", "errors", "debug", "pid")
 class Bundle:
     def __init__(self, sandbox_id: str) -> None:
         self._id = sandbox_id
-        self.folder = f"{state.directory('live')}/{sandbox_id}"
+        self.directory = f"{state.directory('live')}/{sandbox_id}"
         while True:
-            os.mkdir(self.folder, 0o700)
-            # A sweep may take the folder between its creation and its lock.
-            if (lock := _lock(self.folder, wait=True)) is not None:
+            os.mkdir(self.directory, 0o700)
+            # A sweep may take the directory between its creation and its lock.
+            if (lock := _lock(self.directory, wait=True)) is not None:
                 self._lock = lock
                 return
 
     def fill(self, plan: Plan, command: Command) -> None:
-        root = self.folder + "/root"
+        root = self.directory + "/root"
         contents = {path: os.fsencode(text) for path, text in plan.generated.items()}
         contents[layout.MARKER] = self._id.encode()
         for number, text in enumerate(plan.covers.values()):
@@ -45,46 +45,48 @@ class Bundle:
             with open(path, "rb") as file:
                 contents[path] = file.read()
         links = {p: t for p, t in plan.links.items() if not paths.within_any(p, spec.SCRATCH)}
-        for folder in {os.path.dirname(root + path) for path in (*contents, *links, "/usr/")}:
-            os.makedirs(folder, 0o755, exist_ok=True)
+        for directory in {os.path.dirname(root + path) for path in (*contents, *links, "/usr/")}:
+            os.makedirs(directory, 0o755, exist_ok=True)
         for path, content in contents.items():
             files.write_new(root + path, content, 0o444)
         for path, target in links.items():
             os.symlink(target, root + path)
         self._make_masks(plan)
-        oci_spec = spec.oci_spec(plan, self.folder, self._id, command)
-        files.write_new(self.folder + "/config.json", os.fsencode(_json(oci_spec)))
+        oci_spec = spec.oci_spec(plan, self.directory, self._id, command)
+        files.write_new(self.directory + "/config.json", os.fsencode(_json(oci_spec)))
 
     def _make_masks(self, plan: Plan) -> None:
         view = plan.view()
         for bind in plan.binds:
             if not bind.source:
-                _make_empty(f"{self.folder}/{spec.mask_name(plan, bind)}", bind.is_folder)
+                _make_empty(f"{self.directory}/{spec.mask_name(plan, bind)}", bind.is_directory)
             if (outer := view.above(bind.destination)) and not outer.source:
-                mask = f"{self.folder}/{spec.mask_name(plan, outer)}"
-                _make_empty(paths.rebase(bind.destination, outer.destination, mask), bind.is_folder)
+                mask = f"{self.directory}/{spec.mask_name(plan, outer)}"
+                _make_empty(
+                    paths.rebase(bind.destination, outer.destination, mask), bind.is_directory
+                )
 
     def empty(self) -> None:
-        remove(self.folder + "/root")
+        remove(self.directory + "/root")
 
     def remove(self) -> None:
-        remove(self.folder)
+        remove(self.directory)
         self._lock.close()
 
 
-def _make_empty(path: str, is_folder: bool) -> None:
-    os.makedirs(path if is_folder else os.path.dirname(path), 0o755, exist_ok=True)
-    if not is_folder:
+def _make_empty(path: str, is_directory: bool) -> None:
+    os.makedirs(path if is_directory else os.path.dirname(path), 0o755, exist_ok=True)
+    if not is_directory:
         files.write_new(path, b"", 0o444)
 
 
-def _lock(folder: str, *, wait: bool) -> FileLock | None:
+def _lock(directory: str, *, wait: bool) -> FileLock | None:
     try:
-        lock = FileLock(folder)
+        lock = FileLock(directory)
     except FileNotFoundError:
         return None
     try:
-        if lock.acquire(wait=wait) and os.path.samestat(os.fstat(lock.fd), os.stat(folder)):
+        if lock.acquire(wait=wait) and os.path.samestat(os.fstat(lock.fd), os.stat(directory)):
             return lock
     except FileNotFoundError:
         pass
@@ -101,14 +103,14 @@ def _is_bundle(live: str, sandbox_id: str) -> bool:
         return False
     return all(
         name in _BUNDLE_FILES or name.startswith("mask-") or sandbox_id in name
-        for name in host.list_folder(f"{live}/{sandbox_id}")
+        for name in host.list_directory(f"{live}/{sandbox_id}")
     )
 
 
 def sweep() -> None:
-    """Remove the folders of launchers that were killed."""
+    """Remove the directories of launchers that were killed."""
     live = state.directory("live")
-    for name in host.list_folder(live):
+    for name in host.list_directory(live):
         if not _is_bundle(live, name):
             continue
         try:

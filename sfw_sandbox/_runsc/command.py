@@ -36,22 +36,22 @@ class Command:
         # Not for a lasting sandbox, whose jobs must see what the host installs in between.
         self.usr_is_in_root = bool(self._unshare) and is_plain and not lasting
 
-    def words(self, folder: str, sandbox_id: str, *, verbose: bool = False) -> list[str]:
+    def words(self, directory: str, sandbox_id: str, *, verbose: bool = False) -> list[str]:
         """Run the bundle in `folder`, attached, keeping all of runsc's state there too."""
         steps = [f'{_MOUNT} -n --rbind /usr "$0/root/usr"'] * self.usr_is_in_root
-        root = folder
-        if len(os.fsencode(f"{folder}/runsc-{sandbox_id}.sock")) > 100:
+        root = directory
+        if len(os.fsencode(f"{directory}/runsc-{sandbox_id}.sock")) > 100:
             # runsc would put an overlong socket in /run or /tmp instead, and leave it there.
             root, steps = "/proc/self/cwd", [*steps, 'cd "$0"']
-        shell = ["/bin/sh", "-c", " && ".join([*steps, 'exec "$@"']), folder] if steps else []
+        shell = ["/bin/sh", "-c", " && ".join([*steps, 'exec "$@"']), directory] if steps else []
         return [
             *(*self._unshare, *shell, self._runsc.path, *self._options()),
             *(
                 f"--root={root}",
-                f"--log={folder}/errors",
-                *[f"--debug-log={folder}/debug"] * verbose,
+                f"--log={directory}/errors",
+                *[f"--debug-log={directory}/debug"] * verbose,
             ),
-            *("run", f"--bundle={folder}", f"--pid-file={folder}/pid", sandbox_id),
+            *("run", f"--bundle={directory}", f"--pid-file={directory}/pid", sandbox_id),
         ]
 
     def _options(self) -> list[str]:

@@ -21,16 +21,16 @@ def is_vague(cause: str) -> bool:
     return not cause or "cannot read client sync file" in cause
 
 
-def logged_cause(folder: str) -> str:
+def logged_cause(directory: str) -> str:
     """runsc's first real complaint. Its last is usually just that a child hung up."""
-    debug = host.read_text(folder + "/debug", 1 << 20)
+    debug = host.read_text(directory + "/debug", 1 << 20)
     causes = re.findall(r"(?m)(?:FATAL ERROR: |^panic: )(.+)", debug)
-    for line in host.read_text(folder + "/errors").splitlines():
+    for line in host.read_text(directory + "/errors").splitlines():
         try:
             causes.append(str(json.loads(line)["msg"]))
         except (ValueError, KeyError, TypeError):
             continue
-    output = host.read_text(folder + "/output").splitlines()
+    output = host.read_text(directory + "/output").splitlines()
     causes += [line for line in output if not _NOISE.match(line)]
     causes.sort(key=is_vague)
     return printable(causes[0].strip().partition("\n")[0][:300]) if causes else ""

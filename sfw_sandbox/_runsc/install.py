@@ -1,4 +1,4 @@
-"""Installing runsc into the user's data folder, without root."""
+"""Installing runsc into the user's data directory, without root."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def install(source: str, force: bool, progress: Progress) -> tuple[runsc.Runsc, 
                 _activate(_fetch(source, Path(staging), progress), Path(staging), store)
     except OSError as error:
         raise SandboxError(
-            f"cannot install runsc ({describe(error)}); set XDG_DATA_HOME to a writable folder"
+            f"cannot install runsc ({describe(error)}); set XDG_DATA_HOME to a writable directory"
         ) from None
     return runsc.inspect(str(target)), True
 
@@ -50,7 +50,7 @@ def _already_there() -> runsc.Runsc | None:
 
 
 def _fetch(source: str, staging: Path, progress: Progress) -> Path:
-    """A folder with a verified, supported runsc in it."""
+    """A directory with a verified, supported runsc in it."""
     routes = {"apt": apt.fetch, "upstream": upstream.fetch}
     if source != "auto":
         routes = {source: routes[source]}
@@ -60,27 +60,27 @@ def _fetch(source: str, staging: Path, progress: Progress) -> Path:
     for name, fetch in routes.items():
         (staging / name).mkdir()
         try:
-            folder = fetch(staging / name, progress)
-            fetched = runsc.inspect(str(folder / "runsc"))
+            directory = fetch(staging / name, progress)
+            fetched = runsc.inspect(str(directory / "runsc"))
             if fetched.date and not fetched.is_supported:
                 raise SandboxError(f"its runsc {fetched.version} is too old")
         except SandboxError as error:
             failures.append(f"{name}: {error}")
         else:
-            return folder
+            return directory
     raise SandboxError(
         f"cannot get runsc ({'; '.join(failures)}); try again, "
         f"or install gVisor yourself and set {runsc.VARIABLE}"
     )
 
 
-def _activate(folder: Path, staging: Path, store: Path) -> None:
+def _activate(directory: Path, staging: Path, store: Path) -> None:
     """Switch the `current` link in one step. The last build stays, for sandboxes still booting."""
     current = store / "current"
     previous = current.resolve()
-    with open(folder / "runsc", "rb") as binary:
+    with open(directory / "runsc", "rb") as binary:
         os.fsync(binary.fileno())
-    build = folder.rename(store / f"build-{os.urandom(4).hex()}")
+    build = directory.rename(store / f"build-{os.urandom(4).hex()}")
     (staging / "link").symlink_to(build.name)
     (staging / "link").rename(current)
     for old in store.glob("build-*"):

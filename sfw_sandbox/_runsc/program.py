@@ -1,6 +1,6 @@
 """The package as the worker runs it: compiled on the host into one file.
 
-Inside, files are read-only and each one opened is slow, so importing from the installed folder
+Inside, files are read-only and each one opened is slow, so importing from the installed directory
 would be slow at best, and would compile at every boot where the installer left no `.pyc` files.
 """
 

@@ -41,17 +41,17 @@ class Runsc(Value):
 
 
 def installed_path() -> str:
-    return host.data_folder() + "/runtime/current/runsc"
+    return host.data_directory() + "/runtime/current/runsc"
 
 
 def candidates(caller: Caller) -> list[str]:
     if chosen := caller.environ.get(VARIABLE, "").strip():
         return [os.path.abspath(chosen)]
     found = [installed_path()]
-    for folder in caller.environ.get("PATH", "").split(":"):
+    for directory in caller.environ.get("PATH", "").split(":"):
         # A runsc in the project, say in an active venv, would be the untrusted code itself.
-        path = folder + "/runsc"
-        exists = os.path.isabs(folder) and os.path.exists(path)
+        path = directory + "/runsc"
+        exists = os.path.isabs(directory) and os.path.exists(path)
         if exists and not any(map(caller.in_project, (path, os.path.realpath(path)))):
             found.append(path)
     return [path for path in found if os.path.exists(path)]

@@ -50,7 +50,7 @@ def mask_name(plan: Plan, bind: Bind) -> str:
     return f"mask-{plan.binds.index(bind)}"
 
 
-def oci_spec(plan: Plan, folder: str, sandbox_id: str, command: Command) -> dict[str, Any]:
+def oci_spec(plan: Plan, directory: str, sandbox_id: str, command: Command) -> dict[str, Any]:
     lasting = command.lasting
     tmpfs = ["nosuid", "nodev", "mode=1777", f"size={plan.limits.tmp_mib * MIB}"]
     mounts = [
@@ -60,7 +60,7 @@ def oci_spec(plan: Plan, folder: str, sandbox_id: str, command: Command) -> dict
         if bind.destination == "/usr" and command.usr_is_in_root:
             continue
         # runsc ignores maskedPaths and readonlyPaths, so those are binds too.
-        source = bind.source or f"{folder}/{mask_name(plan, bind)}"
+        source = bind.source or f"{directory}/{mask_name(plan, bind)}"
         options = ["rbind", "rw" if bind.writable else "ro", "nosuid", "nodev"]
         mounts.append(
             {"destination": bind.destination, "type": "bind", "source": source, "options": options}
@@ -78,7 +78,7 @@ def oci_spec(plan: Plan, folder: str, sandbox_id: str, command: Command) -> dict
     return {
         "ociVersion": "1.0.2",
         "hostname": "sandbox",
-        "root": {"path": f"{folder}/root", "readonly": True},
+        "root": {"path": f"{directory}/root", "readonly": True},
         "mounts": mounts,
         "process": {
             "args": [plan.python, "-ISB", "-X", "utf8", "-c", program.START],

@@ -51,14 +51,14 @@ def _download(url: str, target: Path, progress: Progress) -> str:
     return digest.hexdigest()
 
 
-def _unpack(archive: Path, folder: Path) -> None:
+def _unpack(archive: Path, directory: Path) -> None:
     """Keep runsc and `gvisor-bin/`, whose helpers it looks for beside itself."""
     with tarfile.open(archive, "r:bz2") as tar:
         for member in tar:
             parts = PurePosixPath(member.name).parts
             wanted = parts == ("runsc",) or (parts[:1] == ("gvisor-bin",) and ".." not in parts)
             if wanted and member.isfile() and (content := tar.extractfile(member)):
-                target = folder.joinpath(*parts)
+                target = directory.joinpath(*parts)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with open(target, "wb") as file:
                     shutil.copyfileobj(content, file)

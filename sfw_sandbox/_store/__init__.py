@@ -1,1 +1,1 @@
-"""What is kept in the state folder between commands. docs/formats.md describes the files."""
+"""What is kept in the state directory between commands. docs/formats.md describes the files."""

@@ -1,6 +1,6 @@
-"""One record: a folder with `record.json`, and any logs, socket and change set.
+"""One record: a directory with `record.json`, and any logs, socket and change set.
 
-Its owner holds a lock on the folder. The kernel drops that when the owner dies or the machine
+Its owner holds a lock on the directory. The kernel drops that when the owner dies or the machine
 restarts, so an unfinished record without a lock is lost, and no pid is ever remembered.
 """
 
@@ -58,9 +58,9 @@ class DamagedRecordError(SandboxError):
 
 
 class Record:
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
-        self.id = os.path.basename(folder)
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.id = os.path.basename(path)
         self._lock: FileLock | None = None
 
     def read(self) -> dict[str, Any]:
@@ -74,23 +74,23 @@ class Record:
 
     def _load(self) -> dict[str, Any]:
         try:
-            if os.path.islink(self.folder):
+            if os.path.islink(self.path):
                 raise ValueError
-            fields: dict[str, Any] = json.loads(state.read_stored(self.folder + "/record.json"))
+            fields: dict[str, Any] = json.loads(state.read_stored(self.path + "/record.json"))
             if fields["version"] > VERSION:
                 raise DamagedRecordError(f"{self.id} was stored by a newer sfw-sandbox; upgrade")
             if _is_sound(fields):
                 return fields
         except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            if not os.path.lexists(self.folder):
-                raise FileNotFoundError(self.folder) from None
+            if not os.path.lexists(self.path):
+                raise FileNotFoundError(self.path) from None
         raise DamagedRecordError(
             f"the record of {self.id} is damaged; remove it with `sfw-sandbox rm {self.id}`"
         )
 
     def is_owned(self) -> bool:
         try:
-            lock = FileLock(self.folder)
+            lock = FileLock(self.path)
         except OSError:
             return False
         with lock:
@@ -98,10 +98,10 @@ class Record:
 
     def is_ours(self) -> bool:
         """Whether it holds only what we put in a record, which makes it safe to remove."""
-        return all(map(_OWN_FILES.fullmatch, host.list_folder(self.folder)))
+        return all(map(_OWN_FILES.fullmatch, host.list_directory(self.path)))
 
     def log_path(self, stream: str) -> str:
-        return f"{self.folder}/{stream}"
+        return f"{self.path}/{stream}"
 
     def log_size(self, stream: str) -> int:
         try:
@@ -110,9 +110,9 @@ class Record:
             return 0
 
     def begin(self, fields: dict[str, Any]) -> None:
-        """Make the folder and become its owner."""
-        os.mkdir(self.folder, 0o700)
-        self._lock = FileLock(self.folder)
+        """Make the directory and become its owner."""
+        os.mkdir(self.path, 0o700)
+        self._lock = FileLock(self.path)
         self._lock.acquire()
         self._fields = {
             "version": VERSION,
@@ -121,19 +121,19 @@ class Record:
             **fields,
         }
         self.update()
-        files.write_new(self.folder + "/reserve", b" " * (len(self._encoded()) + _RESERVE))
+        files.write_new(self.path + "/reserve", b" " * (len(self._encoded()) + _RESERVE))
 
     def update(self, **changes: Any) -> None:
         self._fields |= changes
-        files.write_atomically(self.folder + "/record.json", self._encoded(), durable=True)
+        files.write_atomically(self.path + "/record.json", self._encoded(), durable=True)
 
     def end(self, result: Result) -> None:
         self._fields |= {"state": "ended", "ended_at": time.time(), "result": result.to_dict()}
-        with open(self.folder + "/reserve", "r+b") as file:
+        with open(self.path + "/reserve", "r+b") as file:
             file.write(self._encoded())
             file.truncate()
             os.fsync(file.fileno())
-        os.rename(self.folder + "/reserve", self.folder + "/record.json")
+        os.rename(self.path + "/reserve", self.path + "/record.json")
 
     @property
     def created_at(self) -> float:

@@ -34,9 +34,9 @@ def check_id(text: str) -> str:
     return text
 
 
-def _remove_record(folder: str) -> None:
-    if Record(folder).is_ours():
-        remove(folder)
+def _remove_record(directory: str) -> None:
+    if Record(directory).is_ours():
+        remove(directory)
 
 
 def _is_empty_file(path: str) -> bool:
@@ -54,17 +54,17 @@ class Registry:
         return Record(f"{self._runs}/{check_id(run_id)}")
 
     def records(self) -> list[Record]:
-        names = host.list_folder(self._runs)
+        names = host.list_directory(self._runs)
         return [Record(f"{self._runs}/{name}") for name in names if is_valid_id(name)]
 
     def spares(self) -> list[Record]:
         return [record for record in self.records() if record.id.startswith(host.SPARE_PREFIX)]
 
     def unknown(self, run_id: str) -> UnknownIdError:
-        why = ": it was removed" if self.is_buried(run_id) else ""
+        why = ": it was removed" if self.has_tombstone(run_id) else ""
         return UnknownIdError(f"unknown id {run_id}{why}; `sfw-sandbox ps` lists those that exist")
 
-    def is_buried(self, run_id: str) -> bool:
+    def has_tombstone(self, run_id: str) -> bool:
         try:
             return (
                 time.time() - os.lstat(f"{self._tombstones}/{run_id}").st_mtime < TOMBSTONE_SECONDS
@@ -73,38 +73,38 @@ class Registry:
             return False
 
     def claim(
-        self, fields: dict[str, Any], furnish: Callable[[str], None] = lambda folder: None
+        self, fields: dict[str, Any], populate: Callable[[str], None] = lambda directory: None
     ) -> Record | None:
         """A new record that we own, or None if the id has one. It appears whole, or not at all."""
         final = self.record(fields["id"])
         with self._exclusively():
             self._expire_tombstones()
-            if self.is_buried(final.id):
+            if self.has_tombstone(final.id):
                 raise SandboxError(
                     f"{final.id} was removed within the last hour, so nothing was started; "
                     "use another id"
                 )
             if final.id.startswith(host.SPARE_PREFIX) and not final.is_owned():
-                _remove_record(final.folder)  # Its keeper was killed.
-            if os.path.lexists(final.folder):
+                _remove_record(final.path)  # Its keeper was killed.
+            if os.path.lexists(final.path):
                 return None
             record = Record(self._runs + "/.new")
-            _remove_record(record.folder)
+            _remove_record(record.path)
             try:
                 record.begin(fields)
-                furnish(record.folder)
-                os.rename(record.folder, final.folder)
+                populate(record.path)
+                os.rename(record.path, final.path)
             except OSError as error:
                 record.release()
-                _remove_record(record.folder)
+                _remove_record(record.path)
                 raise SandboxError(
                     f"cannot store a record ({describe(error)}); free some space with "
                     "`sfw-sandbox prune`"
                 ) from None
-        record.folder, record.id = final.folder, final.id
+        record.path, record.id = final.path, final.id
         return record
 
-    def bury(self, run_id: str) -> None:
+    def add_tombstone(self, run_id: str) -> None:
         """From now on no start with this id will run."""
         with self._exclusively():
             self._expire_tombstones()
@@ -116,14 +116,14 @@ class Registry:
         with open(f"{self._tombstones}/{run_id}", "ab", opener=state.open_stored) as tombstone:
             os.utime(tombstone.fileno())
 
-    def delete(self, record: Record, *, bury: bool = True) -> None:
-        """Bury and remove a record. It vanishes in one step, so nobody reads half of it."""
+    def delete(self, record: Record, *, tombstone: bool = True) -> None:
+        """The record vanishes in one step, so nobody reads half of it."""
         if not record.is_ours():
-            raise SandboxError(f"{record.folder} holds files that are not ours; remove it by hand")
+            raise SandboxError(f"{record.path} holds files that are not ours; remove it by hand")
         gone = f"{self._runs}/.gone-{host.new_id()}"
         with self._exclusively():
             try:
-                if bury:
+                if tombstone:
                     self._mark(record.id)
             except OSError:
                 # The disk is full, and this is the way to get space back.
@@ -131,21 +131,21 @@ class Registry:
                     remove(record.log_path(stream))
                 self._mark(record.id)
             with suppress(FileNotFoundError):
-                os.rename(record.folder, gone)
+                os.rename(record.path, gone)
         remove(gone)
 
     def tidy(self) -> None:
         """Clear what interrupted commands left behind."""
         with self._exclusively():
             self._expire_tombstones()
-            for name in host.list_folder(self._runs):
+            for name in host.list_directory(self._runs):
                 if name == ".new" or name.startswith(".gone-"):
                     _remove_record(f"{self._runs}/{name}")
 
     def _expire_tombstones(self) -> None:
-        for name in host.list_folder(self._tombstones):
+        for name in host.list_directory(self._tombstones):
             path = f"{self._tombstones}/{name}"
-            if is_valid_id(name) and not self.is_buried(name) and _is_empty_file(path):
+            if is_valid_id(name) and not self.has_tombstone(name) and _is_empty_file(path):
                 remove(path)
 
     @contextmanager

@@ -51,7 +51,7 @@ def note(run: UnchangedRun) -> None:
 
 def forget_all_but(directories: Iterable[str]) -> None:
     kept, notes = set(directories), state.directory("unchanged")
-    for name in host.list_folder(notes):
+    for name in host.list_directory(notes):
         run = _read(f"{notes}/{name}")
         if run and run.directory not in kept:
             remove(f"{notes}/{name}")

@@ -27,7 +27,7 @@ def read_text(path: str, limit: int = 64 * 1024) -> str:
         os.close(fd)
 
 
-def list_folder(path: str) -> list[str]:
+def list_directory(path: str) -> list[str]:
     try:
         return sorted(os.listdir(path))
     except OSError:
@@ -60,7 +60,7 @@ def umask() -> int:
 
 
 def account() -> tuple[str, str]:
-    """The user's name and home folder in the system's database, if it has them."""
+    """The user's name and home directory in the system's database, if it has them."""
     try:
         entry = pwd.getpwuid(os.geteuid())
     except KeyError:
@@ -68,24 +68,24 @@ def account() -> tuple[str, str]:
     return entry.pw_name, entry.pw_dir
 
 
-def _xdg_folder(variable: str, default: str) -> str:
+def _xdg_directory(variable: str, default: str) -> str:
     base = os.environ.get(variable, "")
     if not os.path.isabs(base):
         home = os.environ.get("HOME", "")
         home = home if os.path.isabs(home) else account()[1]
         if not home:
-            raise SandboxError(f"this user has no home folder; set HOME or {variable}")
+            raise SandboxError(f"this user has no home directory; set HOME or {variable}")
         base = os.path.join(home, default)
     return os.path.join(base, "sfw-sandbox")
 
 
-def data_folder() -> str:
-    return _xdg_folder("XDG_DATA_HOME", ".local/share")
+def data_directory() -> str:
+    return _xdg_directory("XDG_DATA_HOME", ".local/share")
 
 
 def state_path() -> str:
     chosen = os.environ.get(STATE_VARIABLE, "").strip()
-    return os.path.abspath(chosen) if chosen else _xdg_folder("XDG_STATE_HOME", ".local/state")
+    return os.path.abspath(chosen) if chosen else _xdg_directory("XDG_STATE_HOME", ".local/state")
 
 
 def new_id() -> str:

@@ -11,13 +11,13 @@ if TYPE_CHECKING:
 _MAX_LINKS = 40
 
 
-def within(path: str, folder: str) -> bool:
+def within(path: str, directory: str) -> bool:
     """Whether `path` is `folder` or lies below it."""
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
+    return path == directory or path.startswith(directory.rstrip("/") + "/")
 
 
-def within_any(path: str, folders: Iterable[str]) -> bool:
-    return any(within(path, folder) for folder in folders)
+def within_any(path: str, directories: Iterable[str]) -> bool:
+    return any(within(path, directory) for directory in directories)
 
 
 def rebase(path: str, old: str, new: str) -> str:
@@ -27,7 +27,7 @@ def rebase(path: str, old: str, new: str) -> str:
 
 
 def ancestors(path: str) -> list[str]:
-    """The folders above `path`, nearest first, without the root."""
+    """The directories above `path`, nearest first, without the root."""
     parts = path.split("/")
     return ["/".join(parts[:end]) for end in range(len(parts) - 1, 1, -1)]
 

@@ -10,16 +10,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-FILE, FOLDER, LINK, SPECIAL = "f", "d", "l", "s"
+FILE, DIRECTORY, LINK, SPECIAL = "f", "d", "l", "s"
 UNREAD = "u"  # A file without its content.
-REMOVED, REPLACED = "w", "o"  # In an upper layer: a deletion, and a folder made anew.
+REMOVED, REPLACED = "w", "o"  # In an upper layer: a deletion, and a directory made anew.
 # A file as runs, each the lengths of a hole and of data, then that data. It is read as a FILE.
 SPARSE = "p"
 HARD_LINK = "h"  # The content is the name under which the same file was sent before.
 FAILURE = "e"  # The mode is an errno.
 TOTAL = "t"  # Sent ahead: the size is that of all files, and the time is their number.
 END = "z"
-_KINDS = (FILE, FOLDER, LINK, SPECIAL, UNREAD, REMOVED, REPLACED, SPARSE, HARD_LINK)
+_KINDS = (FILE, DIRECTORY, LINK, SPECIAL, UNREAD, REMOVED, REPLACED, SPARSE, HARD_LINK)
 _MARKS = (FAILURE, TOTAL, END)
 
 MAX_DEPTH = 200
@@ -55,7 +55,7 @@ def encode_run(hole: int, data: bytes) -> bytes:
 
 
 def is_safe_name(name: bytes) -> bool:
-    """Whether a non-empty name stays below the folder that it is joined to."""
+    """Whether a non-empty name stays below the directory that it is joined to."""
     parts = name.split(b"/")
     fits = len(name) <= _MAX_PATH and len(parts) <= MAX_DEPTH and b"\0" not in name
     return fits and all(part not in (b"", b".", b"..") and len(part) <= _MAX_NAME for part in parts)

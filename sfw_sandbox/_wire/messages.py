@@ -31,7 +31,7 @@ _MAX_EVENT = 64
 _EVENTS = {
     "started": 0,
     "stopped": 0,
-    "exited": 2,  # wait status; 1 if the watched folder holds something
+    "exited": 2,  # wait status; 1 if the watched directory holds something
     "no-program": 1,  # errno
     "no-folder": 1,  # errno
 }

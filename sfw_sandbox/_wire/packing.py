@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 _CHUNK = 256 * 1024
-_KINDS = {0o10: entries.FILE, 0o04: entries.FOLDER, 0o12: entries.LINK}
+_KINDS = {0o10: entries.FILE, 0o04: entries.DIRECTORY, 0o12: entries.LINK}
 
 
 class Packer:
@@ -40,12 +40,12 @@ class Packer:
         return Entry(entries.TOTAL, size=size, time=count)
 
     def chunks(self) -> "Iterator[bytes]":
-        for entry, folder, leaf in self._walk(None, self._path, b"", 0):
+        for entry, directory, leaf in self._walk(None, self._path, b"", 0):
             try:
                 if entry.kind == entries.FILE:
-                    fd = self._open(folder, leaf, posix.O_NONBLOCK | posix.O_NOCTTY)
+                    fd = self._open(directory, leaf, posix.O_NONBLOCK | posix.O_NOCTTY)
                 elif entry.kind == entries.LINK:
-                    target = posix.readlink(leaf, dir_fd=folder)
+                    target = posix.readlink(leaf, dir_fd=directory)
                     entry.size = len(target)
             except OSError as error:
                 entry = failure(entry.name, error.errno)
@@ -55,33 +55,33 @@ class Packer:
                 yield entry.encode() + (target if entry.kind == entries.LINK else b"")
         yield from self._ending()
 
-    def _open(self, folder: int | None, leaf: bytes, flags: int) -> int:
-        follow = folder is None and self._follow
-        return posix.open(leaf, flags | (0 if follow else posix.O_NOFOLLOW), dir_fd=folder)
+    def _open(self, directory: int | None, leaf: bytes, flags: int) -> int:
+        follow = directory is None and self._follow
+        return posix.open(leaf, flags | (0 if follow else posix.O_NOFOLLOW), dir_fd=directory)
 
     def _walk(
-        self, folder: int | None, leaf: bytes, name: bytes, level: int
+        self, directory: int | None, leaf: bytes, name: bytes, level: int
     ) -> "Iterator[tuple[Entry, int | None, bytes]]":
-        """Each entry, with the open folder that holds it and its name there."""
+        """Each entry, with the open directory that holds it and its name there."""
         fd = None
         try:
-            follow = folder is None and self._follow
-            entry = self._describe(name, posix.stat(leaf, dir_fd=folder, follow_symlinks=follow))
+            follow = directory is None and self._follow
+            entry = self._describe(name, posix.stat(leaf, dir_fd=directory, follow_symlinks=follow))
             children: list[bytes] = []
-            if entry.kind == entries.FOLDER and level < self._depth:
-                fd = self._open(folder, leaf, posix.O_DIRECTORY)
+            if entry.kind == entries.DIRECTORY and level < self._depth:
+                fd = self._open(directory, leaf, posix.O_DIRECTORY)
                 children = sorted(posix.listdir(b"/proc/self/fd/%d" % fd))
                 self._on_directory(entry, fd)
         except OSError as error:
             entry, children = failure(name, error.errno), []
         try:
-            yield entry, folder, leaf
+            yield entry, directory, leaf
             for child in children:
                 below = name + b"/" + child if name else child
                 if entries.is_safe_name(below):
                     yield from self._walk(fd, child, below, level + 1)
                 else:
-                    yield failure(name, errno.ENAMETOOLONG), folder, leaf
+                    yield failure(name, errno.ENAMETOOLONG), directory, leaf
         finally:
             if fd is not None:
                 posix.close(fd)
@@ -90,7 +90,7 @@ class Packer:
         kind = _KINDS.get(status.st_mode >> 12, entries.SPECIAL)
         if kind == entries.FILE and status.st_size > self._largest:
             kind = entries.UNREAD
-        size = 0 if kind == entries.FOLDER else status.st_size
+        size = 0 if kind == entries.DIRECTORY else status.st_size
         return Entry(kind, name, status.st_mode, size, status.st_mtime_ns)
 
     def _on_directory(self, entry: Entry, fd: int) -> None:

@@ -1,4 +1,4 @@
-"""Writing below one folder and nowhere else, whatever names and links turn up."""
+"""Writing below one directory and nowhere else, whatever names and links turn up."""
 
 import posix
 
@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 TEMPORARY_PREFIX = b".sfw-part-"
-_FOLDER_FLAGS = posix.O_PATH | posix.O_DIRECTORY | posix.O_NOFOLLOW
+_DIRECTORY_FLAGS = posix.O_PATH | posix.O_DIRECTORY | posix.O_NOFOLLOW
 
 
 class Tree:
-    """Names must have passed `is_safe_name`. Each is opened folder by folder, never via a link."""
+    """Names must have passed `is_safe_name`. Each is opened step by step, never via a symlink."""
 
     def __init__(self, root: int, label: bytes = b"") -> None:
         """Takes over `root`. `label` names the temporary file, so that a repeat can clear it."""
@@ -36,26 +36,26 @@ class Tree:
         self._parent = fd
 
     def locate(self, name: bytes, *, create: bool = False) -> tuple[int, bytes]:
-        """The folder that holds `name`, open until the next call, and its name there."""
-        *folders, leaf = name.split(b"/")
+        """The directory that holds `name`, open until the next call, and its name there."""
+        *directories, leaf = name.split(b"/")
         fd = self._root
-        for folder in folders:
+        for directory in directories:
             try:
-                inner = posix.open(folder, _FOLDER_FLAGS, dir_fd=fd)
+                inner = posix.open(directory, _DIRECTORY_FLAGS, dir_fd=fd)
             except FileNotFoundError:
                 if not create:
                     raise
-                posix.mkdir(folder, 0o777, dir_fd=fd)
-                inner = posix.open(folder, _FOLDER_FLAGS, dir_fd=fd)
+                posix.mkdir(directory, 0o777, dir_fd=fd)
+                inner = posix.open(directory, _DIRECTORY_FLAGS, dir_fd=fd)
             self._hold(fd := inner)
         return fd, leaf
 
-    def make_folder(self, name: bytes, mode: int) -> None:
-        folder, leaf = self.locate(name, create=True)
+    def make_directory(self, name: bytes, mode: int) -> None:
+        directory, leaf = self.locate(name, create=True)
         try:
-            posix.mkdir(leaf, mode & 0o777 | 0o700, dir_fd=folder)
+            posix.mkdir(leaf, mode & 0o777 | 0o700, dir_fd=directory)
         except FileExistsError:
-            posix.close(posix.open(leaf, _FOLDER_FLAGS, dir_fd=folder))
+            posix.close(posix.open(leaf, _DIRECTORY_FLAGS, dir_fd=directory))
 
     def write_file(
         self,
@@ -64,9 +64,9 @@ class Tree:
         mode: int,
         time: int | None = None,
     ) -> None:
-        def make(folder: int) -> None:
+        def make(directory: int) -> None:
             flags = posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL
-            fd = posix.open(self._temporary, flags, 0o600, dir_fd=folder)
+            fd = posix.open(self._temporary, flags, 0o600, dir_fd=directory)
             try:
                 write_sparsely(fd, chunks)
                 posix.fchmod(fd, mode & 0o777)
@@ -78,11 +78,13 @@ class Tree:
         self._replace(name, make)
 
     def make_link(self, name: bytes, target: bytes) -> None:
-        self._replace(name, lambda folder: posix.symlink(target, self._temporary, dir_fd=folder))
+        self._replace(
+            name, lambda directory: posix.symlink(target, self._temporary, dir_fd=directory)
+        )
 
     def make_hard_link(self, name: bytes, existing: bytes) -> None:
-        folder, leaf = self.locate(existing)
-        source = posix.dup(folder)
+        directory, leaf = self.locate(existing)
+        source = posix.dup(directory)
 
         def make(target: int) -> None:
             places = {"src_dir_fd": source, "dst_dir_fd": target}
@@ -95,29 +97,29 @@ class Tree:
 
     def _replace(self, name: bytes, make: "Callable[[int], None]") -> None:
         """By rename: whole or not at all, and never through a link or into a hard link's twin."""
-        folder, leaf = self.locate(name, create=True)
-        self.clear_temporary(folder)
+        directory, leaf = self.locate(name, create=True)
+        self.clear_temporary(directory)
         try:
-            make(folder)
-            posix.rename(self._temporary, leaf, src_dir_fd=folder, dst_dir_fd=folder)
+            make(directory)
+            posix.rename(self._temporary, leaf, src_dir_fd=directory, dst_dir_fd=directory)
         except BaseException:
-            self.clear_temporary(folder)
+            self.clear_temporary(directory)
             raise
 
-    def clear_temporary(self, folder: int) -> None:
+    def clear_temporary(self, directory: int) -> None:
         try:
-            posix.unlink(self._temporary, dir_fd=folder)
+            posix.unlink(self._temporary, dir_fd=directory)
         except FileNotFoundError:
             return
 
 
 def destination(path: bytes, source_name: bytes) -> tuple[bytes, bytes]:
-    """The folder and the name for a copy, by the rules of `cp`: a folder is copied into."""
+    """The directory and the name for a copy, by the rules of `cp`: a directory is copied into."""
     try:
-        is_folder = posix.stat(path).st_mode >> 12 == 0o04
+        is_directory = posix.stat(path).st_mode >> 12 == 0o04
     except OSError:
-        is_folder = False
-    if is_folder or path.endswith(b"/"):
+        is_directory = False
+    if is_directory or path.endswith(b"/"):
         return path, source_name
-    folder, slash, name = path.rpartition(b"/")
-    return folder or slash or b".", name
+    directory, slash, name = path.rpartition(b"/")
+    return directory or slash or b".", name

@@ -9,12 +9,12 @@ def write_all(fd: int, data: bytes | memoryview) -> None:
         view = view[posix.write(fd, view) :]
 
 
-def make_folders(path: bytes) -> None:
+def make_directories(path: bytes) -> None:
     parts = path.split(b"/")
     for end in range(1, len(parts) + 1):
-        folder = b"/".join(parts[:end])
-        if folder and not posix.access(folder, posix.F_OK):
+        directory = b"/".join(parts[:end])
+        if directory and not posix.access(directory, posix.F_OK):
             try:
-                posix.mkdir(folder, 0o777)
+                posix.mkdir(directory, 0o777)
             except FileExistsError:
                 continue

@@ -200,22 +200,22 @@ class Job:
             return  # The host has gone, which `_receive` will notice.
 
 
-def _enter(folders: list[bytes], files: dict[bytes, bytes], workdir: bytes) -> None:
-    for folder in folders:
-        posix.mkdir(folder, 0o700)
+def _enter(directories: list[bytes], files: dict[bytes, bytes], workdir: bytes) -> None:
+    for directory in directories:
+        posix.mkdir(directory, 0o700)
     for path, content in files.items():
         with open(path, "xb") as file:
             file.write(content)
     posix.chdir(workdir)
 
 
-def _holds_something(folder: bytes | None) -> int:
-    if folder is None:
+def _holds_something(directory: bytes | None) -> int:
+    if directory is None:
         return 0
     try:
-        with posix.scandir(folder) as entries:
-            return int(next(entries, None) is not None or posix.lstat(folder).st_mode >> 12 != 4)
+        with posix.scandir(directory) as entries:
+            return int(next(entries, None) is not None or posix.lstat(directory).st_mode >> 12 != 4)
     except FileNotFoundError:
-        return int(posix.access(folder, posix.F_OK, follow_symlinks=False))
+        return int(posix.access(directory, posix.F_OK, follow_symlinks=False))
     except OSError:
         return 1

@@ -31,7 +31,7 @@ class LayerPacker(Packer):
         entry = super()._describe(name, status)
         if status.st_mode >> 12 == _CHARACTER_DEVICE and status.st_rdev == 0:
             entry.kind = entries.REMOVED
-        elif entry.kind == entries.FOLDER:
+        elif entry.kind == entries.DIRECTORY:
             self._directory_times[name] = status.st_ctime_ns
         return entry
 

@@ -41,7 +41,7 @@ class Worker:
             from .wipe import Wiper
 
             setup["wiper"] = Wiper(setup)
-        mounts.furnish_scratch(setup["links"])
+        mounts.fill_scratch(setup["links"])
         if setup["cow"]:
             setup["upper"] = mounts.overlay(setup["cow"], setup["keep"])
         for number, link in enumerate(setup["covers"]):

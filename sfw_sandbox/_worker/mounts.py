@@ -3,7 +3,7 @@
 import posix
 
 from .._wire import layout, libc
-from .._wire.writing import make_folders
+from .._wire.writing import make_directories
 
 _MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_BIND = 1, 2, 4, 4096
 
@@ -19,26 +19,26 @@ def cover_link(link: bytes, file: str) -> None:
     posix.close(fd)
 
 
-def furnish_scratch(links: dict[bytes, bytes]) -> None:
-    """Make the home folder, and those links of the host that fall on the empty `/tmp`."""
-    make_folders(layout.HOME.encode())
+def fill_scratch(links: dict[bytes, bytes]) -> None:
+    """Make the home directory, and those links of the host that fall on the empty `/tmp`."""
+    make_directories(layout.HOME.encode())
     for path, target in links.items():
-        make_folders(path.rpartition(b"/")[0])
+        make_directories(path.rpartition(b"/")[0])
         posix.symlink(target, path)
 
 
-def overlay(folder: bytes, keep: list[bytes]) -> int:
+def overlay(directory: bytes, keep: list[bytes]) -> int:
     """Make `folder` copy-on-write, except the mounts in `keep`, and open the upper layer."""
     base = layout.UPPER_LAYER.encode()
     upper, work = base + b"/upper", base + b"/work"
-    make_folders(upper)
-    make_folders(work)
-    posix.chmod(upper, posix.stat(folder).st_mode & 0o777 | 0o700)
+    make_directories(upper)
+    make_directories(work)
+    posix.chmod(upper, posix.stat(directory).st_mode & 0o777 | 0o700)
     kept = {path: posix.open(path, posix.O_PATH) for path in keep}
     # Named by descriptor, since a comma or a colon in a path would split the options.
-    lower = posix.open(folder, posix.O_PATH)
+    lower = posix.open(directory, posix.O_PATH)
     options = b"lowerdir=/proc/self/fd/%d,upperdir=%s,workdir=%s" % (lower, upper, work)
-    libc.call("mount", b"overlay", folder, b"overlay", _MS_NOSUID | _MS_NODEV, options)
+    libc.call("mount", b"overlay", directory, b"overlay", _MS_NOSUID | _MS_NODEV, options)
     posix.close(lower)
     for path, fd in kept.items():
         bind(b"/proc/self/fd/%d" % fd, path)

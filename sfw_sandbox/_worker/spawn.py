@@ -87,8 +87,8 @@ class Command:
         if b"/" in name:
             candidates = [name]
         else:
-            folders = self._env.get(b"PATH", b"/usr/bin:/bin").split(b":") if name else []
-            candidates = [(folder or b".") + b"/" + name for folder in folders]
+            directories = self._env.get(b"PATH", b"/usr/bin:/bin").split(b":") if name else []
+            candidates = [(directory or b".") + b"/" + name for directory in directories]
         failure = errno.ENOENT
         for path in candidates:
             if not posix.access(path, posix.F_OK):

@@ -11,7 +11,7 @@ from .._wire import entries, unpacking
 from .._wire.entries import Entry
 from .._wire.packing import Packer
 from .._wire.signals import signal
-from .._wire.writing import make_folders, write_all
+from .._wire.writing import make_directories, write_all
 from . import privileges, spawn
 from .layer import LayerPacker
 
@@ -76,9 +76,9 @@ def _pack(path: bytes, options: "dict[str, Any]", with_total: bool) -> None:
 
 
 def _unpack(path: bytes, source_name: bytes) -> None:
-    folder, top = unpacking.destination(path, source_name)
-    make_folders(folder)
-    with unpacking.Tree(posix.open(folder, posix.O_PATH | posix.O_DIRECTORY)) as tree:
+    directory, top = unpacking.destination(path, source_name)
+    make_directories(directory)
+    with unpacking.Tree(posix.open(directory, posix.O_PATH | posix.O_DIRECTORY)) as tree:
         reader = entries.Reader(lambda size: posix.read(0, _CHUNK))
         for entry in reader:
             name = b"/".join(filter(None, (top, entry.name)))
@@ -89,9 +89,9 @@ def _unpack(path: bytes, source_name: bytes) -> None:
 
 
 def _place(tree: unpacking.Tree, name: bytes, entry: Entry, reader: entries.Reader) -> None:
-    if entry.kind == entries.FOLDER:
+    if entry.kind == entries.DIRECTORY:
         if name:
-            tree.make_folder(name, entry.mode)
+            tree.make_directory(name, entry.mode)
     elif not name:
         raise OSError(errno.ENOTDIR, "")
     elif entry.kind == entries.LINK:
@@ -101,7 +101,7 @@ def _place(tree: unpacking.Tree, name: bytes, entry: Entry, reader: entries.Read
 
 
 def _write(path: bytes, mode: int | None) -> None:
-    make_folders(path.rpartition(b"/")[0])
+    make_directories(path.rpartition(b"/")[0])
     fd = posix.open(path, posix.O_WRONLY | posix.O_CREAT | posix.O_TRUNC | posix.O_NONBLOCK, 0o666)
     while chunk := posix.read(0, _CHUNK):
         write_all(fd, chunk)

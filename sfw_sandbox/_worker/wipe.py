@@ -83,7 +83,7 @@ class Wiper:
                 posix.utime(directory)
         if self._fingerprint() != self._new:
             raise OSError(errno.ESTALE, "not as new")
-        mounts.furnish_scratch(self._links)
+        mounts.fill_scratch(self._links)
         libc.call("unshare", _CLONE_NEWIPC)
 
 
@@ -107,7 +107,7 @@ def _attributes(path: bytes) -> list[str]:
 
 def _remove(path: bytes, device: int, depth: int) -> None:
     status = posix.lstat(path)
-    # A job can move a mount by renaming a folder above it. The host's files are not scratch.
+    # A job can move a mount by renaming a directory above it. The host's files are not scratch.
     if status.st_dev != device or depth > 200:
         raise OSError(errno.EXDEV, "not scratch")
     if status.st_mode >> 12 != _DIRECTORY:

@@ -70,7 +70,7 @@ def test_an_apply_interrupted_again_and_again_can_be_finished(project, monkeypat
 
         return step
 
-    for name in ("remove", "make_folder", "make_link", "write_file", "set_folder_mode"):
+    for name in ("remove", "make_directory", "make_link", "write_file", "set_directory_mode"):
         monkeypatch.setattr(
             hosttree.HostTree, name, interruptible(getattr(hosttree.HostTree, name))
         )

@@ -94,7 +94,7 @@ def test_downloads(tmp_path_factory, reader):
     with beside_a_victim(tmp_path_factory) as target:
         expected = (messages.ProtocolError, entries.TooLarge, OSError)
         with contextlib.suppress(*expected), Destination(str(target), str(target), []) as into:
-            into.unpack(b"", entries.Entry(entries.FOLDER), reader)
+            into.unpack(b"", entries.Entry(entries.DIRECTORY), reader)
         assert os.listdir(target / ".git") == []
         made = [path for path in target.rglob("*") if path.is_symlink() and path.name != "out"]
         for link in made:

@@ -65,14 +65,14 @@ def command(file: str, **given: Any) -> int:
     """Run a Python or JavaScript snippet; FILE may be - for stdin.
 
     If it defines main, that is called, and its value is printed as JSON after the output. It
-    starts in a private folder, and does not see the working directory unless --cwd is given.
+    starts in a private directory, and does not see the working directory unless --cwd is given.
     What it writes to artifacts/ there is collected. At the timeout it gets INT, then KILL.
     """
 
     def work(foreground: Foreground) -> Result:
         config, snippet = config_from(given), _snippet(file, given)
         runsc, plan = prepare(snippets.without_cwd(config), snippet.programs())
-        folder = given["artifacts"] and artifacts.ArtifactDirectory(given["artifacts"], plan)
+        directory = given["artifacts"] and artifacts.ArtifactDirectory(given["artifacts"], plan)
         plan = running.protect_report(plan, given)
         running.announce(plan, given)
         foreground.hold_signals()
@@ -86,13 +86,13 @@ def command(file: str, **given: Any) -> int:
             result = machine.conclude(
                 snippet.conclude(process, execute.finish_in(foreground, process))
             )
-        if folder:
-            printing.say_some("left out", folder.save(result.artifacts))
+        if directory:
+            printing.say_some("left out", directory.save(result.artifacts))
         if not given["as_json"]:
             _show(result, given)
         return result
 
-    return running.stand_in(work, given)
+    return running.run_in_front(work, given)
 
 
 def _show(result: snippets.CodeResult, given: dict[str, Any]) -> None:

@@ -23,9 +23,9 @@ def _split(side: str) -> tuple[str | None, str]:
 @click.argument("source", type=options.PATH, metavar="SRC")
 @click.argument("destination", type=options.PATH, metavar="DST")
 def command(source: str, destination: str, max_size: str, max_files: str, as_json: bool) -> None:
-    """Copy files or folders into or out of a long-lived sandbox.
+    """Copy files or directories into or out of a long-lived sandbox.
 
-    One side is ID:PATH; write ./a:b for a local name with a colon. An existing folder is copied
+    One side is ID:PATH; write ./a:b for a local name with a colon. An existing directory is copied
     into, and DIR/. means its contents. Special files, and on the way out links that lead out of
     the copy, are left out and named.
     """

@@ -34,7 +34,7 @@ def _show_on_terminal(changes: Changes, facts: dict[str, Any]) -> None:
     items = {item["path"]: item for item in facts["changes"]}
     plain = "NO_COLOR" in os.environ
     for change, lines in changes._patches(binary=False):
-        # This line also covers what a patch cannot: folders, and all of a mode.
+        # This line also covers what a patch cannot: directories, and all of a mode.
         heading = f"{change.verb} {change.path}: {_describe(items[change.path])}"
         click.secho(printable(heading), bold=True, color=not plain)
         in_hunk = False

@@ -59,4 +59,4 @@ def command(context: click.Context, /, words: tuple[str, ...], **given: Any) -> 
         result = execute.finish_in(foreground, process)
         return box._conclude(result, began)
 
-    return running.stand_in(work, given)
+    return running.run_in_front(work, given)
