@@ -8,50 +8,42 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._api.background import Run, prune, ps, start
+    from ._api.background import Run, create, prune, ps, start
     from ._api.changes import Changes
-    from ._api.commands import run
+    from ._api.doctor import doctor, setup
+    from ._api.dryrun import dry_run
     from ._api.files import FileInfo
+    from ._api.foreground import Foreground
+    from ._api.oneshot import run, run_code
     from ._api.pool import Pool
-    from ._api.reexec import reexec
+    from ._api.reexec import is_sandboxed, reexec
     from ._api.sandbox import Sandbox
     from ._api.status import Status
     from ._code.artifacts import Artifact, ArtifactRules
-    from ._code.snippets import CodeResult, run_code
-    from ._engine.sources import is_sandboxed
+    from ._code.snippets import CodeResult
     from ._model.config import Config, Mount
-    from ._model.errors import (
-        CommandError,
-        ConflictError,
-        SandboxError,
-        UnknownIdError,
-        WaitTimeoutError,
-    )
+    from ._model.errors import ConflictError, SandboxError, UnknownIdError, WaitTimeoutError
     from ._model.limits import Limits
-    from ._model.result import Result
+    from ._model.result import CommandError, Result
 
 _HOMES = {
-    "_code.artifacts": ("Artifact", "ArtifactRules"),
-    "_api.background": ("Run", "prune", "ps", "start"),
+    "_api.background": ("Run", "create", "prune", "ps", "start"),
     "_api.changes": ("Changes",),
-    "_api.commands": ("run",),
+    "_api.doctor": ("doctor", "setup"),
+    "_api.dryrun": ("dry_run",),
     "_api.files": ("FileInfo",),
-    "_engine.sources": ("is_sandboxed",),
+    "_api.foreground": ("Foreground",),
+    "_api.oneshot": ("run", "run_code"),
     "_api.pool": ("Pool",),
-    "_api.reexec": ("reexec",),
+    "_api.reexec": ("is_sandboxed", "reexec"),
     "_api.sandbox": ("Sandbox",),
-    "_code.snippets": ("CodeResult", "run_code"),
     "_api.status": ("Status",),
+    "_code.artifacts": ("Artifact", "ArtifactRules"),
+    "_code.snippets": ("CodeResult",),
     "_model.config": ("Config", "Mount"),
-    "_model.errors": (
-        "CommandError",
-        "ConflictError",
-        "SandboxError",
-        "UnknownIdError",
-        "WaitTimeoutError",
-    ),
+    "_model.errors": ("ConflictError", "SandboxError", "UnknownIdError", "WaitTimeoutError"),
     "_model.limits": ("Limits",),
-    "_model.result": ("Result",),
+    "_model.result": ("CommandError", "Result"),
 }
 
 __all__ = [
@@ -63,6 +55,7 @@ __all__ = [
     "Config",
     "ConflictError",
     "FileInfo",
+    "Foreground",
     "Limits",
     "Mount",
     "Pool",
@@ -73,12 +66,16 @@ __all__ = [
     "Status",
     "UnknownIdError",
     "WaitTimeoutError",
+    "create",
+    "doctor",
+    "dry_run",
     "is_sandboxed",
     "prune",
     "ps",
     "reexec",
     "run",
     "run_code",
+    "setup",
     "start",
 ]
 

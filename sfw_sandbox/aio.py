@@ -1,51 +1,70 @@
 """The asyncio forms. Each takes the arguments of its namesake in `sfw_sandbox`.
 
 Cancelling a task ends its job, and the cancellation completes once the job's processes have gone.
-`on_stdout` and `on_stderr` are called in the event loop.
+Callbacks run in the calling task, in order, and may be async. If one raises, the job is ended and
+the caller gets that exception.
 """
 
 from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Callable, Coroutine
+import inspect
+import os
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import suppress
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from ._api import background, commands, files, pool, sandbox
-from ._code import snippets
+from ._api import background, files, oneshot, pool, sandbox
 from ._engine import cancellation
-from ._model.config import Config
+from ._model.config import Config, checked_config
 from ._model.errors import SandboxError
+from ._model.ids import check_id
+from ._model.limits import pool_size
 from ._sys import system
+
+if TYPE_CHECKING:
+    from ._model.config import StrPath
 
 __all__ = ["Pool", "Run", "Sandbox", "prune", "ps", "run", "run_code", "start"]
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _Blocking = TypeVar("_Blocking")
+_CALLBACKS = ("on_stdout", "on_stderr", "on_notice", "progress")
 
 
-async def _in_thread(work: Callable[[], _T], discard: Callable[[_T], object] | None = None) -> _T:
+async def _in_thread(
+    work: Callable[..., _T], /, discard: Callable[[_T], object] | None = None, **keywords: Any
+) -> _T:
     """A thread a call, since the loop's own few would be used up by a few long commands."""
-    loop = asyncio.get_running_loop()
-    cancel, finished = system.Flag(), asyncio.Event()
+    loop, cancel = asyncio.get_running_loop(), system.Flag()
+    # The callbacks that are due, and None once the work has ended.
+    due: asyncio.Queue[Callable[[], object] | None] = asyncio.Queue()
     answers: list[_T] = []
 
-    def run_it() -> None:
-        cancellation.watch(cancel)
-        answers.append(work())
-
-    def announce() -> None:
+    def post(callback: Callable[..., object] | None = None, *args: object) -> None:
         with suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(finished.set)
+            loop.call_soon_threadsafe(
+                due.put_nowait, callback and functools.partial(callback, *args)
+            )
 
-    task = system.Task(run_it, announce)
+    def run_it() -> None:
+        with cancellation.Scope(cancel):
+            answers.append(work(**keywords))
+
+    for name in _CALLBACKS:
+        if callable(keywords.get(name)):
+            keywords[name] = functools.partial(post, keywords[name])
+    task = system.Task(run_it, post)
     try:
-        await finished.wait()
-    except asyncio.CancelledError:
+        while call := await due.get():
+            if inspect.isawaitable(outcome := call()):
+                await outcome
+    except BaseException:
         cancel.set()
-        await finished.wait()
+        while await due.get():
+            pass
         if answers and discard:
             await _in_thread(lambda: discard(answers[0]))
         raise
@@ -57,11 +76,7 @@ async def _in_thread(work: Callable[[], _T], discard: Callable[[_T], object] | N
 def _awaitable(function: Callable[_P, _T]) -> Callable[_P, Coroutine[Any, Any, _T]]:
     @functools.wraps(function)
     async def call(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-        schedule = asyncio.get_running_loop().call_soon_threadsafe
-        for name in ("on_stdout", "on_stderr", "progress"):
-            if callable(callback := kwargs.get(name)):
-                kwargs[name] = functools.partial(schedule, callback)
-        return await _in_thread(lambda: function(*args, **kwargs))
+        return await _in_thread(functools.partial(function, *args), None, **kwargs)
 
     return call
 
@@ -70,7 +85,10 @@ def _method(
     function: Callable[Concatenate[_Blocking, _P], _T],
 ) -> Callable[Concatenate[_Wrapper[_Blocking], _P], Coroutine[Any, Any, _T]]:
     async def call(self: _Wrapper[_Blocking], /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
-        return await _awaitable(function)(self._blocking, *args, **kwargs)
+        def work(**keywords: Any) -> _T:
+            return function(self._blocking(), *args, **keywords)
+
+        return await _in_thread(work, None, **kwargs)
 
     functools.update_wrapper(call, function)
     return call
@@ -79,28 +97,37 @@ def _method(
 class _Wrapper(Generic[_Blocking]):
     _inner: _Blocking | None = None
 
-    @property
     def _blocking(self) -> _Blocking:
         if self._inner is None:
             raise SandboxError(f"this {type(self).__name__} has not started; use `async with`")
         return self._inner
 
 
-run = _awaitable(commands.run)
-run_code = _awaitable(snippets.run_code)
+run = _awaitable(oneshot.run)
+run_code = _awaitable(oneshot.run_code)
 ps = _awaitable(background.ps)
 prune = _awaitable(background.prune)
 
 
-async def start(argv: Any, config: Config | None = None, *, id: str | None = None) -> Run:
+async def start(
+    argv: Any,
+    config: Config | None = None,
+    *,
+    id: str | None = None,
+    report: StrPath | None = None,
+    on_notice: Callable[[str], object] | None = None,
+) -> Run:
     """Start a command in the background. It goes on if a task that waits for it is cancelled."""
-    return Run((await _in_thread(lambda: background.start(argv, config, id=id))).id)
+    begin = _awaitable(background.start)
+    return Run((await begin(argv, config, id=id, report=report, on_notice=on_notice)).id)
 
 
 class Run(_Wrapper[background.Run]):
     def __init__(self, id: str) -> None:
-        self.id = id
-        self._inner = background.Run(id)
+        self.id = check_id(id)
+
+    def _blocking(self) -> background.Run:
+        return background.Run(self.id)
 
     status = _method(background.Run.status)
     logs = _method(background.Run.logs)
@@ -109,7 +136,7 @@ class Run(_Wrapper[background.Run]):
     remove = _method(background.Run.remove)
 
     async def follow(self, stream: str = "stdout", *, offset: int = 0) -> AsyncIterator[bytes]:
-        chunks = self._blocking.follow(stream, offset=offset)
+        chunks = await _in_thread(lambda: self._blocking().follow(stream, offset=offset))
         while (chunk := await _in_thread(lambda: next(chunks, None))) is not None:
             yield chunk
 
@@ -136,7 +163,7 @@ class Sandbox(_Wrapper[sandbox.Sandbox]):
         self._create = lambda: sandbox.Sandbox(config, id=id, detach=detach)
 
     async def start(self) -> Sandbox:
-        self._inner = self._inner or await _in_thread(self._create, sandbox.Sandbox.close)
+        self._inner = self._inner or await _in_thread(self._create, sandbox.Sandbox.__exit__)
         return self
 
     @classmethod
@@ -147,11 +174,11 @@ class Sandbox(_Wrapper[sandbox.Sandbox]):
 
     @property
     def id(self) -> str:
-        return self._blocking.id
+        return self._blocking().id
 
     @property
     def files(self) -> _Files:
-        return _Files(self._blocking.files)
+        return _Files(self._blocking().files)
 
     run = _method(sandbox.Sandbox.run)
     run_code = _method(sandbox.Sandbox.run_code)
@@ -162,14 +189,36 @@ class Sandbox(_Wrapper[sandbox.Sandbox]):
         return await self.start()
 
     async def __aexit__(self, *exception: object) -> None:
-        await _in_thread(self._blocking.__exit__)
+        await _in_thread(self._blocking().__exit__)
 
 
 class Pool(_Wrapper[pool.Pool]):
+    """It is planned on a thread, so a mistake in the config is raised by the first `await`."""
+
     def __init__(
-        self, config: Config | None = None, size: int | None = None, *, reuse: int = 1
+        self,
+        config: Config | None = None,
+        size: int | None = None,
+        *,
+        reuse: int = 1,
+        directory: StrPath | None = None,
+        interpreters: Sequence[StrPath] = (),
     ) -> None:
-        self._inner = pool.Pool(config, size, reuse=reuse)
+        self._size = pool_size(size, reuse)
+        config, directory = checked_config(config), directory or os.getcwd()
+
+        def make() -> None:
+            self._inner = pool.Pool(
+                config, size, reuse=reuse, directory=directory, interpreters=interpreters
+            )
+
+        self._making = system.Task(make)
+
+    def _blocking(self) -> pool.Pool:
+        self._making.join()
+        if self._making.error:
+            raise self._making.error
+        return super()._blocking()
 
     run = _method(pool.Pool.run)
     run_code = _method(pool.Pool.run_code)
@@ -177,9 +226,14 @@ class Pool(_Wrapper[pool.Pool]):
     close = _method(pool.Pool.close)
 
     def health(self) -> dict[str, Any]:
-        return self._blocking.health()
+        if self._making.done:
+            return self._blocking().health()
+        counts = dict.fromkeys(("ready", "busy", "waiting", "served", "boot_failures"), 0)
+        sizes = {"size": self._size, "booting": self._size}
+        return {"ok": True, **sizes, **counts, "last_error": None, "closed": False}
 
     async def __aenter__(self) -> Pool:
+        await _in_thread(self._blocking, pool.Pool.close)
         return self
 
     async def __aexit__(self, *exception: object) -> None:

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from .._daemon import client
+from .._daemon import client, ending
 from .._engine import cancellation
+from .._engine.report import ReportFile
 from .._engine.sources import prepare
-from .._launch import job
-from .._model.config import Config, signal_number
-from .._model.errors import SandboxError, WaitTimeoutError
+from .._model.config import Config, checked_argv, signal_number
+from .._model.errors import SandboxError, UnknownIdError
 from .._model.limits import parse_limit
-from .._model.result import Result, from_report
-from .._plan import state
+from .._model.result import Result, failed
 from .._runsc import bundle
 from .._store import unchanged
 from .._store.records import STREAMS, DamagedRecordError
@@ -25,31 +24,65 @@ from . import status
 from .status import Status
 
 if TYPE_CHECKING:
-    from .._launch.job import Argv
+    from .._model.config import Argv, StrPath
 
 _POLL = 0.02
 _CHUNK = 1 << 20
 
 
-def start(argv: Argv, config: Config | None = None, *, id: str | None = None) -> Run:
+def start(
+    argv: Argv,
+    config: Config | None = None,
+    *,
+    id: str | None = None,
+    report: StrPath | None = None,
+    on_notice: Callable[[str], object] | None = None,
+) -> Run:
     """Start a command in the background, and return once it has started.
 
     Starting the same `id` again returns the same run, so a retry never runs the command twice.
+    The verdict is also written to the file `report`. `on_notice` is given the launcher's remarks.
     """
-    words = job.checked_argv(argv)
-    launched = client.launch(*prepare(config), words, id)
-    if launched.link:
-        launched.link.close()
-    log_notices(launched.notices)
-    return Run(launched.record.id)
+    return _launch(lambda: checked_argv(argv), config, id, report, on_notice)
 
 
-def log_notices(notices: list[str]) -> None:
-    if notices:
-        import logging
+def create(
+    config: Config | None = None,
+    *,
+    id: str | None = None,
+    report: StrPath | None = None,
+    on_notice: Callable[[str], object] | None = None,
+) -> Run:
+    """Boot a long-lived sandbox that belongs to nobody, for `Sandbox.connect`. See `start`."""
+    return _launch(list, config, id, report, on_notice)
 
-        for notice in notices:
-            logging.getLogger("sfw_sandbox").warning(notice)
+
+def _launch(
+    get_command: Callable[[], list[str]],
+    config: Config | None,
+    run_id: str | None,
+    report_path: StrPath | None,
+    on_notice: Callable[[str], object] | None,
+) -> Run:
+    report = None if report_path is None else ReportFile.open(os.fspath(report_path))
+    try:
+        if report and report.is_stream:
+            raise SandboxError("a background run holds none of your streams; give --report a file")
+        command = get_command()
+        plan = prepare(config, lasting=not command)
+        if report:
+            report.check_against(plan)
+    except SandboxError as error:
+        if report:
+            report.write(failed(str(error)))
+        raise
+    if on_notice:
+        for notice in plan.advice.notices:
+            on_notice(notice)
+    record, connection = client.launch(plan, command, run_id, report=report, on_notice=on_notice)
+    if connection:
+        connection.close()
+    return Run(record.id)
 
 
 class Run:
@@ -66,37 +99,29 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
 
-    @contextmanager
-    def _existing(self) -> Iterator[None]:
-        try:
-            yield
-        except FileNotFoundError:
-            raise self._registry.unknown(self.id) from None
-
-    def _state(self) -> str:
-        with self._existing():
-            return str(self._record.read()["state"])
-
-    def _is_live(self) -> bool:
-        return self._state() not in ("ended", "lost")
-
     def status(self) -> Status:
-        with self._existing():
-            return status.of(self._record)
+        return status.of(self._record)
 
     def logs(
         self, stream: str = "stdout", *, offset: int = 0, max_bytes: int | None = None
     ) -> bytes:
         """What the command has written so far, from `offset` on."""
-        return b"".join(data for _, data in self._read((stream,), offset, max_bytes, follow=False))
+        chunks = self.chunks([stream], offset=offset, max_bytes=max_bytes)
+        return b"".join(data for _, data in chunks)
 
     def follow(self, stream: str = "stdout", *, offset: int = 0) -> Iterator[bytes]:
         """Yield the output as it is written, until the run has ended."""
-        return (data for _, data in self._read((stream,), offset, None, follow=True))
+        return (data for _, data in self.chunks([stream], offset=offset, follow=True))
 
-    def _read(
-        self, streams: tuple[str, ...], offset: int, max_bytes: int | None, *, follow: bool
+    def chunks(
+        self,
+        streams: Sequence[str] = STREAMS,
+        *,
+        offset: int = 0,
+        max_bytes: int | None = None,
+        follow: bool = False,
     ) -> Iterator[tuple[str, bytes]]:
+        """Yield the logs piece by piece, each with the name of its stream."""
         if not set(streams) <= set(STREAMS):
             raise SandboxError(f"invalid stream {streams[0]!r}: use stdout or stderr")
         if offset < 0 or (max_bytes or 0) < 0:
@@ -105,18 +130,12 @@ class Run:
         end = 1 << 62 if max_bytes is None else offset + max_bytes
         while True:
             # Asked first, so that nothing written before the end is missed.
-            live = self._is_live()
+            live = self._record.is_live()
             for stream in streams:
                 stop = min(end, self._record.log_size(stream))
                 while positions[stream] < stop:
-                    with (
-                        self._existing(),
-                        open(
-                            self._record.log_path(stream), "rb", 0, opener=state.open_stored
-                        ) as log,
-                    ):
-                        size = min(_CHUNK, stop - positions[stream])
-                        data = os.pread(log.fileno(), size, positions[stream])
+                    size = min(_CHUNK, stop - positions[stream])
+                    data = self._record.read_log(stream, positions[stream], size)
                     positions[stream] += len(data) or size
                     yield stream, data
             if not (follow and live) or min(positions.values()) >= end:
@@ -129,25 +148,16 @@ class Run:
         Raises `WaitTimeoutError` if the run is still going after `timeout`, and leaves it going.
         """
         seconds = None if timeout is None else parse_limit("delay", timeout, "--timeout")
-        deadline = float("inf") if seconds is None else time.monotonic() + seconds
-        while self._is_live():
-            if time.monotonic() >= deadline:
-                raise WaitTimeoutError(f"{self.id} is still running; wait again, or kill it")
-            cancellation.sleep(_POLL)
-        if self._state() == "lost":
-            raise SandboxError(self.status().message)
-        with self._existing():
-            result = from_report(self._record.read()["result"])
+        result = client.wait(self._record, seconds)
         return result.replace(stdout=self.logs(), stderr=self.logs("stderr")) if output else result
 
     def kill(self, signal: str | int = "TERM") -> bool:
         """Signal every process of the run. False if it had already ended."""
         number = signal_number(signal, "signal")
-        if not self._is_live():
+        if not self._record.is_live():
             return False
-        with self._existing():
-            client.require_supervisor(self._record, self._record.read())
-        return client.ask(self._record, "signal", number) is not None
+        client.require_supervisor(self._record, self._record.read())
+        return client.ask(self._record, ("signal", number)) is not None
 
     def remove(self, *, force: bool = False) -> bool:
         """Remove the record, and keep the id from starting anything for an hour.
@@ -156,55 +166,7 @@ class Run:
         that has copy-on-write changes is ended but its record is kept, and this returns False.
         If they cannot be saved, it goes on running and this raises.
         """
-        registry, record = self._registry, self._record
-        had_changes = force and self._secure_changes()
-        if force:
-            registry.add_tombstone(
-                self.id
-            )  # Before the stop, so that a start that is on its way finds it.
-        elif not os.path.lexists(record.path) and not registry.has_tombstone(self.id):
-            raise registry.unknown(self.id)
-        live = False
-        if record.is_owned():
-            live = True
-            with suppress(DamagedRecordError, FileNotFoundError):
-                live = record.read()["state"] != "ended"
-            if live and not force:
-                raise SandboxError(f"{self.id} is still running; kill it first, or add --force")
-            client.stop(record, has_changes=had_changes)
-        if (live or had_changes) and self._keeps_changes():
-            return False
-        registry.delete(record)
-        return True
-
-    def _secure_changes(self) -> bool:
-        """Save a live run's changes while it can still try again. Whether it is such a run."""
-        try:
-            fields = self._record.read()
-            if not fields.get("cow") or fields["state"] != "running":
-                return False
-            client.require_supervisor(self._record, fields)
-        except (DamagedRecordError, FileNotFoundError):
-            return False
-        client.resume(self._record)
-        try:
-            with suppress(FileNotFoundError):
-                client.save_changes(self._record)
-        except SandboxError as error:
-            raise SandboxError(
-                f"{error}. It is still running: try again, or give up the unsaved changes with "
-                f"`sfw-sandbox kill -s KILL {self.id}`"
-            ) from None
-        return True
-
-    def _keeps_changes(self) -> bool:
-        """Whether the run is over, and its record is all that there is of its work."""
-        with suppress(DamagedRecordError, FileNotFoundError):
-            fields = self._record.read()
-            if fields["state"] == "lost":
-                return os.path.exists(self._record.path + "/changes.json")
-            return bool(fields.get("result", {}).get("changes"))
-        return False
+        return ending.remove(self._registry, self._record, force=force)
 
 
 def ps() -> list[Status]:
@@ -215,7 +177,7 @@ def ps() -> list[Status]:
             found.append(status.of(record))
         except DamagedRecordError as error:
             found.append(Status(record.id, "damaged", message=str(error)))
-        except FileNotFoundError:
+        except UnknownIdError:
             continue
     return sorted(found, key=lambda entry: entry.created_at or 0)
 
@@ -226,7 +188,7 @@ def prune(older_than: float | str = 0) -> list[str]:
     registry = Registry()
     removed = []
     for record in registry.records():
-        with suppress(DamagedRecordError, FileNotFoundError):
+        with suppress(DamagedRecordError, UnknownIdError):
             fields = record.read()
             ended = fields.get("ended_at", fields["created_at"])
             if fields["state"] in ("ended", "lost") and ended <= latest:

@@ -17,12 +17,11 @@ from .._daemon import client
 from .._model.config import as_list
 from .._model.errors import ConflictError, SandboxError, UnknownIdError, describe, printable
 from .._model.result import REPORT_VERSION
-from .._plan import hostpath
+from .._plan import hostpath, state
 from .._plan.caller import Caller
 from .._store import unchanged
-from .._store.records import DamagedRecordError
+from .._store.records import DamagedRecordError, Fields
 from .._store.registry import Registry
-from .._sys import host
 from .._sys.forking import FileLock
 
 
@@ -41,19 +40,19 @@ class Changes:
         self._storage = Storage(self._record.path)
         try:
             self._set = self._load(client.save_changes(self._record))
-        except FileNotFoundError:
+        except UnknownIdError:
             last = unchanged.latest(caller.cwd)
             if last is None or last.id != self.id:
-                raise registry.unknown(self.id) from None
+                raise
             self._set = ChangeSet(caller.cwd, "", [], [], [])
         self.directory = self._set.directory
         self.incomplete = self._set.incomplete
         # A state directory in the project may hold whatever the project's author put there.
-        may_be_planted = caller.in_project(os.path.realpath(host.state_path()))
+        may_be_planted = caller.in_project(os.path.realpath(state.path()))
         if may_be_planted and not caller.in_project(self.directory):
             raise SandboxError(f"{self.id} is for {self.directory}; change to that directory")
 
-    def _load(self, fields: dict[str, Any]) -> ChangeSet:
+    def _load(self, fields: Fields) -> ChangeSet:
         if not fields.get("cow"):
             raise SandboxError(f"{self.id} has no change set; run with --cow to get one")
         loss = _loss(fields)
@@ -113,12 +112,14 @@ class Changes:
 
     def patch(self) -> bytes:
         """A patch that `git apply` accepts. Like `apply`, it leaves out protected paths."""
-        return b"".join(line for _, lines in self._patches(binary=True) for line in lines)
+        return b"".join(line for _, lines in self.patches() for line in lines)
 
-    def _patches(self, *, binary: bool) -> Iterator[tuple[Change, Iterator[bytes]]]:
+    def patches(self, *, binary: bool = True) -> Iterator[tuple[str, Iterator[bytes]]]:
+        """The same path by path, as lines. Without `binary`, such a file only gets a remark."""
         for change in self._set.significant():
             if not self._set.guard_of(change.path):
-                yield change, patch.lines(change, self._set.prefix, self._content, binary=binary)
+                lines = patch.lines(change, self._set.prefix, self._content, binary=binary)
+                yield change.path, lines
 
     def _content(self, path: str, node: Node) -> Iterator[bytes]:
         if node.type == "link":
@@ -206,7 +207,7 @@ class Changes:
             yield
 
 
-def _loss(fields: dict[str, Any]) -> str | None:
+def _loss(fields: Fields) -> str | None:
     """Why whatever is stored cannot be the run's last word, going by its record."""
     if fields["state"] == "lost":
         return "its sandbox was lost, and this is an older snapshot"
@@ -220,7 +221,7 @@ def _loss(fields: dict[str, Any]) -> str | None:
 def _latest(registry: Registry, directory: str) -> str:
     found = []
     for record in registry.records():
-        with suppress(DamagedRecordError, FileNotFoundError):
+        with suppress(DamagedRecordError, UnknownIdError):
             fields = record.read()
             if fields.get("cow") and fields.get("directory") == directory:
                 found.append((fields["created_at"], record.id))

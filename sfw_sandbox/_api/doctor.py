@@ -1,22 +1,23 @@
-"""Checking that this machine can run sandboxes, by running one."""
+"""Making this machine able to run sandboxes, and checking that by running one."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import psutil
 
-from .._engine import execute
-from .._engine.sources import Machine, prepare
-from .._launch import job
-from .._launch.instance import BootError
+from .._engine.commands import Command
+from .._engine.sources import Cold, prepare
+from .._launch.boot import BootError
+from .._launch.io import Captured
 from .._model.config import Config
 from .._model.errors import SandboxError
 from .._model.units import MIB
 from .._plan import state
 from .._plan.caller import Caller
 from .._runsc import runsc as runtimes
-from .._sys import host
+from .._runsc.install import install
 
 _SCRIPT = "ls -l / >/dev/null && echo ok >/tmp/probe && ! touch /usr/probe && cat /tmp/probe"
 
@@ -28,8 +29,8 @@ class _Examination:
     def state_directory(self) -> str:
         directory = state.directory("live")
         if psutil.disk_usage(directory).free < MIB:
-            raise SandboxError(f"{host.state_path()} is full; free some space there")
-        return host.state_path()
+            raise SandboxError(f"{state.path()} is full; free some space there")
+        return state.path()
 
     def runtime(self) -> str:
         caller = Caller()
@@ -39,11 +40,9 @@ class _Examination:
         return f"{found.version} at {found.path}"
 
     def sandbox(self) -> str:
-        with Machine(*prepare(Config(cwd=False))) as machine:
-            handle = machine.ready()
-            order = job.from_plan(machine.plan, ["/bin/sh", "-c", _SCRIPT])
-            order = order.replace(limits=order.limits.replace(timeout=30))
-            result = execute.finish_captured(execute.start_captured(handle, order, None))
+        with Cold(prepare(Config(cwd=False))).acquire() as container:
+            handle = container.handle
+            result = Command(["/bin/sh", "-c", _SCRIPT], timeout=30).run_in(container, Captured())
             # The meter takes a short cut to the sandbox's processes; this is the long way.
             family = psutil.Process(handle.meter.runsc).children(recursive=True)
             missed = {process.pid for process in family} - set(handle.meter.processes())
@@ -55,7 +54,7 @@ class _Examination:
         return f"booted, ran a command and measured {result.peak_memory_mib:g} MiB"
 
 
-def examine() -> dict[str, Any]:
+def doctor() -> dict[str, Any]:
     """The report of `doctor --json`. The boot is tried only if all else is in order."""
     examination = _Examination()
     steps = {
@@ -79,3 +78,16 @@ def examine() -> dict[str, Any]:
         "runsc": examination.runsc,
         "checks": checks,
     }
+
+
+def setup(
+    source: str = "auto",
+    *,
+    force: bool = False,
+    progress: Callable[[str, int, int | None], None] = lambda what, done, total: None,
+) -> dict[str, Any]:
+    """Install runsc for this user from "apt" or "upstream". The report of `setup --json`."""
+    if source not in ("auto", "apt", "upstream"):
+        raise SandboxError(f"invalid source {source!r}: use auto, apt or upstream")
+    runsc, fetched = install(source, force, progress)
+    return {"path": runsc.path, "version": runsc.version, "installed": fetched}

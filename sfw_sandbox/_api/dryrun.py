@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from .._plan.plan import Plan
+from .._engine.sources import prepare
+from .._model.config import Config
+from .._plan import state
 from .._runsc import spec
 from .._runsc.command import Command
-from .._runsc.runsc import Runsc
-from .._sys import host
 from .._wire import layout
 
 
-def describe(runsc: Runsc, plan: Plan, argv: list[str], *, lasting: bool) -> dict[str, Any]:
-    directory = f"{host.state_path()}/live/ID"
-    command = Command(runsc, plan, lasting=lasting)
+def dry_run(argv: Sequence[str] | None, config: Config | None = None) -> dict[str, Any]:
+    """The object that `--dry-run --json` prints. With None for `argv`, of a long-lived sandbox."""
+    plan = prepare(config, lasting=argv is None)
+    directory = f"{state.path()}/live/ID"
+    command = Command(plan.boot)
     mounts = []
-    for bind in plan.binds:
-        mode = "hidden" if not bind.source else "rw" if bind.writable else "ro"
+    for bind in plan.boot.binds:
+        mode = "rw" if bind.writable else "ro"
+        if not bind.source:
+            mode = "hidden"
         mounts.append(
             {
                 "source": bind.source or None,
                 "destination": bind.destination,
-                "mode": "cow" if bind.destination == plan.cow else mode,
+                "mode": "cow" if bind.destination == plan.boot.cow else mode,
                 "reason": bind.reason,
             }
         )
@@ -32,15 +37,16 @@ def describe(runsc: Runsc, plan: Plan, argv: list[str], *, lasting: bool) -> dic
     ]
     return {
         "version": 1,
-        "argv": argv,
-        "workdir": plan.workdir,
+        "argv": list(argv or ()),
+        "workdir": plan.job.workdir,
         "mounts": mounts,
-        "files": sorted([*plan.copied, *plan.generated]),
-        "links": plan.links,
-        "env": sorted([*plan.env, layout.ID_VARIABLE]),
-        "network": plan.network,
+        "files": sorted([*plan.boot.copied, *plan.boot.generated]),
+        "links": plan.boot.links,
+        "env": sorted([*plan.job.env, layout.ID_VARIABLE]),
+        "network": plan.boot.network,
         "allow_net": plan.allow_net,
-        "limits": plan.limits._asdict(),
+        "notices": plan.advice.notices,
+        "limits": plan.job.limits._asdict(),
         "runsc": command.words(directory, "ID"),
-        "spec": spec.oci_spec(plan, directory, "ID", command),
+        "spec": spec.oci_spec(plan.boot, directory, "ID", command),
     }

@@ -5,16 +5,20 @@ from __future__ import annotations
 import os
 import sys
 
-from .._engine.sources import Machine, checked_config, is_sandboxed, prepare
-from .._launch.foreground import Foreground, Interrupted, occupy_closed_descriptors
-from .._model.config import Config, Mount
+from .._model.config import Config, Mount, checked_config
 from .._model.errors import SandboxError, printable
 from .._plan.caller import Caller
 from .._plan.toolchains import program_path
 from .._sys import paths
-from .commands import run_in_foreground
+from .._wire import layout
+from .foreground import Foreground
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+
+
+def is_sandboxed() -> bool:
+    """Whether this process runs inside sfw-sandbox. A stray `SFW_SANDBOX_ID` is not enough."""
+    return layout.marker_matches(os.fsencode(os.environ.get(layout.ID_VARIABLE, "")))
 
 
 def reexec(config: Config | None = None) -> None:
@@ -28,21 +32,12 @@ def reexec(config: Config | None = None) -> None:
         return
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
-    occupy_closed_descriptors()
-    try:
-        foreground = Foreground()
-        runsc, plan = prepare(_with_own_code(checked_config(config)), [sys.executable])
-        foreground.hold_signals()
-        with Machine(runsc, plan) as machine:
-            result = run_in_foreground(_own_command(), machine, foreground)
-        code, message = result.exit_code, result.message
-    except Interrupted as interruption:
-        code, message = interruption.verdict.exit_code, None
-    except SandboxError as error:
-        code, message = 125, str(error)
-    if message and sys.stderr:
-        print(f"sfw-sandbox: {printable(message)}", file=sys.stderr)
-    raise SystemExit(code)
+    with Foreground() as foreground:
+        config = _with_own_code(checked_config(config))
+        foreground.run(_own_command(), config, interpreters=[sys.executable])
+    if foreground.result.message and sys.stderr:
+        print(f"sfw-sandbox: {printable(foreground.result.message)}", file=sys.stderr)
+    raise SystemExit(foreground.result.exit_code)
 
 
 def _own_command() -> list[str]:

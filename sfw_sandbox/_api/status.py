@@ -59,23 +59,14 @@ class Status(Value):
 def of(record: Record) -> Status:
     fields = record.read()
     if fields["state"] == "ended":
-        fields |= fields["result"]
+        return Status._from_plain({**fields, **fields["result"], "id": record.id})
+    facts: dict[str, object] = {f"{stream}_bytes": record.log_size(stream) for stream in STREAMS}
+    if fields["state"] == "lost":
+        facts |= {"status": "lost", "message": client.lost_message(record)}
     else:
-        fields |= {f"{stream}_bytes": record.log_size(stream) for stream in STREAMS}
-        fields |= _lost(record) if fields["state"] == "lost" else _running(record, fields)
-    fields["id"] = record.id
-    return Status(**{name: fields[name] for name in Status._fields if name in fields})
-
-
-def _lost(record: Record) -> dict[str, Any]:
-    message = f"{record.id} is lost: its supervisor died or the machine restarted; start it anew"
-    return {"status": "lost", "message": message}
-
-
-def _running(record: Record, fields: dict[str, Any]) -> dict[str, Any]:
-    elapsed = time.time() - fields.get("started_at", time.time())
-    figures = {"status": "running", "wall_seconds": round(elapsed, 3)}
-    with suppress(SandboxError):
-        if answer := client.ask(record, "progress", 0.0, timeout=1):
-            figures |= {name: answer[0].get(name) for name in _FIGURES}
-    return figures
+        elapsed = time.time() - fields.get("started_at", time.time())
+        facts |= {"status": "running", "wall_seconds": round(elapsed, 3)}
+        with suppress(SandboxError):
+            progress = client.progress(record, timeout=1)
+            facts |= {name: progress.get(name) for name in _FIGURES}
+    return Status._from_plain({**fields, **facts, "id": record.id})

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .._api.pool import Pool
+from .. import Pool
 from .._model.config import Config
 from .._model.errors import SandboxError
 from .._model.value import Value
@@ -90,8 +90,8 @@ class _WorkerPool:
             recipe.config if present else recipe.config.replace(cwd=False),
             recipe.size or distributed.get_worker().state.nthreads,
             reuse=recipe.reuse,
-            _caller=Caller(recipe.directory if present else "/"),
-            _programs=recipe.settings.programs(),
+            directory=recipe.directory if present else "/",
+            interpreters=(recipe.settings.python, recipe.settings.node),
         )
         self._token = recipe.token
         self._check_idle(None)

@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol
 
-from .._api.pool import LARGEST_SIZE, Pool, default_size
+from .. import Pool
 from .._model import text
 from .._model.config import Config
 from .._model.errors import SandboxError
+from .._model.limits import LARGEST_POOL, pool_size
 from .._schema import requests
 from .._sys import system
 
@@ -38,10 +39,12 @@ class LocalExecutor:
     def __init__(
         self, config: Config, settings: requests.Settings, size: int | None, reuse: int
     ) -> None:
-        self.width = size or default_size()
+        self.width = pool_size(size, reuse)
         # A boot spends a fifth of its time waiting, so one more keeps the cores busy.
-        sandboxes = min(self.width + (reuse == 1), LARGEST_SIZE)
-        self._pool = Pool(config, sandboxes, reuse=reuse, _programs=settings.programs())
+        sandboxes = min(self.width + (reuse == 1), LARGEST_POOL)
+        self._pool = Pool(
+            config, sandboxes, reuse=reuse, interpreters=(settings.python, settings.node)
+        )
         self._settings = settings
         self._threads = ThreadPoolExecutor(self.width)
 

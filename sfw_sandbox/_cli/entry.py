@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
-from .._launch import foreground
 from .._model.errors import SandboxError, describe_failure
+from .._sys import system
 from .._wire.signals import signal
 from . import printing, recall
 
@@ -21,8 +21,8 @@ def main() -> NoReturn:
     words = sys.argv[1:]
     if words[:1] in (["run"], ["exec"], ["code"]):
         # Held back until the run can record them as its verdict.
-        signal.pthread_sigmask(signal.SIG_BLOCK, foreground.FORWARDED)
-    foreground.occupy_closed_descriptors()
+        signal.pthread_sigmask(signal.SIG_BLOCK, system.FORWARDED)
+    system.occupy_closed_descriptors()
     code = _guarded(words)
     # Tearing the interpreter down would add a tenth to a warm run, and would wait for any thread
     # that is blocked on our stdio.
@@ -58,7 +58,7 @@ def _guarded(words: list[str]) -> int:
 
 def _dispatch(words: list[str]) -> int:
     if known := recall.recall(words):
-        from .running import run
+        from .verbs.run import run
 
         return run(*known)
     from .group import invoke

@@ -9,9 +9,7 @@ import sys
 import click
 
 from .. import __version__
-from .._engine.report import ReportFile
 from .._model.errors import SandboxError
-from .._model.result import failed
 
 VERBS = (
     *("run", "setup", "doctor"),
@@ -29,7 +27,8 @@ class _Verbs(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in VERBS:
             return None
-        command: click.Command = importlib.import_module(f".verbs.{cmd_name}", __package__).command
+        module = importlib.import_module(f".verbs.{cmd_name}", __package__)
+        command: click.Command = module.make_command() if cmd_name == "run" else module.command
         return command
 
 
@@ -76,4 +75,6 @@ def _report_usage_error(verb: str, words: list[str], message: str) -> None:
             verb, words, resilient_parsing=True, ignore_unknown_options=True
         )
         if isinstance(path := lenient.params.get("report"), str):
-            ReportFile.open(path).write(failed(message))
+            from .background import report_failure
+
+            report_failure(path, SandboxError(message))

@@ -2,17 +2,10 @@
 
 from __future__ import annotations
 
-import io
-import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
-
-from .._model.config import Config
-from .._plan.caller import Caller
-from .._plan.hostpath import HostPath, distrust_for
-from .._sys import host
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,9 +15,9 @@ TAKES_COMMAND = {"allow_interspersed_args": False}
 PATH = click.Path(readable=False)
 
 
-def _all_of(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
+def _all_of(*options: Callable[[Any], Any] | None) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
-        for option in reversed(options):
+        for option in filter(None, reversed(options)):
             function = option(function)
         return function
 
@@ -44,6 +37,9 @@ def flag(*names: str, help: str) -> Callable[[Function], Function]:
 
 
 as_json = flag("--json", "as_json", help="Print JSON.")
+captured_json = flag(
+    "--json", "as_json", help="Capture the output, and print it with the verdict as JSON."
+)
 quiet = flag("-q", "--quiet", help="Drop notices and hints.")
 
 
@@ -52,8 +48,9 @@ def job(
 ) -> Callable[[Function], Function]:
     """What each command has of its own. The arguments describe the verb's defaults."""
     return _all_of(
-        *[_value("-w", "--workdir", metavar="DIR", help="Start in this directory inside.")]
-        * workdir,
+        _value("-w", "--workdir", metavar="DIR", help="Start in this directory inside.")
+        if workdir
+        else None,
         click.option(
             "-e",
             "--env",
@@ -80,7 +77,9 @@ def sandbox(
         _paths("--rw", metavar="SRC[:DST]", help="Mount a path writable: writes reach the host."),
         _paths("--hide", metavar="PATH", help="Make a mounted file or directory appear empty."),
         click.option("--cwd/--no-cwd", default=None, help="Mount the working directory, or not."),
-        *[flag("--cow", help="Let it write in the working directory, for diff and apply.")] * cow,
+        flag("--cow", help="Let it write in the working directory, for diff and apply.")
+        if cow
+        else None,
         flag("--no-toolchains", help="Do not mount the installations on PATH."),
         click.option(
             "--allow-net",
@@ -111,16 +110,10 @@ def sandbox(
     )
 
 
-def open_input(file: str, config: Config) -> io.BufferedReader:
-    """A FILE argument, which may be - for stdin."""
-    if file == "-":
-        return open(os.dup(0), "rb")
-    return HostPath(file, "the file", distrust_for(config, Caller())).open_for_reading()
-
-
 def complete_id(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    names = host.list_directory(host.state_path() + "/runs")
-    return [name for name in names if name.startswith(typed) and not name.startswith(".")]
+    from .. import ps
+
+    return [entry.id for entry in ps() if entry.id.startswith(typed)]
 
 
 id_argument = click.argument("run_id", metavar="ID", shell_complete=complete_id)

@@ -27,6 +27,11 @@ def say(text: str) -> None:
         return
 
 
+def notify(text: str, *, quiet: bool) -> None:
+    if not quiet:
+        say(text)
+
+
 def say_some(what: str, lines: list[str]) -> None:
     for line in lines[:_MOST_LINES]:
         say(f"{what} {line}")

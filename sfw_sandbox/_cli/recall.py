@@ -10,10 +10,7 @@ import os
 
 from .._plan import cache
 from .._plan.plan import identity
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from .settings import Options
 
 
 def _option_words(words: list[str]) -> list[str] | None:
@@ -26,19 +23,20 @@ def _option_words(words: list[str]) -> list[str] | None:
 def _stamp() -> list[object]:
     directory = os.path.dirname(__file__)
     return [
-        identity(f"{directory}/{name}.py", by_content=True) for name in ("verbs/run", "options")
+        identity(f"{directory}/{name}.py", by_content=True)
+        for name in ("verbs/run", "options", "settings")
     ]
 
 
-def recall(words: list[str]) -> tuple[dict[str, Any], list[str]] | None:
+def recall(words: list[str]) -> tuple[Options, list[str]] | None:
     """The options and the command, if these option words have been parsed before."""
     leading = _option_words(words) if words[:1] == ["run"] else None
     options = leading and cache.load("options", "\0".join(leading), _stamp())
-    return (options, words[len(leading) :]) if leading and options else None
+    return (Options(**options), words[len(leading) :]) if leading and options else None
 
 
-def remember(words: list[str], options: dict[str, Any], argv: list[str]) -> None:
+def remember(words: list[str], options: Options, argv: list[str]) -> None:
     leading = _option_words(words)
-    holds_a_value = any("=" in entry for entry in options["env"])
+    holds_a_value = any("=" in entry for entry in options.env)
     if leading and words[len(leading) :] == argv and not holds_a_value:
-        cache.store("options", "\0".join(leading), _stamp(), options)
+        cache.store("options", "\0".join(leading), _stamp(), vars(options))

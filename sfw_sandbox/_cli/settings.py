@@ -1,4 +1,4 @@
-"""From parsed options and variables to a `Config`."""
+"""The options that describe a sandbox and its job, as typed values, and their `Config`."""
 
 from __future__ import annotations
 
@@ -7,35 +7,70 @@ import os
 from .._model import limits
 from .._model.config import Config, parse_mount
 from .._model.errors import SandboxError
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from .._model.value import Value
 
 _SAME_NAME = ("workdir", "cwd", "hide", "env", "network", "allow_net", "cow")
 
 
-def config_from(options: dict[str, Any]) -> Config:
-    """An option that the verb lacks, or that was not given, keeps the field's default."""
-    mounts = [
-        parse_mount(text, writable=name == "rw")
-        for name in ("ro", "rw")
-        for text in options.get(name, ())
-    ]
-    names = (*_SAME_NAME, "stop_signal", "kill_after")
-    return Config(
-        mounts=mounts,
-        env_files=options.get("env_file", ()),
-        toolchains=not options.get("no_toolchains"),
-        limits=limits.from_flags(options, os.environ),
-        **{name: options[name] for name in names if options.get(name) is not None},
-    )
+class Options(Value):
+    """click's answer. An option that the verb lacks, or that was not given, has its default."""
 
+    # The sandbox.
+    ro: tuple[str, ...] = ()
+    rw: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
+    cwd: bool | None = None
+    cow: bool = False
+    no_toolchains: bool = False
+    allow_net: tuple[str, ...] = ()
+    network: str | None = None
+    total_memory_mib: str | None = None
+    memory_mib: str | None = None
+    tmp_mib: str | None = None
+    cpu_time: str | None = None
+    max_processes: str | None = None
+    max_open_files: str | None = None
+    # The job.
+    workdir: str | None = None
+    env: tuple[str, ...] = ()
+    env_file: tuple[str, ...] = ()
+    timeout: str | None = None
+    max_output: str | None = None
+    stop_signal: str | None = None
+    kill_after: str | None = None
+    max_artifacts: str | None = None
+    max_artifact_size: str | None = None
+    artifact_types: str | None = None
+    # How to run it, and what to say.
+    detach: bool = False
+    id: str | None = None
+    warm: bool | None = None
+    dry_run: bool = False
+    report: str | None = None
+    stats: bool = False
+    quiet: bool = False
+    as_json: bool = False
 
-def wants_warm(options: dict[str, Any]) -> bool:
-    text = os.environ.get("SFW_SANDBOX_WARM", "").strip()
-    if options["warm"] is not None:
-        return bool(options["warm"])
-    if text.lower() not in ("", "0", "false", "no", "1", "true", "yes"):
-        raise SandboxError(f"invalid SFW_SANDBOX_WARM {text!r}: write 1 or 0")
-    return text.lower() in ("1", "true", "yes")
+    def config(self) -> Config:
+        mounts = [parse_mount(text, writable=False) for text in self.ro]
+        mounts += [parse_mount(text, writable=True) for text in self.rw]
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return Config(
+            mounts=mounts,
+            env_files=self.env_file,
+            toolchains=not self.no_toolchains,
+            limits=limits.from_flags(given, os.environ),
+            **{
+                name: given[name]
+                for name in (*_SAME_NAME, "stop_signal", "kill_after")
+                if name in given
+            },
+        )
+
+    def wants_warm(self) -> bool:
+        if self.warm is not None:
+            return self.warm
+        text = os.environ.get("SFW_SANDBOX_WARM", "").strip()
+        if text.lower() not in ("", "0", "false", "no", "1", "true", "yes"):
+            raise SandboxError(f"invalid SFW_SANDBOX_WARM {text!r}: write 1 or 0")
+        return text.lower() in ("1", "true", "yes")

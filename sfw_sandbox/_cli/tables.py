@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from .._model.errors import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 # rich takes about half a millisecond a row.
 _MOST_DRAWN_ROWS = 100
@@ -23,6 +28,21 @@ class Styled(str):
         return cell
 
 
+@functools.cache
+def _console() -> Console:
+    from rich.console import Console
+
+    return Console()
+
+
+def paint(text: str, style: str) -> str:
+    """The text in a rich style, where stdout takes one. Far quicker than printing through rich."""
+    console = _console()
+    if console.no_color or not console.color_system:
+        return text
+    return console.get_style(style or "none").render(text)
+
+
 def show(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     if os.isatty(1) and len(rows) <= _MOST_DRAWN_ROWS:
         _draw(headings, rows)
@@ -33,7 +53,6 @@ def show(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 def _draw(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
@@ -42,7 +61,7 @@ def _draw(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         table.add_column(heading, overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(cell), getattr(cell, "style", "")) for cell in row))
-    Console().print(table)
+    _console().print(table)
 
 
 @contextmanager

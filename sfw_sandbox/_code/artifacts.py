@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import base64
+import mimetypes
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from .._engine import tasks
+from .._engine.container import Container
 from .._engine.destination import Destination
-from .._launch.handle import Handle
 from .._model.errors import SandboxError, describe, printable
 from .._model.limits import parse_limit
 from .._model.units import MIB, format_size
@@ -71,7 +72,7 @@ class ArtifactRules(Value):
 
 
 def collect(
-    handle: Handle, directory: str, rules: ArtifactRules, *, alone: bool
+    container: Container, directory: str, rules: ArtifactRules
 ) -> tuple[list[Artifact], list[dict[str, str]]]:
     """The accepted artifacts, and the name and reason of each that was refused."""
     kept: dict[bytes, Artifact] = {}
@@ -88,12 +89,11 @@ def collect(
                 kept[entry.name] = Artifact(name, _mime_type(name), entry.size, reader.content())
 
     task = ("pack", os.fsencode(directory), {"follow": False, "largest": rules.max_bytes}, False)
-    most_bytes = rules.max_count * rules.max_bytes + _SPARE_BYTES
-    most_files = rules.max_count + _SPARE_ENTRIES
+    caps = tasks.Caps(
+        rules.max_count * rules.max_bytes + _SPARE_BYTES, rules.max_count + _SPARE_ENTRIES
+    )
     try:
-        tasks.run_task(
-            handle, task, consume, max_bytes=most_bytes, max_files=most_files, alone=alone
-        )
+        tasks.run_task(container, task, consume, caps)
     except tasks.TooLargeError:
         refused.append({"name": "*", "reason": "there was too much to look through the rest"})
     except SandboxError as error:
@@ -118,8 +118,6 @@ def _objection(entry: entries.Entry, name: str, kept: int, rules: ArtifactRules)
 def _mime_type(name: str) -> str:
     if known := _TYPES.get("." + name.rpartition(".")[2].lower()):
         return known
-    import mimetypes
-
     return mimetypes.guess_type(name)[0] or "application/octet-stream"
 
 
@@ -128,9 +126,9 @@ class ArtifactDirectory:
 
     def __init__(self, path: str, plan: Plan) -> None:
         self._path = path
-        real = HostPath(path, "--artifacts", plan.distrust(), writes=True).real
+        real = HostPath(path, "--artifacts", plan.distrust, writes=True).real
         with self._explaining():
-            self._destination = Destination(real, real, plan.guarded)
+            self._destination = Destination(real, real, plan.distrust.guarded)
 
     def save(self, artifacts: Sequence[Artifact]) -> list[str]:
         """Returns a line for each thing left out."""

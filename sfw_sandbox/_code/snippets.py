@@ -6,29 +6,31 @@ import functools
 import json
 import os
 import re
+import signal
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-from .._engine import execute, tasks
-from .._engine.sources import Machine, checked_config, prepare
-from .._launch.handle import Handle
-from .._launch.job import JobSpec, from_plan
+from .._engine.commands import Command
+from .._engine.container import Container
+from .._engine.sources import Source
+from .._launch.io import Io
 from .._launch.outputs import Budget, Output
-from .._launch.process import RunningJob
+from .._launch.running import RunningJob
 from .._model.config import Config
 from .._model.errors import SandboxError, printable
-from .._model.limits import Limits, with_defaults
 from .._model.result import EXIT_CODES, Result
-from .._model.text import decode
+from .._model.text import decode, parse_json
 from .._model.units import MIB
+from .._plan.hostpath import open_input
+from .._plan.plan import JobSpec
 from .._plan.toolchains import program_path
-from .._schema import encoding
-from .._sys import host, system
-from .._wire.signals import signal
+from .._sys import system
 from . import artifacts
 from .artifacts import Artifact, ArtifactRules
+
+if TYPE_CHECKING:
+    from .._model.config import Placed, StrPath, Variables
 
 LANGUAGES = {"python": "python", "python3": "python", "py": "python"} | dict.fromkeys(
     ("node", "nodejs", "javascript", "js", "mjs", "cjs"), "node"
@@ -60,6 +62,9 @@ class CodeResult(Result):
             "artifacts": [artifact.to_dict() for artifact in self.artifacts],
             "refused_artifacts": list(self.refused_artifacts),
         }
+
+    def _is_launchers_failure(self) -> bool:
+        return self.status == "error" and not self.refused_artifacts
 
 
 class _ValueChannel(Output):
@@ -103,16 +108,20 @@ def _source_bytes(code: str | bytes, lang: str) -> bytes:
     return _CODING_LINE.sub(rb"\1utf-8", data) if lang == "python" else data
 
 
-class Snippet:
-    """One run of one piece of code. Making it checks the request."""
+class Snippet(Command):
+    """One run of one piece of code. It is also the attachment that fetches what the code left."""
 
     def __init__(
         self,
         code: str | bytes,
-        lang: str = "python",
-        args: Any = None,
-        interpreter: str | os.PathLike[str] | None = None,
-        rules: ArtifactRules | None = None,
+        lang: str,
+        args: Any,
+        interpreter: StrPath | None,
+        rules: ArtifactRules | None,
+        env: Variables | None = None,
+        workdir: StrPath | None = None,
+        timeout: float | str | None = None,
+        files: Placed | None = None,
         name: str = "the code",
     ) -> None:
         if not isinstance(lang, str) or lang.lower() not in LANGUAGES:
@@ -135,70 +144,62 @@ class Snippet:
         chosen = interpreter and os.fspath(interpreter)
         self._interpreter = program_path(chosen) if chosen and "/" in chosen else chosen
         self._rules = rules or ArtifactRules()
-        self.channel = _ValueChannel()
-        self.directory = private_directory()
+        self._channel = _ValueChannel()
+        super().__init__([self._lang], env, workdir, timeout, files)
+        self.argv = []  # A record shows no command for a snippet.
 
     def programs(self) -> list[str]:
         """What a sandbox that is booted for this snippet must show."""
         path = self._interpreter or (sys.executable if self._lang == "python" else "")
         return [path] if "/" in path else []
 
-    def job(self, handle: Handle, config: Config, env: Any, timeout: float | str | None) -> JobSpec:
-        """`config` is the one that the limits come from; only what it leaves unset is changed."""
-        suffix = _SUFFIXES[self._lang]
+    def run_on(self, source: Source, io: Io) -> CodeResult:
+        return cast(CodeResult, super().run_on(source, io))
+
+    def _spec(self, container: Container) -> JobSpec:
+        self._container = container
+        container.outputs.append(self._channel)
+        container.attachments.insert(1, self)  # After the hints, and before the result is stored.
+        spec, own, suffix = super()._spec(container), self.private_directory, _SUFFIXES[self._lang]
         start = ["-c"] if self._lang == "python" else ["--trace-sigint", "-e"]
-        arguments = f"{self.directory}/.arguments.json"
-        order = from_plan(
-            handle.plan, [self._program(handle), *start, _runner(suffix), arguments], env
-        )
-        limits = with_defaults(config.limits, timeout=30, total_memory_mib=512, max_output=MIB)
-        return order.replace(
-            env={"MPLBACKEND": "Agg", "PYTHONUNBUFFERED": "1", **order.env},
-            workdir=self.directory,
-            limits=with_timeout(limits, timeout),
-            stop_signal=order.stop_signal if "stop_signal" in vars(config) else int(signal.SIGINT),
-            kill_after=vars(config).get("kill_after", 0.25),
-            directories=[self.directory, f"{self.directory}/artifacts"],
-            files={f"{self.directory}/snippet.{suffix}": self._code, arguments: self._arguments},
-            watch=f"{self.directory}/artifacts",
+        arguments = f"{own}/.arguments.json"
+        limits = spec.limits._with_defaults(timeout=30, max_output=MIB)
+        return spec._with_defaults(stop_signal=int(signal.SIGINT), kill_after=0.25).replace(
+            argv=[self._program(container), *start, _runner(suffix), arguments],
+            env={"MPLBACKEND": "Agg", "PYTHONUNBUFFERED": "1", **spec.env},
+            workdir=spec.workdir if self._workdir else own,
+            limits=limits if container.is_shared else limits._with_defaults(total_memory_mib=512),
+            directories=[own, f"{own}/artifacts"],
+            files={f"{own}/snippet.{suffix}": self._code, arguments: self._arguments},
+            watch=f"{own}/artifacts",
         )
 
-    def _program(self, handle: Handle) -> str:
+    def _program(self, container: Container) -> str:
         if self._interpreter or self._lang == "node":
             return self._interpreter or "node"
-        python = program_path(sys.executable)
-        return python if sys.executable and handle.plan.can_see(python) else "python3"
+        python, view = program_path(sys.executable), container.plan.boot.view()
+        return python if sys.executable and view.host_path(view.resolve(python)) else "python3"
 
-    def run(self, handle: Handle, order: JobSpec, data: bytes | None) -> CodeResult:
-        process = execute.start_captured(handle, order, data, extra=[self.channel])
-        return self.conclude(process, execute.finish_captured(process))
-
-    def conclude(self, process: RunningJob, result: Result) -> CodeResult:
+    def after_job(self, result: Result, job: RunningJob) -> CodeResult:
         fields = vars(result) | self._value(result)
-        handle, alone = process.handle, process.job.alone
-        if process.left_files and handle.is_alive():
-            kept, refused = artifacts.collect(
-                handle, f"{self.directory}/artifacts", self._rules, alone=alone
-            )
+        if job.left_files and job.handle.is_alive():
+            directory = f"{self.private_directory}/artifacts"
+            kept, refused = artifacts.collect(self._container, directory, self._rules)
             fields |= {"artifacts": kept, "refused_artifacts": refused}
             if refused and result.ok:
                 more = f" (and {len(refused) - 1} more)" if refused[1:] else ""
                 name, reason = printable(refused[0]["name"]), refused[0]["reason"]
                 fields |= {"status": "error", "exit_code": EXIT_CODES["error"]}
                 fields["message"] = f"the artifact {name} was refused{more}: {reason}"
-        if not alone:
-            with suppress(SandboxError):
-                task = ("remove", os.fsencode(self.directory), True)
-                tasks.run_task(handle, task, tasks.expect_success(self.directory))
         return CodeResult(**fields)
 
     def _value(self, result: Result) -> dict[str, Any]:
-        if not self.channel.data or result.status not in ("exited", "signaled"):
+        if not self._channel.data or result.status not in ("exited", "signaled"):
             return {}
         try:
-            if self.channel.budget.exceeded:
+            if self._channel.budget.exceeded:
                 raise ValueError("it is over 16 MiB")
-            answer = encoding.parse_json(self.channel.data)
+            answer = parse_json(self._channel.data)
             if not isinstance(answer, dict) or "error" in answer:
                 raise ValueError(answer["error"] if isinstance(answer, dict) else "it is malformed")
         except ValueError as error:
@@ -207,43 +208,26 @@ class Snippet:
         return {"value": answer.get("value"), "has_value": "value" in answer}
 
 
-def private_directory() -> str:
-    return f"/tmp/job-{host.new_id()}"
-
-
-def with_timeout(limits: Limits, timeout: float | str | None) -> Limits:
-    return limits if timeout is None else limits.replace(timeout=timeout)
-
-
 def without_cwd(config: Config) -> Config:
     """Snippets see the caller's directory only if asked."""
     return config.replace(cwd=False) if config.cwd is None and not config.cow else config
 
 
-def run_code(
-    code: str | bytes,
-    config: Config | None = None,
-    *,
-    lang: str = "python",
-    args: Any = None,
-    input: str | bytes | None = None,
-    timeout: float | str | None = None,
-    interpreter: str | os.PathLike[str] | None = None,
-    artifacts: ArtifactRules | None = None,
-    check: bool = False,
-    text: bool = False,
-) -> CodeResult:
-    """Run Python or JavaScript in a fresh sandbox, calling its `main` with `args` if it has one.
-
-    It starts in a private directory, and what it leaves in `artifacts/` there is returned. Limits
-    that the config leaves unset are 30 s, 512 MiB of memory and 1 MiB of output. Python code runs
-    on this interpreter, with its packages, unless `interpreter` names another.
-    """
-    snippet, data = Snippet(code, lang, args, interpreter, artifacts), execute.input_bytes(input)
-    config = checked_config(config)
-    with Machine(*prepare(without_cwd(config), snippet.programs())) as machine:
-        handle = machine.ready()
-        order = snippet.job(handle, config, None, timeout)
-        machine.begin()
-        result = machine.conclude(snippet.run(handle, order, data))
-    return execute.deliver(result, check=check, text=text)
+def from_file(
+    path: str,
+    config: Config,
+    lang: str | None,
+    args: Any,
+    interpreter: StrPath | None,
+    rules: ArtifactRules | None,
+) -> Snippet:
+    extension = os.path.splitext(path)[1][1:].lower()
+    if not lang and extension and extension not in LANGUAGES:
+        raise SandboxError(f"cannot tell the language of {path}; add --lang python or --lang node")
+    lang = lang or extension or "python"
+    with open_input(path, config) as source:
+        code = source.read(LARGEST_CODE + 1)
+    # The caller's Python is the one on PATH, not the one that this tool was installed with.
+    default = "python3" if LANGUAGES.get(lang.lower()) == "python" else None
+    name = "the code on stdin" if path == "-" else path
+    return Snippet(code, lang, args, interpreter or default, rules, name=name)

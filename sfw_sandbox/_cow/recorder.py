@@ -6,22 +6,22 @@ import errno
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._engine import tasks
 from .._launch.handle import Handle
 from .._model.errors import SandboxError, describe_failure
-from .._model.result import ended_by
-from .._model.units import MIB
+from .._model.result import Result, ended_by, failed
 
 # Loaded now, not after a failure: by then an upgrade may have replaced the package.
 from .._plan import guards, hints, hostpath  # noqa: F401
+from .._plan.plan import Plan
 from .._store import unchanged
-from .._store.records import Record
+from .._store.records import Fields, Record
 from .._store.registry import Registry
 from .._sys import paths
+from .._wire import entries
 from .baseline import Baseline
 from .changeset import NOT_KEPT, ChangeSet
 from .collect import Collector
@@ -29,11 +29,9 @@ from .hosttree import HostTree
 from .journal import Journal
 from .storage import Storage
 
-if TYPE_CHECKING:
-    from .._model.result import AnyResult
+# Runs the worker's task and hands on its stream. False if that was too large to be read in full.
+LayerReader = Callable[[Callable[[entries.Reader], None]], bool]
 
-_MOST_FILES = 2_000_000
-_MOST_IN_HOLES = 64 << 30
 _ATTEMPTS = 3
 
 
@@ -43,13 +41,22 @@ class Recorder:
     That record exists from the start, so that even a run that is killed shows as the latest.
     """
 
-    def __init__(self, handle: Handle, command: Sequence[str], record: Record | None) -> None:
-        assert handle.plan.cow
+    def __init__(
+        self,
+        handle: Handle,
+        plan: Plan,
+        read_layer: LayerReader,
+        command: Sequence[str],
+        record: Record | None,
+    ) -> None:
+        assert plan.boot.cow
         self._handle = handle
-        self._directory = handle.plan.cow
+        self._plan = plan
+        self._read_layer = read_layer
+        self._directory = plan.boot.cow
         self._owns_record = record is None
         self._lock = threading.Lock()
-        self.concluded = False
+        self._is_final = False
         self._baseline = Baseline(hostpath.open_directory(self._directory))
         try:
             self._hidden = self._protected_paths()
@@ -61,26 +68,25 @@ class Recorder:
         self._baseline.wait_for_clock()
 
     def _claim(self, command: Sequence[str]) -> Record:
-        fields = {"id": self._handle.id, "kind": "changes", "command": list(command), "cow": True}
-        progress = {"directory": self._directory, "state": "running", "started_at": time.time()}
-        record = Registry().claim(fields | progress)
+        fields: Fields = {"id": self._handle.id, "kind": "changes", "command": list(command)}
+        fields |= {"cow": True, "directory": self._directory}
+        record = Registry().claim(fields | {"state": "running", "started_at": time.time()})
         assert record
         return record
 
     def _protected_paths(self) -> list[str]:
         """Mounts count too: what the host has under one is not what the command saw there."""
-        plan = self._handle.plan
-        mounts = [bind.destination for bind in plan.binds if bind.is_asked_for]
+        mounts = [bind.destination for bind in self._plan.boot.binds if bind.is_asked_for]
         return [
             os.path.relpath(path, self._directory)
-            for path in (*plan.guarded, *mounts)
+            for path in (*self._plan.distrust.guarded, *mounts)
             if paths.within(path, self._directory) and path != self._directory
         ]
 
     def save(self) -> bool:
         """Store the changes so far, unless the run has ended. A failure keeps the earlier set."""
         with self._lock:
-            if self.concluded or not self._handle.is_alive():
+            if self._is_final or not self._handle.is_alive():
                 return False
             try:
                 self._save()
@@ -91,10 +97,16 @@ class Recorder:
                 ) from None
         return True
 
-    def conclude(self, result: AnyResult) -> AnyResult:
+    def close(self) -> None:
+        """If the job never got its verdict, its changes are kept all the same."""
+        self.after_job(failed("the run was interrupted"))
+
+    def after_job(self, result: Result, job: object = None) -> Result:
         """Store the final set, and add it to the result."""
         with self._lock:
-            self.concluded = True
+            if self._is_final:
+                return result
+            self._is_final = True
             self._baseline.stop()
             try:
                 result = result.replace(changes=self._save())
@@ -105,7 +117,7 @@ class Recorder:
             self._end_record(result)
         return result
 
-    def _after_failure(self, result: AnyResult, error: Exception) -> AnyResult:
+    def _after_failure(self, result: Result, error: Exception) -> Result:
         why = _why(error)
         kept = ChangeSet(self._directory, "", [], [], [])
         reason = f"nothing was saved: {why}"
@@ -119,7 +131,7 @@ class Recorder:
         changes = kept.cut_off(reason).summary(self._record.id)
         return result.replace(**{**verdict, "message": message}, changes=changes)
 
-    def _end_record(self, result: AnyResult) -> None:
+    def _end_record(self, result: Result) -> None:
         record, is_needed = self._record, bool(result.changes)
         try:
             if not is_needed:
@@ -159,7 +171,8 @@ class Recorder:
             collector = Collector(
                 tree, self._storage.blobs, skip_what_does_not_fit=skip_what_does_not_fit
             )
-            self._read_layer(collector)
+            if not self._read_layer(collector.read):
+                collector.miss("*", "there were too many bytes or files")
             if not collector.met_changing_files:
                 break
         top = self._directory
@@ -167,25 +180,9 @@ class Recorder:
         # Every `.git` is protected by its name, and its originals are no secret.
         hidden = self._hidden + [path for path in git if not guards.guard_of(path, ())]
         changes = collector.changes(self._baseline, Journal(self._record.path), hidden)
-        prefix = top[len(self._handle.plan.repository or top) + 1 :]
+        prefix = top[len(self._plan.advice.repository or top) + 1 :]
         found = ChangeSet(top, prefix, hidden, changes, collector.left_out)
         return found.cut_off(collector.incomplete) if collector.incomplete else found
-
-    def _read_layer(self, collector: Collector) -> None:
-        tmp_bytes = self._handle.plan.limits.tmp_mib * MIB
-        try:
-            tasks.run_task(
-                self._handle,
-                ("changes", tmp_bytes + _MOST_IN_HOLES),
-                collector.read,
-                # Only a worker that lies goes over these sizes. Symlinks need the slack.
-                max_bytes=4 * tmp_bytes + 256 * MIB,
-                max_holes=tmp_bytes + _MOST_IN_HOLES,
-                max_files=_MOST_FILES,
-                cancellable=False,
-            )
-        except tasks.TooLargeError:
-            collector.miss("*", f"there were too many bytes, or over {_MOST_FILES:,} files")
 
 
 def _why(error: Exception) -> str:

@@ -2,91 +2,83 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
 
 from .._engine import cancellation
 from .._engine.report import ReportFile
-from .._model.errors import SandboxError
+from .._model.errors import SandboxError, WaitTimeoutError
+from .._model.ids import check_id
+from .._model.result import Result, from_report
+from .._plan import state
 from .._plan.plan import Plan
-from .._runsc.runsc import Runsc
-from .._store.records import Record
-from .._store.registry import Registry, check_id
-from .._sys import host, system
-from .._wire.signals import signal
+from .._store.records import Fields, Record
+from .._store.registry import Registry
+from .._sys import host
 from . import detach, retries
-from .connection import PROTOCOL, Connection
+from .connection import Connection
 
-_PATIENCE = 15.0
+if TYPE_CHECKING:
+    from .messages import Reply, Request, Start
+
+PATIENCE = 15.0
 # A little over what the saving of a change set may take.
-_SAVING_PATIENCE = 1300.0
+SAVING_PATIENCE = 1300.0
 _POLL = 0.01
 
 
-class Launched(NamedTuple):
-    record: Record
-    # To the new supervisor, or None if the id had been started already.
-    link: Connection | None
-    notices: list[str]
+def _log(notice: str) -> None:
+    logging.getLogger("sfw_sandbox").warning(notice)
 
 
 def launch(
-    runsc: Runsc,
     plan: Plan,
     command: list[str],
     run_id: str | None,
     *,
     tied: bool = False,
     report: ReportFile | None = None,
-) -> Launched:
+    on_notice: Callable[[str], object] | None = None,
+) -> tuple[Record, Connection | None]:
     """Start a run, or with no command a sandbox, unless this id has been started already.
 
-    Returns once it has started. If `tied`, it lasts only while the returned link is open.
+    Returns once it has started, with a connection if it is new. If `tied`, it lasts only while
+    that is open.
     """
     run_id = host.new_id() if run_id is None else check_id(run_id)
-    if run_id.startswith(host.SPARE_PREFIX):
-        raise SandboxError(f"ids that start with {host.SPARE_PREFIX} are for --warm; use another")
-    kind = "run" if command else "sandbox"
-    fields: dict[str, Any] = {
+    if run_id.startswith(state.SPARE_PREFIX):
+        raise SandboxError(f"ids that start with {state.SPARE_PREFIX} are for --warm; use another")
+    fields: Fields = {
         "id": run_id,
-        "kind": kind,
+        "kind": "run" if command else "sandbox",
         "command": command,
         "directory": os.getcwd(),
+        "cow": bool(plan.boot.cow),
+        "limits": plan.job.limits._asdict(),
+        "reach": retries.reach(plan),
     }
-    fields |= {"cow": bool(plan.cow), "limits": plan.limits._asdict()}
-    fields["reach"] = retries.reach(plan, is_sandbox=not command)
-    request = {
-        "record": fields,
-        "runsc": runsc._asdict(),
-        "plan": plan.pack(),
-        "tied": tied,
-        "report": report and report.path,
-    }
-    registry = Registry()
-    link = detach.start("supervisor", with_proxy=bool(plan.allow_net))
-    try:
+    report_path = report.path if report else None
+    start: Start = {"record": fields, "plan": plan._to_plain(), "tied": tied, "report": report_path}
+    record = Registry().record(run_id)
+    with ExitStack() as stack:
+        connection = stack.enter_context(detach.start("supervisor", with_proxy=plan.boot.has_proxy))
         try:
-            link.send(request, [report.fd] if report else [])
-            (failure, created), _ = link.receive()
+            connection.send(start, [report.fd] if report else [])
+            (failure, created), _ = connection.receive()
         except ConnectionError:
             failure = f"the supervisor of {run_id} died; see `sfw-sandbox status {run_id}`"
         if failure:
             raise SandboxError(failure)
-        record = registry.record(run_id)
-        try:
-            notices = [] if created else retries.check(record.read(), fields)
-            _await_start(record)
-        except FileNotFoundError:
-            raise registry.unknown(run_id) from None
-    except BaseException:
-        link.close()
-        raise
-    if not created:
-        link.close()
-    return Launched(record, link if created else None, notices)
+        if not created and (notice := retries.check(record.read(), fields)):
+            (on_notice or _log)(notice)
+        _await_start(record)
+        if created:
+            stack.pop_all()
+    return record, connection if created else None
 
 
 def _await_start(record: Record) -> None:
@@ -101,14 +93,29 @@ def _await_start(record: Record) -> None:
     raise SandboxError(fields["result"].get("message") or f"{record.id} was killed as it started")
 
 
+def wait(record: Record, seconds: float | None) -> Result:
+    deadline = float("inf") if seconds is None else time.monotonic() + seconds
+    while record.is_live():
+        if time.monotonic() >= deadline:
+            raise WaitTimeoutError(f"{record.id} is still running; wait again, or kill it")
+        cancellation.sleep(2 * _POLL)
+    fields = record.read()
+    if fields["state"] == "lost":
+        raise SandboxError(lost_message(record))
+    return from_report(fields["result"])
+
+
+def lost_message(record: Record) -> str:
+    return f"{record.id} is lost: its supervisor died or the machine restarted; start it anew"
+
+
 def ask(
-    record: Record, *request: object, timeout: float | None = _PATIENCE
-) -> tuple[dict[str, Any], list[int]] | None:
-    """The supervisor's answer, or None if it has gone."""
+    record: Record, request: Request, timeout: float = PATIENCE
+) -> tuple[Reply, list[int]] | None:
+    """The daemon's answer, or None if it has gone."""
     try:
-        with Connection.connect(record.path, timeout) as link:
-            link.send((PROTOCOL, *request))
-            answer, descriptors = link.receive()
+        with Connection.connect(record.path, timeout) as connection:
+            answer, descriptors = connection.ask(request)
     except (ConnectionError, FileNotFoundError, NotADirectoryError):
         return None
     except (TimeoutError, BlockingIOError):
@@ -120,17 +127,23 @@ def ask(
     return answer, descriptors
 
 
-def save_changes(record: Record) -> dict[str, Any]:
+def progress(record: Record, since: float = 0.0, timeout: float = PATIENCE) -> Reply:
+    """Empty if the daemon has gone."""
+    answer = ask(record, ("progress", since), timeout)
+    return answer[0] if answer else {}
+
+
+def save_changes(record: Record) -> Fields:
     """Bring a live run's change set up to date, and return the record's fields as of then."""
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + PATIENCE
     while (fields := record.read())["state"] in ("starting", "running") and fields.get("cow"):
         require_supervisor(record, fields)
         # The short question comes first, so that a stopped supervisor does not hang us.
-        if fields["state"] == "running" and ask(record, "progress", 0.0):
-            answer = ask(record, "save", timeout=_SAVING_PATIENCE)
-            if answer and not answer[0].get("ending"):
+        if fields["state"] == "running" and progress(record, timeout=PATIENCE):
+            answer = ask(record, ("save",), SAVING_PATIENCE)
+            if answer and not answer[0].get("too_late"):
                 break
-            deadline = time.monotonic() + _PATIENCE
+            deadline = time.monotonic() + PATIENCE
         elif fields["state"] == "running" and time.monotonic() > deadline:
             raise SandboxError(
                 f"the supervisor of {record.id} does not answer, so its changes are unknown; "
@@ -140,7 +153,7 @@ def save_changes(record: Record) -> dict[str, Any]:
     return fields
 
 
-def require_supervisor(record: Record, fields: dict[str, Any]) -> None:
+def require_supervisor(record: Record, fields: Fields) -> None:
     if fields["kind"] == "changes":
         raise SandboxError(f"{record.id} is still running in the foreground; end it there first")
 
@@ -148,37 +161,4 @@ def require_supervisor(record: Record, fields: dict[str, Any]) -> None:
 def retire(spare: Record) -> None:
     """End a spare now, or when the run that has taken it ends."""
     with suppress(SandboxError):
-        ask(spare, "retire")
-
-
-@contextmanager
-def _process_of(record: Record) -> Iterator[int | None]:
-    """A pidfd for the supervisor, if it is there."""
-    try:
-        with Connection.connect(record.path, _PATIENCE) as link:
-            pidfd = system.open_pidfd(link.peer())
-    except OSError:
-        yield None
-        return
-    try:
-        # The kernel named the listener's pid. While it still holds its lock, that pid is its own.
-        yield pidfd if record.is_owned() else None
-    finally:
-        os.close(pidfd)
-
-
-def resume(record: Record) -> None:
-    with _process_of(record) as pidfd:
-        if pidfd is not None:
-            system.signal_pidfd(pidfd, signal.SIGCONT)
-
-
-def stop(record: Record, *, has_changes: bool) -> None:
-    """End a run and its supervisor, and return when the record is final."""
-    with _process_of(record) as pidfd:
-        if pidfd is not None:
-            for number in (signal.SIGTERM, signal.SIGCONT):
-                system.signal_pidfd(pidfd, number)
-            if not system.readable(pidfd, _SAVING_PATIENCE if has_changes else _PATIENCE):
-                system.signal_pidfd(pidfd, signal.SIGKILL)
-                system.readable(pidfd, _PATIENCE)
+        ask(spare, ("retire",))

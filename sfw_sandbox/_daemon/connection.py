@@ -2,53 +2,52 @@
 
 from __future__ import annotations
 
-import _socket
 import os
 import stat
 import sys
 
-from .._sys import forking
+from .._sys import forking, system
+from .._sys.cpython import sockets
 from .._wire import messages
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from typing import Any
 
-# The version of requests to a supervisor, and of the orders that its worker takes.
+    from .messages import Reply, Request
+
+# Leads each request. Release 0.1.0 answers no other number.
 PROTOCOL = 1
 
 
 class Connection:
     """The two sides take turns. Once the other side has gone, calls raise ConnectionError."""
 
-    def __init__(self, sock: _socket.socket) -> None:
+    def __init__(self, sock: sockets.socket) -> None:
         self._socket = sock
         sock.setblocking(True)
 
     @classmethod
     def connect(cls, directory: str, timeout: float | None) -> Connection:
-        link = cls(forking.private_socket())
+        connection = cls(forking.private_socket())
         try:
-            link._socket.settimeout(timeout)
-            _at(directory, link._socket.connect)
+            connection._socket.settimeout(timeout)
+            at_socket(directory, connection._socket.connect)
         except BaseException:
-            link.close()
+            connection.close()
             raise
-        return link
-
-    def fileno(self) -> int:
-        return self._socket.fileno()
+        return connection
 
     def peer(self) -> int:
         """The pid that the other side had when it began to listen."""
-        credentials = self._socket.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
+        credentials = self._socket.getsockopt(sockets.SOL_SOCKET, sockets.SO_PEERCRED, 12)
         return int.from_bytes(credentials[:4], sys.byteorder)
 
     def send(self, message: Any, descriptors: Sequence[int] = ()) -> None:
         data = messages.encode_order(message)
         messages.send_packet(self._socket, data[:1], descriptors)
-        self._socket.sendall(data[1:], _socket.MSG_NOSIGNAL)
+        self._socket.sendall(data[1:], sockets.MSG_NOSIGNAL)
 
     def receive(self) -> tuple[Any, list[int]]:
         decoder = messages.OrderDecoder()
@@ -61,6 +60,17 @@ class Connection:
             for message in decoder.feed(data):
                 return message, descriptors
 
+    def ask(self, request: Request) -> tuple[Reply, list[int]]:
+        self.send((PROTOCOL, *request))
+        return self.receive()
+
+    def reply(self, reply: Reply, descriptors: Sequence[int] = ()) -> None:
+        self.send(reply, descriptors)
+
+    def wait_for_end(self) -> None:
+        """Return when the other side has let go."""
+        system.readable(self._socket.fileno(), None)
+
     def close(self) -> None:
         self._socket.close()
 
@@ -71,20 +81,7 @@ class Connection:
         self.close()
 
 
-class Listener:
-    def __init__(self, directory: str) -> None:
-        self._socket: Any = _socket.socket(_socket.AF_UNIX)
-        _at(directory, self._socket.bind)
-        self._socket.listen(128)
-
-    def fileno(self) -> int:
-        return int(self._socket.fileno())
-
-    def accept(self) -> Connection:
-        return Connection(_socket.socket(fileno=self._socket._accept()[0]))
-
-
-def _at(directory: str, use: Any) -> None:
+def at_socket(directory: str, use: Callable[[str], object]) -> None:
     """Name the directory's socket through a descriptor, since a socket's path must be short."""
     fd = os.open(directory, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import _socket
 import os
 import sys
 
 from .._model.errors import SandboxError, describe
 from .._plan import state
-from .._sys import forking, host, system
+from .._sys import forking, system
+from .._sys.cpython import sockets
 from .._wire.signals import signal
 from .connection import Connection
 
@@ -22,7 +22,7 @@ _PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__fi
 
 
 def start(module: str, *, with_proxy: bool = False) -> Connection:
-    """Run `main()` of one of our modules, with the returned link as its stdin and nothing else.
+    """Run `main()` of one of our modules, with only the returned connection, as its stdin.
 
     Isolated mode keeps it from importing anything out of the untrusted working directory.
     """
@@ -44,11 +44,9 @@ def start(module: str, *, with_proxy: bool = False) -> Connection:
         *paths,
     ]
     env = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
-    ours, theirs = forking.private_socket_pair(_socket.SOCK_STREAM)
+    ours, theirs = forking.private_socket_pair(sockets.SOCK_STREAM)
     try:
-        pid = system.spawn(
-            command, env | {host.STATE_VARIABLE: state_path}, theirs.fileno(), os.devnull
-        )
+        pid = system.spawn(command, env | {state.VARIABLE: state_path}, theirs.fileno(), os.devnull)
     except OSError as error:
         ours.close()
         raise SandboxError(f"cannot start a supervisor ({describe(error)}); try again") from None
@@ -66,8 +64,8 @@ def _reap(pid: int) -> None:
 
 
 def parent_connection() -> Connection:
-    """In the helper: the link to whoever started it."""
+    """In the helper: the connection to whoever started it."""
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    link = Connection(_socket.socket(fileno=os.dup(0)))
+    connection = Connection(sockets.socket(fileno=os.dup(0)))
     os.dup2(1, 0)
-    return link
+    return connection

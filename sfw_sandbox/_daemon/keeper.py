@@ -1,4 +1,4 @@
-"""The process that keeps one never-used sandbox booted for `--warm`.
+"""The process that keeps one never-used sandbox booted for `--warm`: a reserve of one, on loan.
 
 A run that takes the sandbox watches its limits as if it were its own. When that run lets go, the
 sandbox is destroyed and the next is booted.
@@ -7,115 +7,113 @@ sandbox is destroyed and the next is booted.
 from __future__ import annotations
 
 import os
-import select
+import signal
+import threading
 import time
 from contextlib import closing, suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
-from .._engine import execute
-from .._launch.handle import Handle
-from .._launch.instance import RunscProcess
-from .._launch.recipe import ingredients
+from .._engine.reserve import Reserve
 from .._model.errors import SandboxError
 from .._model.units import MIB
+from .._plan.plan import BootSpec, Plan
 from .._store.registry import Registry
 from .._sys import system
-from .._wire.signals import signal
+from .._sys.exits import ExitStack
 from . import client, detach
-from .connection import PROTOCOL, Connection, Listener
+from .connection import Connection
+from .server import Server
+
+if TYPE_CHECKING:
+    from .messages import Request
 
 IDLE_SECONDS = 300.0
 MAX_SPARES = 4
+# For a run that follows the last so closely that we have not yet seen that one let go.
+_HANDOVER_SECONDS = 0.02
 
 
 class Keeper:
-    def __init__(self, recipe: dict[str, Any]) -> None:
-        self._recipe = recipe
-        self._stopping = system.Flag()
-        self._retired = False
-        # Those who asked us to go are answered by our exit.
-        self._waiting: list[Connection] = []
+    def __init__(self, boot: BootSpec) -> None:
+        self._plan = Plan(boot)
+        self._retiring = system.Flag()
+        self._on_loan = threading.Lock()
+        self._last_use = time.monotonic()
 
     def run(self, spare_id: str, directory: str) -> None:
-        registry = Registry()
-        fields = {"id": spare_id, "kind": "spare", "state": "running", "command": []}
-        record = registry.claim(fields | {"directory": directory}, self._listen)
+        registry, server = Registry(), Server(self._answer)
+        record = registry.claim(
+            {
+                "id": spare_id,
+                "kind": "spare",
+                "state": "running",
+                "command": [],
+                "directory": directory,
+            },
+            server.listen,
+        )
         if record is None:
             return
         try:
-            with suppress(FileNotFoundError):  # One may go as we look.
-                self._retire_surplus(registry)
-            self._keep()
+            with closing(Reserve(self._current_plan, 1, 1)) as self._reserve:
+                server.start()
+                with suppress(FileNotFoundError):  # One may go as we look.
+                    spares = sorted(registry.spares(), key=lambda s: -os.path.getctime(s.path))
+                    for surplus in spares[MAX_SPARES:]:
+                        system.Task(partial(client.retire, surplus))
+                self._wait_until_unwanted()
         finally:
             registry.delete(record)
 
-    def _retire_surplus(self, registry: Registry) -> None:
-        spares = sorted(registry.spares(), key=lambda spare: -os.path.getctime(spare.path))
-        for surplus in spares[MAX_SPARES:]:
-            system.Task(partial(client.retire, surplus))
+    def _current_plan(self) -> Plan:
+        """Only a caller can plan again, since we have neither its variables nor its directory."""
+        if not self._plan.boot.is_current():
+            self._retiring.set()
+            raise SandboxError("the spare is out of date")
+        return self._plan
 
-    def stop(self) -> None:
-        self._retired = True
-        self._stopping.set()
+    def _wait_until_unwanted(self) -> None:
+        while True:
+            system.readable(self._retiring.fd, self._last_use + IDLE_SECONDS - time.monotonic())
+            self._on_loan.acquire()
+            if self._retiring.is_set or time.monotonic() >= self._last_use + IDLE_SECONDS:
+                return
+            self._on_loan.release()
 
-    def _listen(self, directory: str) -> None:
-        self._listener = Listener(directory)
-
-    def _keep(self) -> None:
-        runsc, plan = ingredients(self._recipe)
-        while not self._retired and plan.is_current():
-            with closing(RunscProcess(runsc, plan)) as instance:
-                handle = instance.ready(self._stopping)
-                if not system.readable(self._listener.fileno()):
-                    execute.warm_up(handle)
-                self._offer(handle)
-
-    def _offer(self, handle: Handle) -> None:
-        """Return when this sandbox has been used, or should go unused."""
-        taker: Connection | None = None
-        expiry = time.monotonic() + IDLE_SECONDS
-        while taker or not self._retired:
-            end = taker.fileno() if taker else handle.sentry
-            waited = dict.fromkeys((end, self._listener.fileno(), self._stopping.fd), select.POLLIN)
-            ready = system.poll(waited, None if taker else expiry - time.monotonic())
-            if not ready or end in ready or self._stopping.is_set:
-                self._retired |= taker is None
-                break
-            link = self._listener.accept()
-            with suppress(OSError):
-                taker = self._answer(link, handle, in_use=taker is not None) or taker
-            if link is not taker and link not in self._waiting:
-                link.close()
-        if taker:
-            taker.close()
-
-    def _answer(self, link: Connection, handle: Handle, *, in_use: bool) -> Connection | None:
-        if not system.readable(link.fileno(), 1):
-            return None
-        (protocol, verb, *arguments), _ = link.receive()
-        if verb == "progress":
-            link.send({"memory_mib": round(handle.meter.memory_bytes() / MIB, 1)})
-        elif (protocol, verb, arguments) == (PROTOCOL, "take", [self._recipe]):
-            if in_use:
-                link.send({"busy": True})
-                return None
-            facts, descriptors = handle.pack()
-            link.send(facts | {"plan": None}, descriptors)
-            return link
+    def _answer(self, request: Request, connection: Connection) -> None:
+        if request[0] == "progress":
+            connection.reply({"memory_mib": round(self._reserve.memory_bytes() / MIB, 1)})
+        elif request[0] == "take" and BootSpec.unpack(request[1]) == self._plan.boot:
+            self._lend(connection)
         else:
-            # Asked to go, or asked for something else, which means that this spare is stale.
-            self._retired = True
-            if not in_use:
-                self._waiting.append(link)
-        return None
+            # Asked to go, or asked for another sandbox, which means that ours is out of date.
+            is_idle = not self._on_loan.locked()
+            self._retiring.set()
+            if is_idle:
+                connection.wait_for_end()  # Our exit is the answer, and frees the id.
+
+    def _lend(self, connection: Connection) -> None:
+        if not self._on_loan.acquire(timeout=_HANDOVER_SECONDS):
+            connection.reply({"busy": True})
+            return
+        exits = ExitStack()
+        exits.callback(self._on_loan.release)
+        try:
+            _, handle = self._reserve.borrow(self._current_plan, exits)
+            connection.reply({"id": handle.id, "runsc": handle.meter.runsc}, handle.descriptors())
+            connection.wait_for_end()
+        except SandboxError:
+            self._retiring.set()
+        finally:
+            self._last_use = time.monotonic()
+            exits.close()
 
 
 def main() -> None:
     with detach.parent_connection() as starter:
-        (spare_id, recipe, directory), _ = starter.receive()
-    keeper = Keeper(recipe)
-    signal.signal(signal.SIGTERM, lambda number, frame: keeper.stop())
-    with suppress(SandboxError, OSError):
-        keeper.run(spare_id, directory)
+        (spare_id, boot, directory), _ = starter.receive()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(SandboxError, OSError, KeyboardInterrupt):
+        Keeper(BootSpec.unpack(boot)).run(spare_id, directory)
     os._exit(0)

@@ -6,32 +6,33 @@ from typing import Any
 
 from .._model.errors import SandboxError
 from .._plan.plan import Plan
+from .._store.records import Fields
 
 
-def reach(plan: Plan, *, is_sandbox: bool) -> dict[str, Any]:
+def reach(plan: Plan) -> dict[str, Any]:
     """What goes into the record for a later start to compare with.
 
     A run is judged by what was asked for, since its own writes change what a retry would mount.
     A sandbox takes new jobs, so what it really mounts matters too.
     """
-    asked = plan.asked | {"variables": sorted(plan.env)}
-    if not is_sandbox:
+    asked = {**plan.boot.asked, "variables": sorted(plan.job.env)}
+    if not plan.boot.lasting:
         return asked
-    view = plan.view()
+    view = plan.boot.view()
     binds = {
         bind.destination: [
             bind.source,
             bind.writable,
-            plan.identities[bind.source][1] if bind.is_asked_for else None,
+            plan.boot.identities[bind.source][1] if bind.is_asked_for else None,
             bool(view.above(bind.destination)),
         ]
-        for bind in plan.binds
+        for bind in plan.boot.binds
     }
     return asked | {"binds": binds}
 
 
-def check(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
-    """Raise unless the stored record is the run that is wanted. Returns notices."""
+def check(stored: Fields, wanted: Fields) -> str | None:
+    """Raise unless the stored record is the run that is wanted. Returns any notice."""
     run_id = wanted["id"]
     if (stored["kind"], stored["command"]) != (wanted["kind"], wanted["command"]):
         raise SandboxError(f"the id {run_id} belongs to another command; choose a different id")
@@ -45,10 +46,10 @@ def check(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
     if (stored.get("reach") or wanted["reach"]).get("variables") != wanted["reach"]["variables"]:
         other.append("variables")
     names = ", ".join(name.replace("_", "-") for name in other)
-    return [f"{run_id} was started before, and keeps its own {names}"] if other else []
+    return f"{run_id} was started before, and keeps its own {names}" if other else None
 
 
-def _difference(stored: dict[str, Any], wanted: dict[str, Any]) -> str | None:
+def _difference(stored: Fields, wanted: Fields) -> str | None:
     had, asked = stored.get("reach"), wanted["reach"]
     if not isinstance(had, dict):
         # Release 0.1.0 stored too little to vouch for a sandbox, but a retry must stay safe.

@@ -8,17 +8,20 @@ sandbox's handle here and talk to its worker directly.
 from __future__ import annotations
 
 import os
+import signal
 import time
-from contextlib import ExitStack, suppress
-from functools import partial
-from typing import Any
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from .._engine import execute
+from .._engine import cancellation
+from .._engine.container import Container
+from .._engine.execute import execute
 from .._engine.report import ReportFile
-from .._engine.sources import Machine
-from .._launch import inputs, job
-from .._launch.outputs import Output, ToDescriptor
-from .._launch.process import RunningJob
+from .._engine.sources import Cold
+from .._launch import boot  # noqa: F401
+from .._launch.io import Io
+from .._launch.outputs import ToDescriptor
+from .._launch.running import RunningJob
 from .._model.errors import SandboxError, describe, describe_failure
 from .._model.result import Result, ended_by, signaled
 from .._model.units import MIB
@@ -26,169 +29,147 @@ from .._model.units import MIB
 # Loaded now, not after a failure: by then an upgrade may have replaced the package.
 from .._plan import hints  # noqa: F401
 from .._plan.plan import Plan
-from .._runsc.runsc import Runsc
-from .._store.records import STREAMS, Record
+from .._store.records import STREAMS
 from .._store.registry import Registry
 from .._sys import system
-from .._wire.signals import signal
 from . import detach
-from .connection import PROTOCOL, Connection, Listener
+from .connection import Connection
+from .server import Server
+
+if TYPE_CHECKING:
+    from .messages import Reply, Request, Start
 
 
-class Supervisor:
-    def __init__(
-        self, starter: Connection, request: dict[str, Any], report: ReportFile | None
-    ) -> None:
+class Supervisor(Io):
+    """It is its main job's `Io`: the output goes to the record's logs."""
+
+    def __init__(self, starter: Connection, start: Start, report: ReportFile | None) -> None:
+        super().__init__()
         self._starter = starter
-        self._request = request
+        self._start = start
         self._report = report
-        self._plan = Plan.unpack(request["plan"])
+        self._plan = Plan.unpack(start["plan"])
         self._stopping = system.Flag()
-        self._machine: Machine | None = None
-        self._process: RunningJob | None = None
-        self._answered = False
+        self._container: Container | None = None
+        self._job: RunningJob | None = None
+        self._has_replied = False
 
     def run(self) -> None:
-        registry = Registry()
+        registry, server = Registry(), Server(self._answer)
         try:
-            record = registry.claim(self._request["record"], self._listen)
+            record = registry.claim(self._start["record"], server.listen)
         except SandboxError as error:
-            self._answer(str(error))
+            self._reply_to_starter(str(error))
             return
         if record is None:
-            self._answer(None, created=False)  # The starter looks into the existing record.
+            self._reply_to_starter(created=False)  # The starter looks into the existing record.
             return
-        self._record: Record = record
-        signal.signal(signal.SIGTERM, lambda number, frame: self._on_stop())
-        system.Task(self._serve)
-        if self._request["tied"]:
-            system.Task(self._await_owner)
-        result = self._supervise().replace(id=record.id)
+        self._record = record
+        signal.signal(signal.SIGTERM, lambda number, frame: self._stopping.set())
+        server.start()
+        if self._start["tied"]:
+            system.Task(self._starter.wait_for_end, self._stopping.set)
+        try:
+            with cancellation.Scope(self._stopping):
+                result = self._supervise()
+        except Exception as error:
+            result = self._failure(error)
+        result = result.replace(id=record.id)
         if self._report:
             with suppress(SandboxError):
                 self._report.write(result)
         record.end(result)
-        self._answer(None)
-        if self._request["tied"] and not result.changes:
+        self._reply_to_starter()
+        if self._start["tied"] and not result.changes:
             # Kept until then, so that the owner can still learn why the sandbox ended.
             system.readable(self._stopping.fd, None)
             registry.delete(record)
 
-    def _listen(self, directory: str) -> None:
-        self._listener = Listener(directory)
-
     def _supervise(self) -> Result:
-        with ExitStack() as stack:
-            try:
-                result = self._run_job(stack)
-            except Exception as error:
-                result = self._failure(error)
-            try:
-                return self._machine.conclude(result) if self._machine else result
-            except Exception as error:
-                return self._failure(error)
-
-    def _run_job(self, stack: ExitStack) -> Result:
-        is_sandbox = self._request["record"]["kind"] == "sandbox"
-        runsc = Runsc(**self._request["runsc"])
         plan = self._report.protect(self._plan) if self._report else self._plan
-        self._machine = stack.enter_context(Machine(runsc, plan, lasting=is_sandbox))
-        handle = self._machine.ready(self._stopping)
-        order = job.from_plan(plan, self._request["record"]["command"])
-        outputs: list[Output] = []
-        if is_sandbox:
-            order = order.replace(task=("pause", order.stop_signal))
-        else:
-            order = execute.capped(order).replace(env={"PYTHONUNBUFFERED": "1", **order.env})
-            for number, stream in enumerate(STREAMS, 1):
-                log = stack.enter_context(open(self._record.log_path(stream), "xb", 0))  # noqa: SIM115
-                outputs.append(ToDescriptor([number], log.fileno()))
-        self._machine.begin(record=self._record)
-        self._process = execute.start(handle, order, inputs.Input(), outputs)
-        self._process.on_started = self._started
-        return execute.finish(self._process, self._stopping)
+        with Cold(plan).acquire(record=self._record) as container:
+            self._container = container
+            try:
+                if plan.boot.lasting:
+                    spec = plan.job.replace(task=("pause", plan.job.stop_signal))
+                else:
+                    env = {"PYTHONUNBUFFERED": "1", **plan.job.env}
+                    spec = plan.job.replace(argv=self._start["record"]["command"], env=env)
+                    self._open_logs()
+                return execute(container, spec, self)
+            except Exception as error:
+                failure = self._failure(error)
+                return container.recorder.after_job(failure) if container.recorder else failure
+
+    def _open_logs(self) -> None:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        self.keeps_output = True
+        self._outputs = [
+            ToDescriptor([number], os.open(self._record.log_path(stream), flags, 0o666))
+            for number, stream in enumerate(STREAMS, 1)
+        ]
+
+    def follow(self, job: RunningJob | None) -> None:
+        if job:
+            self._job, job.on_started = job, self._started
 
     def _failure(self, error: Exception) -> Result:
-        verdict = ended_by("error", describe_failure(error))
+        message = describe_failure(error)
         if isinstance(error, OSError):
-            verdict = ended_by(
-                "error", f"cannot keep the record ({describe(error)}); free some space"
-            )
-        if isinstance(error, SandboxError | OSError) and self._stopping.is_set:
-            verdict = signaled(signal.SIGKILL)
-        return Result(**verdict._asdict(), limits=self._plan.limits)
+            message = f"cannot keep the record ({describe(error)}); free some space"
+        was_stopped = isinstance(error, SandboxError | OSError) and self._stopping.is_set
+        verdict = signaled(int(signal.SIGKILL)) if was_stopped else ended_by("error", message)
+        return Result(**verdict._asdict(), limits=self._plan.job.limits)
 
     def _started(self) -> None:
-        if not self._answered:
-            self._record.update(state="running", started_at=time.time())
-            self._answer(None)
+        if not self._has_replied:
+            self._record.update({"state": "running", "started_at": time.time()})
+            self._reply_to_starter()
 
-    def _answer(self, failure: str | None, *, created: bool = True) -> None:
-        if not self._answered:
-            self._answered = True
+    def _reply_to_starter(self, failure: str | None = None, *, created: bool = True) -> None:
+        if not self._has_replied:
+            self._has_replied = True
             with suppress(OSError):  # The starter may have gone; the run goes on regardless.
                 self._starter.send((failure, created))
 
-    def _await_owner(self) -> None:
-        system.readable(self._starter.fileno(), None)
-        self._on_stop()
-
-    def _serve(self) -> None:
-        while True:
-            try:
-                link = self._listener.accept()
-            except OSError:
-                time.sleep(0.1)  # Out of descriptors for the moment.
+    def _answer(self, request: Request, connection: Connection) -> None:
+        container, job = self._container, self._job
+        if request[0] == "signal":
+            if job and request[1] != signal.SIGKILL:
+                job.send_signal(request[1], "all")
             else:
-                system.Task(partial(self._serve_one, link))
+                self._stopping.set()
+            connection.reply({})
+        elif not (container and job):
+            connection.reply({})
+        elif request[0] == "progress":
+            connection.reply(_progress(container, job, since=request[1]))
+        elif request[0] == "save":
+            connection.reply(
+                {"too_late": bool(container.recorder and not container.recorder.save())}
+            )
+        elif request[0] == "attach":
+            handle, plan = job.handle, container.plan._to_plain()
+            reply: Reply = {"id": handle.id, "runsc": handle.meter.runsc, "plan": plan}
+            connection.reply(reply, handle.descriptors())
+        else:
+            raise SandboxError("it was started by an earlier release; remove it, or wait")
 
-    def _serve_one(self, link: Connection) -> None:
-        with link:
-            (protocol, verb, *arguments), _ = link.receive()
-            # Work must be retrievable by any later release, so only attaching depends on this.
-            if verb == "attach" and protocol != PROTOCOL:
-                link.send({"failure": "it was started by another version; remove it, or wait"})
-            elif verb == "attach" and self._process:
-                link.send(*self._process.handle.pack())
-            else:
-                try:
-                    link.send(getattr(self, f"_on_{verb}")(*arguments))
-                except Exception as error:
-                    link.send({"failure": describe_failure(error)})
 
-    def _on_stop(self) -> dict[str, Any]:
-        self._stopping.set()
-        return {}
-
-    def _on_signal(self, number: int) -> dict[str, Any]:
-        if number == signal.SIGKILL or not self._process:
-            return self._on_stop()
-        self._process.send_signal(number, "all")
-        return {}
-
-    def _on_progress(self, since: float) -> dict[str, Any]:
-        """The figures so far, and the verdict if the sandbox is being ended."""
-        process = self._process
-        if not process or not self._machine:
-            return {}
-        ending = process.cut_short
-        return {
-            **process.watchdog.figures(),
-            "memory_mib": round(process.watchdog.memory / MIB, 1),
-            "ending": ending and ending._asdict(),
-            "denied_hosts": self._machine.denied_since(since),
-        }
-
-    def _on_save(self) -> dict[str, Any]:
-        """Store the changes so far."""
-        if self._machine and self._machine.recorder and not self._machine.recorder.save():
-            return {"ending": True}
-        return {}
+def _progress(container: Container, job: RunningJob, since: float) -> Reply:
+    cpu_seconds, peak_memory_mib = job.watchdog.figures()
+    return {
+        "cpu_seconds": cpu_seconds,
+        "peak_memory_mib": peak_memory_mib,
+        "memory_mib": round(job.watchdog.memory / MIB, 1),
+        "ending": job.cut_short._asdict() if job.cut_short else None,
+        "denied_hosts": container.proxy.routes.denied_since(since) if container.proxy else None,
+    }
 
 
 def main() -> None:
     starter = detach.parent_connection()
-    request, descriptors = starter.receive()
-    report = ReportFile(request["report"], descriptors[0]) if descriptors else None
-    Supervisor(starter, request, report).run()
+    start, descriptors = starter.receive()
+    report = ReportFile(start["report"], descriptors[0]) if descriptors else None
+    Supervisor(starter, start, report).run()
     os._exit(0)

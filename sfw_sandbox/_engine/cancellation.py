@@ -1,19 +1,31 @@
-"""How an asyncio task, or a batch, calls off the blocking work that it gave to a thread."""
+"""The one way to call work off: a flag that ends whatever the thread waits for.
+
+An asyncio task, a closing pool, a supervisor that is told to stop and a signal during a boot each
+open a `Scope` around the work, and set its flag.
+"""
 
 from __future__ import annotations
 
-import _thread
 import time
 
 from .._model.errors import SandboxError
 from .._sys import system
+from .._sys.cpython import ThreadLocal
 
-_local = _thread._local()
+_local = ThreadLocal()
 
 
-def watch(flag: system.Flag) -> None:
-    """From now on, setting `flag` ends whatever this thread waits for."""
-    _local.flag = flag
+class Scope:
+    """With None for a flag, the work inside cannot be cancelled."""
+
+    def __init__(self, flag: system.Flag | None) -> None:
+        self._flag = flag
+
+    def __enter__(self) -> None:
+        self._outer, _local.flag = current(), self._flag
+
+    def __exit__(self, *exception: object) -> None:
+        _local.flag = self._outer
 
 
 def current() -> system.Flag | None:

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
+import json
 import os
 import stat
+from collections.abc import Callable
 
 from .._model.errors import SandboxError
+from .._model.result import Result
 from .._plan import guards, places
 from .._plan.hostpath import Distrust, HostPath, open_directory
-from .._plan.plan import identity
+from .._plan.plan import Plan, identity
 from .._plan.view import Bind
 from .._sys import files, host, paths
 from .._wire.writing import write_all
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .._model.result import Result
-    from .._plan.plan import Plan
 
 
 class ReportFile:
@@ -51,14 +49,17 @@ class ReportFile:
         except OSError as error:
             raise _failure(path, error) from None
 
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        close(self.fd)
+
     def check_against(self, plan: Plan) -> None:
         """Refuse a report behind a symlink that is untrusted, or that this sandbox can replace."""
         if not self._named:
             return
         self._is_refused = True
-        self._named.check(plan.distrust())
+        self._named.check(plan.distrust)
         for link in self._named.links:
-            if guards.writable_places(plan.view(), link):
+            if guards.writable_places(plan.boot.view(), link):
                 raise SandboxError(
                     f"--report is behind the link {link}, which the command can replace; "
                     "name a path without one"
@@ -68,7 +69,7 @@ class ReportFile:
     def protect(self, plan: Plan) -> Plan:
         """The plan, with the report read-only wherever the command could write it."""
         self.check_against(plan)
-        view = plan.view()
+        view = plan.boot.view()
         exposed = [] if self.is_stream else guards.writable_places(view, self.path)
         if not exposed:
             return plan
@@ -82,13 +83,17 @@ class ReportFile:
             view.add(Bind(self.path, place, "--report", is_directory=False))
             places.checked_mount_point(view, view.binds[place])
         guards.pin_ancestors(view)
-        identities = plan.identities | {self.path: identity(self.path)}
-        return plan.replace(binds=view.sorted_binds(), identities=identities)
+        identities = {**plan.boot.identities, self.path: identity(self.path)}
+        return plan.replace(
+            boot=plan.boot.replace(binds=view.sorted_binds(), identities=identities)
+        )
 
     def watch(self, plan: Plan) -> None:
         """For a sandbox whose mounts are fixed already: undo any tampering before the writing."""
         self.check_against(plan)
-        trees = [tree for tree in plan.view().writable_trees() if paths.within(self.path, tree)]
+        trees = [
+            tree for tree in plan.boot.view().writable_trees() if paths.within(self.path, tree)
+        ]
         if trees and not self.is_stream:
             self._exposed_in = min(trees, key=len)
 
@@ -97,8 +102,6 @@ class ReportFile:
         return f"/proc/self/fd/{self.fd}/{os.path.basename(self.path)}"
 
     def write(self, result: Result) -> None:
-        import json
-
         if self._is_refused:
             return
         data = json.dumps(result.to_dict(), indent=2).encode() + b"\n"

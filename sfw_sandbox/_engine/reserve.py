@@ -1,4 +1,4 @@
-"""The inside of a pool: slots that each keep one sandbox booted, and the queue for them."""
+"""Sandboxes booted ahead of need, and the queue for them: the inside of `Pool` and of `--warm`."""
 
 from __future__ import annotations
 
@@ -7,41 +7,70 @@ import select
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from .._launch.boot import RunscProcess
+from .._launch.handle import Handle
+from .._launch.io import Captured
+from .._model.config import Config
 from .._model.errors import SandboxError, describe_failure
+from .._model.limits import Limits
+from .._plan.caller import Caller
+from .._plan.plan import JobSpec, Plan
 from .._sys import system
-from . import cancellation, execute, tasks
-from .sources import Machine
+from .._sys.exits import ExitStack
+from . import cancellation, tasks
+from .container import Container
+from .execute import execute
+from .sources import Source, prepare
+
+if TYPE_CHECKING:
+    from .sources import Supply
+
+# Gives the plan that a job would get now.
+Planner = Callable[[], Plan]
 
 _FAILURES_TO_SURFACE = 3
 _LONGEST_BACK_OFF = 10.0
 _FREEING_SECONDS = 0.25
 # gVisor's own heap grows by this much over many small jobs.
 _MEMORY_SLACK = 16 << 20
+# The first job in a sandbox takes half as long again, so this one goes first.
+_WARM_UP = JobSpec(["/bin/true"], limits=Limits(timeout=5, total_memory_mib=None))
+
+
+class Replanner:
+    """A `Planner` that keeps its plan for as long as the host stays as it was."""
+
+    def __init__(self, config: Config, programs: list[str], caller: Caller, lasting: bool) -> None:
+        self._prepare: Planner = lambda: prepare(
+            config, programs, caller.refreshed(), lasting=lasting
+        )
+        self._plan: Plan | None = None
+
+    def __call__(self) -> Plan:
+        if self._plan is None or not self._plan.boot.is_current():
+            self._plan = self._prepare()
+        return self._plan
 
 
 class _Slot:
-    def __init__(self) -> None:
+    """The place of one sandbox. It boots by the planner that it was last asked for."""
+
+    def __init__(self, planner: Planner) -> None:
         self.state = "booting"  # Then "ready", "busy", and "booting" again.
-        self.for_code = False
-        self.machine: Machine | None = None
+        self.planner = planner
+        self.handle: Handle | None = None
         self.reusable = False
         self.wake = system.Flag()
 
 
-class Slots:
-    """Sandboxes come in two kinds, since commands see the caller's directory and snippets do not.
-
-    A slot boots the kind that it was last asked for.
-    """
-
-    def __init__(self, boot: Callable[[bool], Machine], size: int, reuse: int) -> None:
+class Reserve:
+    def __init__(self, planner: Planner, size: int, reuse: int) -> None:
         self.owner = os.getpid()
-        self._boot = boot
         self._reuse = reuse
         self._changed = threading.Condition()
         self._closing = system.Flag()
@@ -49,111 +78,105 @@ class Slots:
         self._failures = 0
         self._last_error: str | None = None
         self._served = 0
-        self._slots = [_Slot() for _ in range(size)]
-        self._keepers = [system.Task(partial(self._keep, slot)) for slot in self._slots]
+        self._slots = [_Slot(planner) for _ in range(size)]
+        self._threads = [system.Task(partial(self._keep_filled, slot)) for slot in self._slots]
 
-    def _keep(self, slot: _Slot) -> None:
-        cancellation.watch(self._closing)
+    def _keep_filled(self, slot: _Slot) -> None:
         while not self._closing.is_set:
             try:
-                kind = slot.for_code
-                with self._boot(kind) as machine:
-                    machine.ready()
-                    self._serve(slot, machine, kind)
+                planner = slot.planner
+                boot = planner().boot
+                with cancellation.Scope(self._closing), closing(RunscProcess(boot)) as process:
+                    self._offer(slot, planner, Container(Plan(boot), process.ready(self._closing)))
             except Exception as error:
                 with self._changed:
-                    slot.state, slot.machine = "booting", None
+                    slot.state, slot.handle = "booting", None
                     self._failures += 1
                     self._last_error = describe_failure(error)
                     self._changed.notify_all()
                 delay = 0.05 * 2 ** min(self._failures, 10)
                 system.readable(self._closing.fd, min(delay, _LONGEST_BACK_OFF))
 
-    def _serve(self, slot: _Slot, machine: Machine, kind: bool) -> None:
-        handle = machine.ready()
+    def _offer(self, slot: _Slot, planner: Planner, container: Container) -> None:
+        """Return when this sandbox is used up, or should go unused."""
+        handle = container.handle
         if not self._queue:
-            execute.warm_up(handle)
+            execute(container, _WARM_UP, Captured())
         memory_when_new = handle.meter.memory_bytes()
         for uses_left in reversed(range(self._reuse)):
             with self._changed:
                 self._failures = 0
-                if slot.for_code != kind:
+                if slot.planner != planner:
                     return
-                slot.state, slot.machine, slot.reusable = "ready", machine, False
+                slot.state, slot.handle, slot.reusable = "ready", handle, False
                 slot.wake.clear()
                 self._changed.notify_all()
             waited = (slot.wake.fd, handle.sentry, self._closing.fd)
             system.poll(dict.fromkeys(waited, select.POLLIN), None)
             with self._changed:
                 if slot.state == "busy":
-                    handle.kill()  # The pool is closing, or it is dead already.
+                    handle.kill()  # The reserve is closing, or the sandbox is dead already.
                 self._changed.wait_for(lambda: slot.state != "busy")
-                slot.state, slot.machine = "booting", None
-            if not (uses_left and slot.reusable and handle.is_alive()):
-                return
-            try:
-                tasks.run_task(handle, ("wipe",), lambda reader: None, alone=True)
-            except SandboxError:
-                return
-            if not self._memory_returns(machine, memory_when_new):
+                slot.state, slot.handle = "booting", None
+            if not (uses_left and slot.reusable and self._wipe(container, memory_when_new)):
                 return
 
-    def _memory_returns(self, machine: Machine, when_new: int) -> bool:
-        """gVisor frees memory in its own time, and the next job would be charged for it."""
-        meter, deadline = machine.ready().meter, time.monotonic() + _FREEING_SECONDS
-        while meter.memory_bytes() > when_new + _MEMORY_SLACK:
+    def _wipe(self, container: Container, memory_when_new: int) -> bool:
+        """Whether the sandbox is as good as new."""
+        try:
+            tasks.run_task(container, ("wipe",), lambda reader: None)
+        except SandboxError:
+            return False
+        # gVisor frees memory in its own time, and the next job would be charged for it.
+        deadline = time.monotonic() + _FREEING_SECONDS
+        while container.handle.meter.memory_bytes() > memory_when_new + _MEMORY_SLACK:
             if time.monotonic() > deadline or system.readable(self._closing.fd, 0.002):
                 return False
         return True
 
-    @contextmanager
-    def borrow(self, for_code: bool) -> Iterator[Machine]:
-        slot, machine = self._take(for_code)
-        reusable = False
-        try:
-            yield machine
-            reusable = True
-        finally:
-            with self._changed:
-                self._retire(slot, for_code)
-                slot.reusable = reusable
-
-    def _take(self, for_code: bool) -> tuple[_Slot, Machine]:
+    def borrow(self, planner: Planner, exits: ExitStack) -> tuple[Plan, Handle]:
+        """Wait for a sandbox that fits the plan. It goes back when `exits` closes."""
         ticket = object()
         with self._changed:
             if not self._served and not self._queue:
                 # The first job shows which kind is wanted.
                 for slot in self._slots:
-                    if slot.for_code != for_code:
-                        self._retire(slot, for_code)
+                    if slot.planner != planner:
+                        self._refill(slot, planner)
             self._queue.append(ticket)
             try:
                 while True:
-                    if self._queue[0] is ticket and (taken := self._choose(for_code)):
+                    if self._queue[0] is ticket and (taken := self._choose(planner, exits)):
                         return taken
                     self._wait()
             finally:
                 self._queue.remove(ticket)
                 self._changed.notify_all()
 
-    def _choose(self, for_code: bool) -> tuple[_Slot, Machine] | None:
-        ready = [
-            (slot, slot.machine) for slot in self._slots if slot.state == "ready" and slot.machine
-        ]
-        for slot, machine in ready if not self._closing.is_set else ():
-            if slot.for_code == for_code:
-                if machine.plan.is_current() and machine.ready().is_alive():
-                    slot.state = "busy"
-                    self._served += 1
-                    return slot, machine
-                self._retire(slot, for_code)
-        coming = any(slot.state == "booting" and slot.for_code == for_code for slot in self._slots)
-        if ready and not coming:
-            self._retire(ready[0][0], for_code)
+    def _choose(self, planner: Planner, exits: ExitStack) -> tuple[Plan, Handle] | None:
+        ready = [slot for slot in self._slots if slot.state == "ready"]
+        if not ready or self._closing.is_set:
+            return None
+        plan = planner()
+        for slot in ready:
+            if slot.handle and slot.handle.boot == plan.boot and slot.handle.is_alive():
+                slot.state = "busy"
+                self._served += 1
+                exits.callback(partial(self._give_back, slot, planner, exits))
+                return plan, slot.handle
+            if slot.planner == planner:
+                self._refill(slot, planner)
+        if not any(slot.state == "booting" and slot.planner == planner for slot in self._slots):
+            self._refill(ready[0], planner)
         return None
 
-    def _retire(self, slot: _Slot, for_code: bool) -> None:
-        slot.state, slot.for_code = "booting", for_code
+    def _give_back(self, slot: _Slot, planner: Planner, exits: ExitStack) -> None:
+        with self._changed:
+            slot.reusable = not exits.failed
+            self._refill(slot, planner)
+
+    def _refill(self, slot: _Slot, planner: Planner) -> None:
+        slot.state, slot.planner = "booting", planner
         slot.wake.set()
         self._changed.notify_all()
 
@@ -173,6 +196,11 @@ class Slots:
         with self._changed:
             while any(slot.state == "booting" for slot in self._slots):
                 self._wait()
+
+    def memory_bytes(self) -> int:
+        with self._changed:
+            booted = [slot.handle for slot in self._slots if slot.state != "booting"]
+            return sum(handle.meter.memory_bytes() for handle in booted if handle)
 
     def health(self) -> dict[str, Any]:
         with self._changed:
@@ -196,5 +224,15 @@ class Slots:
             self._closing.set()
             self._changed.notify_all()
         deadline = time.monotonic() + 30
-        for keeper in self._keepers:
-            keeper.join(max(0, deadline - time.monotonic()))
+        for thread in self._threads:
+            thread.join(max(0, deadline - time.monotonic()))
+
+
+class Ready(Source):
+    def __init__(self, reserve: Reserve, planner: Planner) -> None:
+        self._reserve = reserve
+        self._planner = planner
+
+    def supply(self, exits: ExitStack) -> Supply:
+        plan, handle = self._reserve.borrow(self._planner, exits)
+        return plan, lambda: handle

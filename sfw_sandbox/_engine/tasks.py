@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import select
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from .._launch import inputs, job
-from .._launch.handle import Handle
+from .._launch import inputs
+from .._launch.io import Io
 from .._launch.outputs import Budget, Output
+from .._model.config import path_text
 from .._model.errors import SandboxError, printable
-from .._model.units import format_size
+from .._model.limits import Limits
+from .._model.units import MIB, format_size
+from .._plan.plan import JobSpec
 from .._sys import system
 from .._wire import entries
 from .._wire.messages import ProtocolError
-from . import cancellation, execute
+from . import cancellation
+from .container import Container
+from .execute import execute
 
 Answer = TypeVar("Answer")
 
 MAX_BYTES = 1 << 30
 MAX_FILES = 100_000
-TIMEOUT = 1200
+_LIMITS = Limits(timeout=1200, total_memory_mib=None)
+_MOST_CHANGED_FILES = 2_000_000
+_MOST_IN_HOLES = 64 << 30
 
 
 class FileError(SandboxError, OSError):
@@ -44,12 +52,22 @@ def file_error(code: int, path: str, below: bytes = b"") -> FileError:
     return (MissingFileError if code == 2 else FileError)(code, os.strerror(code), full)
 
 
-def too_large(what: str, max_bytes: int | None, max_files: int | None) -> SandboxError:
-    if what == "bytes":
-        limit, name = format_size(max_bytes or 0), "--max-size (max_bytes)"
-    else:
-        limit, name = f"{max_files} files", "--max-files (max_files)"
-    return TooLargeError(f"the transfer is larger than {limit}; raise {name}")
+class Caps(NamedTuple):
+    """How much a task's answer may hold. None lifts a cap."""
+
+    size: int | None = MAX_BYTES
+    files: int | None = MAX_FILES
+    holes: int = 0
+
+    def exceeded(self, what: str) -> TooLargeError:
+        if what == "bytes":
+            limit, name = format_size(self.size or 0), "--max-size (max_bytes)"
+        else:
+            limit, name = f"{self.files} files", "--max-files (max_files)"
+        return TooLargeError(f"the transfer is larger than {limit}; raise {name}")
+
+
+DEFAULT_CAPS = Caps()
 
 
 class _Consumer(Output):
@@ -72,32 +90,23 @@ class _Consumer(Output):
 
 
 def run_task(
-    handle: Handle,
+    container: Container,
     task: tuple[object, ...],
     consume: Callable[[entries.Reader], Answer],
+    caps: Caps = DEFAULT_CAPS,
     *,
     feed: Iterable[bytes] | None = None,
-    max_bytes: int | None = MAX_BYTES,
-    max_files: int | None = MAX_FILES,
-    max_holes: int = 0,
-    alone: bool = False,
-    cancellable: bool = True,
 ) -> Answer:
-    order = job.from_plan(handle.plan, [], workdir="/").replace(task=task, alone=alone)
-    lifted = {"max_output": None, "total_memory_mib": None, "cpu_time": None}
-    order = order.replace(limits=order.limits.replace(timeout=TIMEOUT, **lifted), stop_signal=9)
-    consumer = _Consumer(
-        lambda read: consume(entries.Reader(read, max_bytes, max_files, max_holes))
-    )
-    process = execute.start(
-        handle, order, inputs.Chunks(feed) if feed else inputs.Input(), [consumer]
-    )
-    result = process.wait(cancellation.current() if cancellable else None)
+    """The container's attachments are for its job, and take no part."""
+    bare = Container(container.plan, container.handle, is_shared=container.is_shared)
+    spec = JobSpec(task=task, umask=container.plan.job.umask, limits=_LIMITS, stop_signal=9)
+    consumer = _Consumer(lambda read: consume(entries.Reader(read, *caps)))
+    result = execute(bare, spec, Io(inputs.Chunks(feed) if feed else None, [consumer]))
     if result.status != "exited":
         raise SandboxError(result.message or "the sandbox ended during a transfer; see its status")
     if isinstance(consumer.failure, entries.TooLarge):
-        raise too_large(consumer.failure.args[0], max_bytes, max_files)
-    if isinstance(consumer.failure, ProtocolError) or process.could_not_start:
+        raise caps.exceeded(consumer.failure.args[0])
+    if isinstance(consumer.failure, ProtocolError) or result.message:
         said = consumer.failure or result.message
         raise SandboxError(f"the transfer broke off ({said}); try again when the files are at rest")
     if consumer.failure:
@@ -109,6 +118,17 @@ def run_task(
     return answer
 
 
+def path_inside(container: Container, path: object) -> bytes:
+    return os.fsencode(os.path.join(container.plan.job.workdir, path_text(path, "path")))
+
+
+def first_entry(reader: entries.Reader, path: str) -> entries.Entry:
+    entry = next(iter(reader), entries.Entry(entries.FAILURE, mode=errno.EIO))
+    if entry.kind == entries.FAILURE:
+        raise file_error(entry.mode, path)
+    return entry
+
+
 def expect_success(path: str) -> Callable[[entries.Reader], None]:
     def consume(reader: entries.Reader) -> None:
         for entry in reader:
@@ -116,3 +136,22 @@ def expect_success(path: str) -> Callable[[entries.Reader], None]:
                 raise file_error(entry.mode, path, entry.name)
 
     return consume
+
+
+def layer_reader(container: Container) -> Callable[[Callable[[entries.Reader], None]], bool]:
+    """For a `Recorder`. It reads beside any running job, and no cancellation may lose changes."""
+    beside = Container(container.plan, container.handle, is_shared=True)
+    tmp_bytes = container.plan.boot.limits.tmp_mib * MIB
+    room = tmp_bytes + _MOST_IN_HOLES
+    # Only a worker that lies goes over these sizes. Symlinks need the slack.
+    caps = Caps(4 * tmp_bytes + 256 * MIB, _MOST_CHANGED_FILES, room)
+
+    def read(consume: Callable[[entries.Reader], None]) -> bool:
+        try:
+            with cancellation.Scope(None):
+                run_task(beside, ("changes", room), consume, caps)
+        except TooLargeError:
+            return False
+        return True
+
+    return read

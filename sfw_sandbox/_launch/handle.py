@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import _socket
 import os
 import select
 
-from .._plan.plan import Plan
+from .._plan.plan import BootSpec
 from .._sys import system
+from .._sys.cpython import sockets
 from .._wire import messages
 from .._wire.signals import signal
 from .meter import Meter
@@ -15,17 +15,16 @@ from .meter import Meter
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from typing import Any
 
 _PATIENCE = 10.0
 
 
 class Handle:
     def __init__(
-        self, sandbox_id: str, plan: Plan, channel: _socket.socket, sentry: int, meter: Meter
+        self, sandbox_id: str, boot: BootSpec, channel: sockets.socket, sentry: int, meter: Meter
     ) -> None:
         self.id = sandbox_id
-        self.plan = plan
+        self.boot = boot
         self.channel = channel
         self.sentry = sentry
         self.meter = meter
@@ -47,19 +46,18 @@ class Handle:
         """While the sentry is stopped, nothing inside can make a system call or get memory."""
         system.signal_pidfd(self.sentry, signal.SIGSTOP if frozen else signal.SIGCONT)
 
-    def pack(self) -> tuple[dict[str, Any], list[int]]:
-        facts = {"id": self.id, "plan": self.plan.pack(), "runsc": self.meter.runsc}
-        return facts, [self.channel.fileno(), self.sentry, *self.meter.memory_files]
+    def descriptors(self) -> list[int]:
+        """What another process needs, beside the id and runsc's pid."""
+        return [self.channel.fileno(), self.sentry, *self.meter.memory_files]
 
     @classmethod
-    def unpack(
-        cls, facts: dict[str, Any], descriptors: list[int], plan: Plan | None = None
+    def received(
+        cls, sandbox_id: str, runsc: int, descriptors: list[int], boot: BootSpec
     ) -> Handle:
         channel, sentry, *memory_files = descriptors
-        sock = _socket.socket(fileno=channel)
+        sock = sockets.socket(fileno=channel)
         sock.setblocking(True)
-        meter = Meter(facts["runsc"], memory_files)
-        return cls(facts["id"], plan or Plan.unpack(facts["plan"]), sock, sentry, meter)
+        return cls(sandbox_id, boot, sock, sentry, Meter(runsc, memory_files))
 
     def close(self) -> None:
         if self._open:

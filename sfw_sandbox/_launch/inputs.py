@@ -6,12 +6,12 @@ its mode, and would leave O_NONBLOCK set. Input that the job does not read stays
 
 from __future__ import annotations
 
-import _socket
 import os
 import select
 import stat
 
 from .._sys import forking, system
+from .._sys.cpython import sockets
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -161,9 +161,9 @@ class _Peeked(Fed):
 
 
 def _peek_socket(fd: int, pipe: int) -> int:
-    sock = _socket.socket(fileno=fd)
+    sock = sockets.socket(fileno=fd)
     try:
-        return os.write(pipe, sock.recv(_PAGE, _socket.MSG_PEEK | _socket.MSG_DONTWAIT))
+        return os.write(pipe, sock.recv(_PAGE, sockets.MSG_PEEK | sockets.MSG_DONTWAIT))
     finally:
         sock.detach()
 
@@ -213,13 +213,5 @@ def from_descriptor(fd: int) -> Input:
             _Reopened(fd) if is_anonymous and os.access(path, os.R_OK) else _Peeked(fd, _peek_pipe)
         )
     if stat.S_ISCHR(status.st_mode) and status.st_rdev != os.makedev(1, 3):
-        if not os.isatty(fd):
-            return Device(fd)
-        from .terminal import typed_lines
-
-        return typed_lines(fd)
+        return Device(fd)
     return Input()
-
-
-def from_data(data: bytes | None) -> Input:
-    return Chunks([data]) if data else Input()

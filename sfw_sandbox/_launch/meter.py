@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import _thread
 import os
 import time
 
 from .._sys import host
+from .._sys.cpython import Lock
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
@@ -40,7 +40,7 @@ class Meter:
     def __init__(self, runsc: int, memory_files: list[int]) -> None:
         self.runsc = runsc
         self.memory_files = memory_files
-        self._lock = _thread.allocate_lock()
+        self._lock = Lock()
         self._sessions: dict[int, bool] = {}
         self._cpu: dict[int, float] = {}
         self._cpu_of_ended = 0.0
@@ -64,7 +64,9 @@ class Meter:
         """CPU time of all the sandbox's host processes. The figure seen inside is far too high."""
         with self._lock:
             current = {}
-            for pid in self._processes() if look_again or not self._last else self._last:
+            if look_again or not self._last:
+                self._processes()
+            for pid in self._last:
                 try:
                     # The clock that `clock_getcpuclockid` would give.
                     current[pid] = time.clock_gettime(~pid << 3 | 2)

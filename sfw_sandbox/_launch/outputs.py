@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import _thread
 import errno
 import os
 import select
 import stat
 
 from .._sys import system
+from .._sys.cpython import Lock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class Budget:
         self.limit = limit
         self.exceeded = False
         self._left = limit or 0
-        self._lock = _thread.allocate_lock()
+        self._lock = Lock()
 
     def take(self, wanted: int) -> int:
         if self.limit is None:

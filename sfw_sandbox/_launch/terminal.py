@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import _thread
 import fcntl
 import os
 import stat
 import termios
 import time
+from typing import Any
 
+from .._sys.cpython import RLock
 from . import inputs
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _IFLAG, _OFLAG, _LFLAG, _KEYS = 0, 1, 3, 6
 
@@ -46,7 +43,7 @@ class Terminal(inputs.Device):
 
     def __init__(self, fd: int) -> None:
         super().__init__(fd, self._take)
-        self._lock = _thread.RLock()
+        self._lock = RLock()
         self._saved: list[Any] | None = None
         self._suspend_key = termios.tcgetattr(fd)[_KEYS][termios.VSUSP]
         self._suspend_typed = float("-inf")

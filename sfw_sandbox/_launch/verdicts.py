@@ -12,7 +12,7 @@ from .._model.units import format_duration, format_size
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._model.limits import Limits
-    from .job import JobSpec
+    from .._plan.plan import JobSpec
 
 
 DIED = ended_by("error", "the sandbox died while the command ran; run `sfw-sandbox doctor`")

@@ -61,9 +61,7 @@ class Watchdog:
         self._cpu = max(self._cpu, self._meter.cpu_seconds() - self._cpu_at_start)
         return self._cpu
 
-    def figures(self) -> dict[str, float]:
+    def figures(self) -> tuple[float, float]:
+        """CPU seconds, and the peak of memory in MiB."""
         self.peak = max(self.peak, self._meter.memory_bytes())
-        return {
-            "cpu_seconds": round(self.cpu_seconds(), 3),
-            "peak_memory_mib": round(self.peak / MIB, 1),
-        }
+        return round(self.cpu_seconds(), 3), round(self.peak / MIB, 1)

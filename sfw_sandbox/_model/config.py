@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from typing import Any
 
     StrPath = str | os.PathLike[str]
+    Argv = Sequence[str | bytes | os.PathLike[str]]
+    # Content, or content and mode, by path.
+    Placed = Mapping[str, str | bytes | tuple[str | bytes, int]]
     Variables = Mapping[str, str] | Sequence[str]
 
 
@@ -107,6 +110,15 @@ class Config(Value):
         return f"Config({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
 
+def stop_settings(config: Config) -> dict[str, Any]:
+    """Those that were chosen, under the names of a job's fields."""
+    settings = {
+        "stop_signal": signal_number(config.stop_signal, "--stop-signal"),
+        "kill_after": config.kill_after,
+    }
+    return {name: value for name, value in settings.items() if name not in config._unchosen}
+
+
 def _require_booleans(given: dict[str, Any], *names: str) -> None:
     """Truthiness will not do: the text "false" would turn an option on."""
     for name in names:
@@ -171,3 +183,28 @@ def signal_number(name: str | int, origin: str) -> int:
         return units.parse_signal(name)
     except ValueError as error:
         raise SandboxError(f"invalid {origin} {name!r}: {error}") from None
+
+
+def checked_argv(argv: Argv) -> list[str]:
+    words = as_list(argv, "the command")
+    if not words:
+        raise SandboxError("no command was given; name one, as in: sfw-sandbox run -- ls -l")
+    if all(isinstance(word, str | bytes | os.PathLike) for word in words):
+        words = list(map(system_text, words))
+        if not any("\0" in word for word in words):
+            return words
+    raise SandboxError("each word of the command must be text without NUL; check the arguments")
+
+
+def checked_config(config: Config | None) -> Config:
+    if config is not None and not isinstance(config, Config):
+        raise SandboxError("config must be a Config object, such as Config(limits=Limits(...))")
+    return config or Config()
+
+
+def input_bytes(data: str | bytes | None) -> bytes | None:
+    if isinstance(data, str):
+        return data.encode(errors="surrogateescape")
+    if data is not None and not isinstance(data, bytes | bytearray | memoryview):
+        raise SandboxError("input must be bytes or str; read the file first")
+    return data and bytes(data)

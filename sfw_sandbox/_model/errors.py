@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .result import Result
-
 
 class SandboxError(Exception):
     """The launcher failed, as opposed to the command. The message names the cause and the fix."""
@@ -25,17 +21,6 @@ class ConflictError(SandboxError):
     def __init__(self, message: str, paths: list[str] | None = None) -> None:
         super().__init__(message)
         self.paths = paths or []
-
-
-class CommandError(SandboxError):
-    """A command run with `check=True` did not succeed. `result` holds what it produced."""
-
-    def __init__(self, result: Result) -> None:
-        super().__init__(result.message or f"the command exited with code {result.exit_code}")
-        self.result = result
-
-    def __reduce__(self) -> tuple[type[CommandError], tuple[Result]]:
-        return type(self), (self.result,)
 
 
 def printable(text: str) -> str:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 CAPTURED_OUTPUT = 100 * MIB
+LARGEST_POOL = 1024
 _LONGEST = 10 * 365 * 24 * 3600
 # Kind, least and most of each limit.
 _RANGES: dict[str, tuple[str, float, float]] = {
@@ -95,11 +96,6 @@ def from_flags(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Limits:
     return Limits(**given)
 
 
-def with_defaults(limits: Limits, **defaults: Any) -> Limits:
-    """Fill in the limits that nobody chose."""
-    return limits._with_defaults(**defaults)
-
-
 def parse_limit(name: str, value: Any, origin: str, *, bare_seconds: bool = True) -> Any:
     """A limit's checked value. `origin` names the flag, variable or field in the error."""
     kind, least, most = _RANGES[name]
@@ -136,3 +132,12 @@ def _show(kind: str, number: float) -> str:
     if kind == "duration":
         return units.format_duration(number)
     return f"{number} MiB" if kind == "mib" else str(number)
+
+
+def pool_size(size: int | None, reuse: int) -> int:
+    """By default, one sandbox for each CPU."""
+    size = len(os.sched_getaffinity(0)) if size is None else size
+    for name, number, most in (("size", size, LARGEST_POOL), ("reuse", reuse, 1 << 30)):
+        if type(number) is not int or not 1 <= number <= most:
+            raise SandboxError(f"invalid pool {name} {number!r}: give a number from 1 to {most}")
+    return size

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from .errors import SandboxError
 from .limits import Limits
 from .value import Value
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from typing import Any, TypeVar
+    from typing import Any
 
-    AnyResult = TypeVar("AnyResult", bound="Result")
+    from typing_extensions import Self
 
 REPORT_VERSION = 1
 EXIT_CODES = {"timeout": 124, "error": 125, "memory": 137, "cpu": 152, "output": 153}
@@ -73,11 +74,41 @@ class Result(Value):
                 del report[name]
         return report
 
+    def _with_denials(self, denied: list[str] | None) -> Self:
+        if denied is None:
+            return self
+        hints = [f"{host} was refused; to allow it, add --allow-net {host}" for host in denied[:3]]
+        return self.replace(denied_hosts=denied, hints=[*self.hints, *hints])
+
+    def _is_launchers_failure(self) -> bool:
+        return self.status == "error"
+
+    def _delivered(self, check: bool, text: bool) -> Self:
+        """The API's rule: the launcher's own failure raises, and the command's does on request."""
+        if self._is_launchers_failure():
+            raise SandboxError(self.message)
+        result = self
+        if text:
+            stdout, stderr = (data.decode(errors="replace") for data in (self.stdout, self.stderr))
+            result = self.replace(stdout=stdout, stderr=stderr)
+        if check and not result.ok:
+            raise CommandError(result)
+        return result
+
+
+class CommandError(SandboxError):
+    """A command run with `check=True` did not succeed. `result` holds what it produced."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result.message or f"the command exited with code {result.exit_code}")
+        self.result = result
+
+    def __reduce__(self) -> tuple[type[CommandError], tuple[Result]]:
+        return type(self), (self.result,)
+
 
 def from_report(report: dict[str, Any]) -> Result:
-    fields = {name: report[name] for name in Result._fields if name in report}
-    fields["limits"] = report.get("limits") and Limits(**report["limits"])
-    return Result(**fields)
+    return Result._from_plain(report, limits=report.get("limits") and Limits(**report["limits"]))
 
 
 def failed(message: str) -> Result:

@@ -1,9 +1,13 @@
-"""Decoding users' files. They are UTF-8 unless a BOM says otherwise; nothing is guessed."""
+"""Decoding users' files and JSON: UTF-8 unless a BOM says otherwise, and never a guess."""
 
 from __future__ import annotations
 
 import codecs
+import json
+import math
+from typing import Any
 
+_DEEPEST = 200
 # UTF-32 comes first, because its little-endian BOM starts with that of UTF-16.
 _BOMS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
@@ -28,3 +32,27 @@ def decode(data: bytes, *, keep_bytes: bool = False) -> str:
         raise ValueError(
             f"it is not valid {encoding.upper()} at byte {error.start + 1}; save it as UTF-8"
         ) from None
+
+
+def parse_json(data: str | bytes | bytearray) -> Any:
+    """Parse untrusted JSON into a value that can be written back. Raises only ValueError."""
+    text = data if isinstance(data, str) else data.decode()
+    try:
+        value = json.loads(text, parse_constant=_finite, parse_float=_finite)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    level = [value]
+    for _ in range(_DEEPEST):
+        nested = [item for item in level if isinstance(item, dict | list)]
+        level = [
+            part for item in nested for part in (item.values() if isinstance(item, dict) else item)
+        ]
+        if not level:
+            return value
+    raise ValueError("it is nested too deeply")
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:20]} is not a finite number")
+    return number

@@ -7,6 +7,9 @@ if TYPE_CHECKING:
     from typing import Any
 
     from typing_extensions import Self, dataclass_transform
+
+    # A value as data that `marshal` takes.
+    Plain = dict[str, Any]
 else:
 
     def dataclass_transform(**options):
@@ -83,6 +86,19 @@ class Value:
         """A copy with some fields changed."""
         return type(self)(**{**self.__dict__, **changes}, _unchosen=())
 
+    def _without(self, name: str) -> Self:
+        """A copy in which a field is no longer chosen."""
+        return type(self)(**{key: value for key, value in self.__dict__.items() if key != name})
+
+    def _to_plain(self) -> Plain:
+        """For another process of this user."""
+        return {name: _plain(value) for name, value in self.__dict__.items()}
+
+    @classmethod
+    def _from_plain(cls, plain: Plain, **parts: Any) -> Self:
+        """That process may be of another release, so fields that we do not know are dropped."""
+        return cls(**{name: plain[name] for name in cls._fields if name in plain} | parts)
+
     def _asdict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._fields}
 
@@ -92,6 +108,8 @@ class Value:
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self):
             return False
+        if self.__dict__ == other.__dict__:
+            return True
         return self._asdict() == other._asdict() and self._unchosen == other._unchosen
 
     def __hash__(self) -> int:
@@ -100,3 +118,9 @@ class Value:
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value!r}" for name, value in self._asdict().items())
         return f"{type(self).__name__}({fields})"
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value._to_plain() if isinstance(value, Value) else value

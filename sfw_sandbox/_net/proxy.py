@@ -6,6 +6,8 @@ import threading
 from functools import partial
 
 from .._launch.handle import Handle
+from .._model.result import Result
+from .._plan.plan import Plan
 from .._sys import system
 from .._wire import messages
 from . import exchange
@@ -18,9 +20,9 @@ MAX_CONNECTIONS = 128
 class Proxy:
     """It listens on no port of the host, so nothing but this sandbox can use it."""
 
-    def __init__(self, handle: Handle) -> None:
+    def __init__(self, handle: Handle, plan: Plan) -> None:
         self._closing = system.Flag()
-        self.routes = Routes(handle, self._closing)
+        self.routes = Routes(handle, plan, self._closing)
         # Connections beyond these wait in the listener's queue, inside.
         self._room = threading.Semaphore(MAX_CONNECTIONS)
         self._acceptor = system.Task(self._accept)
@@ -40,6 +42,9 @@ class Proxy:
     def _serve(self, client: Duplex) -> None:
         with client:
             exchange.serve(client, self.routes)
+
+    def after_job(self, result: Result, job: object) -> Result:
+        return result._with_denials(self.routes.denied_since(0))
 
     def close(self) -> None:
         self._closing.set()

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from .._launch.handle import Handle
 from .._plan import netrules
+from .._plan.plan import Plan
 from .._sys import forking, system
 from .._wire import layout, messages
 from .duplex import Duplex
@@ -28,10 +29,11 @@ def resolve(name: str) -> list[str]:
 
 
 class Routes:
-    def __init__(self, handle: Handle, closing: system.Flag) -> None:
+    def __init__(self, handle: Handle, plan: Plan, closing: system.Flag) -> None:
         self._handle = handle
         self._closing = closing
-        self._rules = [netrules.parse_rule(text) for text in handle.plan.allow_net]
+        self._rules = [netrules.parse_rule(text) for text in plan.allow_net]
+        self._upstream = plan.upstream
         self._denials: dict[str, float] = {}
         self._lock = threading.Lock()
         self._closed = False
@@ -54,7 +56,7 @@ class Routes:
         except netrules.Denied as denial:
             raise self._deny(denial.args[0]) from None
         scheme = "http" if target.path else "https"
-        upstream = netrules.upstream_for(self._handle.plan.upstream, scheme, host, port)
+        upstream = netrules.upstream_for(self._upstream, scheme, host, port)
         if upstream:
             parts = urlsplit(upstream)
             addresses, port = [parts.hostname or ""], parts.port or 80

@@ -79,7 +79,9 @@ def _entries_below(root: str) -> list[str]:
     for depth in range(_MAX_DEPTH + 1):
         found += [git for directory in level if os.path.lexists(git := directory + "/.git")]
         below = []
-        for directory in level if depth < _MAX_DEPTH else ():
+        if depth == _MAX_DEPTH:
+            break
+        for directory in level:
             try:
                 with os.scandir(directory) as entries:
                     for entry in entries:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from .._sys import host, paths
-from . import git
+from . import git, state
 from .caller import KERNEL_DIRECTORIES
 from .view import Bind
 
@@ -77,7 +77,7 @@ def credential_stores(caller: Caller) -> list[str]:
 
 def protected_paths(caller: Caller, tree: str) -> list[str]:
     """The resolved paths, in or near a tree, that nothing from a sandbox is written to unasked."""
-    secrets = [paths.trace(path)[0] for path in (*credential_stores(caller), host.state_path())]
+    secrets = [paths.trace(path)[0] for path in (*credential_stores(caller), state.path())]
     return [*secrets, *git_directories(tree)]
 
 

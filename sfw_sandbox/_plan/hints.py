@@ -10,16 +10,12 @@ import os
 import re
 import shlex
 import signal
+from collections.abc import Iterator
 
 from .._model.errors import SandboxError, printable
 from .._sys import host, paths
 from .caller import Caller
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from .plan import Plan
+from .plan import Plan
 
 _PATH = re.compile(r"(?<![\w/:.])/[^\s'\"`\u2018\u2019:,;()]+")
 _NO_NETWORK = re.compile(
@@ -57,7 +53,9 @@ def for_failure(plan: Plan, program: str | None, output: str, killed_by: int | N
 
 
 def _is_tight(plan: Plan) -> bool:
-    return plan.limits.memory_mib is not None and plan.limits.memory_mib < _ROOM_FOR_NODE_MIB
+    return (
+        plan.job.limits.memory_mib is not None and plan.job.limits.memory_mib < _ROOM_FOR_NODE_MIB
+    )
 
 
 def _paths_in(line: str) -> list[str]:
@@ -78,13 +76,13 @@ class _Advisor:
     def __init__(self, plan: Plan, caller: Caller) -> None:
         self._plan = plan
         self._caller = caller
-        self._view = plan.view()
+        self._view = plan.boot.view()
 
     def from_output(self, output: str) -> Iterator[str]:
-        plan, limits = self._plan, self._plan.limits
+        plan, limits = self._plan, self._plan.job.limits
         if lines := [line for line in output.split("\n") if _READ_ONLY.search(line)]:
             yield self._read_only(lines[-1])
-        if plan.network == "none" and _NO_NETWORK.search(output):
+        if plan.boot.network == "none" and _NO_NETWORK.search(output):
             yield (
                 "only programs that honour the proxy variables can reach the allowed hosts"
                 if plan.allow_net
@@ -101,21 +99,21 @@ class _Advisor:
             yield f"a process may open {limits.max_open_files} files; raise --max-open-files"
         if limits.max_processes and re.search(r"(?i)fork: re|can(no|')t (fork|start new)", output):
             yield f"{limits.max_processes} processes and threads may run; raise --max-processes"
-        if "not a git repository" in output and plan.repository:
+        if "not a git repository" in output and plan.advice.repository:
             yield (
-                f"git needs the whole repository; add --ro {shlex.quote(plan.repository)}"
-                if not self._view.shows(plan.repository)
+                f"git needs the whole repository; add --ro {shlex.quote(plan.advice.repository)}"
+                if not self._view.shows(plan.advice.repository)
                 else "the project's git directory is elsewhere; mount it with --ro if you trust it"
             )
 
     def _read_only(self, line: str) -> str:
         for path in _paths_in(line)[::-1][:_MAX_PATHS]:
             directory = next((f for f in (path, *paths.ancestors(path)) if os.path.isdir(f)), "/")
-            if "/.git/" in path + "/" and paths.within(path, self._plan.workdir):
+            if "/.git/" in path + "/" and paths.within(path, self._plan.job.workdir):
                 return (
                     "git's directory is read-only; add --rw .git, which lets the command set hooks"
                 )
-            if not paths.within(path, self._plan.workdir) and self._may_suggest(directory):
+            if not paths.within(path, self._plan.job.workdir) and self._may_suggest(directory):
                 return (
                     f"that path is read-only; write to /tmp, or add --rw {shlex.quote(directory)}"
                 )
@@ -141,20 +139,20 @@ class _Advisor:
 
     def _may_suggest(self, real: str) -> bool:
         """Never a flag that would expose a secret: the command may be fishing for one."""
-        secrets = self._plan.secrets
+        secrets = self._plan.advice.secrets
         risky = paths.within_any(real, secrets) or any(paths.within(s, real) for s in secrets)
         system = paths.within_any(real, ("/usr", "/etc"))
         return not (risky or system or self._caller.is_broad(real))
 
     def _on_host_path(self, name: str) -> list[str]:
-        directories = self._plan.env["PATH"].split(":")
-        found = (os.path.join(self._plan.workdir, directory, name) for directory in directories)
+        directories = self._plan.job.env["PATH"].split(":")
+        found = (os.path.join(self._plan.job.workdir, directory, name) for directory in directories)
         return [path for path in found if os.path.isfile(path)][:1]
 
     def _needed_to_start(self, program: str) -> list[str]:
         """The program, then its `#!` interpreter or its loader."""
         if "/" in program:
-            found = [os.path.join(self._plan.workdir, program)]
+            found = [os.path.join(self._plan.job.workdir, program)]
         else:
             found = self._on_host_path(program)
         start = host.read_text(found[0], 4096) if found else ""

@@ -134,3 +134,10 @@ def open_directory(real: str, *, create: bool = False) -> int:
         finally:
             os.close(parent)
     return fd
+
+
+def open_input(path: str, config: Config) -> BufferedReader:
+    """A file that feeds a run with this config, or with "-" stdin."""
+    if path == "-":
+        return open(os.dup(0), "rb")
+    return HostPath(path, "the file", distrust_for(config, Caller())).open_for_reading()

@@ -1,4 +1,4 @@
-"""A `Plan` is a `Config` worked out against this host: all that boot and jobs need to know."""
+"""A `Plan` is a `Config` worked out against this host: a boot, a job's defaults, and advice."""
 
 from __future__ import annotations
 
@@ -12,11 +12,42 @@ from .view import Bind, View
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
     from typing import Any
 
+    from .._model.value import Plain
 
-class Plan(Value):
-    # Fixed at boot.
+SUPPORTED_FROM = 20240729
+
+
+class Runsc(Value):
+    path: str = ""
+    version: str = ""
+    flags: Sequence[str] = ()
+    # Changes with the binary, and with the worker that it will run.
+    stamp: Sequence[object] = ()
+
+    @property
+    def date(self) -> int | None:
+        """The date in `0.0~20240729.0` or `release-20260817.0`. Other builds have none."""
+        for word in self.version.replace("~", ".").replace("-", ".").split("."):
+            if len(word) == 8 and word.isdigit() and word.startswith("20"):
+                return int(word)
+        return None
+
+    @property
+    def is_supported(self) -> bool:
+        """Any other build must pass the worker's probe at each boot."""
+        return (self.date or 0) >= SUPPORTED_FROM
+
+
+class BootSpec(Value):
+    """All that is fixed at boot. A sandbox that exists will do only if its spec is equal.
+
+    It holds nothing of a job's, and no secret. A new field needs a default, since a supervisor of
+    an earlier release sends its spec without it.
+    """
+
     binds: list[Bind]
     links: dict[str, str]
     copied: list[str]
@@ -24,30 +55,21 @@ class Plan(Value):
     python: str
     network: str
     cow: str | None
-    # Symlinks that the worker covers with a read-only file, each with that file's text.
-    covers: dict[str, str]
-    # Paths whose replacement, arrival or removal would make this plan wrong, as they were.
-    identities: dict[str, tuple[int, ...]]
-    git_entries: dict[str, list[str]]
+    # Only those that gVisor enforces. The host enforces the others, job by job.
     limits: Limits
-    # Defaults for each job.
-    env: dict[str, str]
-    workdir: str
-    umask: int
-    stop_signal: int
-    kill_after: float
-    # Every path that is hidden, or would be if it existed.
-    guarded: list[str]
-    asked: dict[str, list[str]]
-    # The trees whose symlinks are not trusted.
-    untrusted: list[str]
-    # For the proxy.
-    allow_net: list[str]
-    upstream: dict[str, str]
-    # For people.
-    notices: list[str]
-    secrets: list[str]
-    repository: str | None
+    runsc: Runsc = Runsc()
+    # Whether it will serve more than one job.
+    lasting: bool = False
+    has_proxy: bool = False
+    # Symlinks that the worker covers with a read-only file, each with that file's text.
+    covers: Mapping[str, str] = {}
+    # The mounts, masks and network as they were asked for. Unlike binds, no write changes these.
+    asked: Mapping[str, list[str]] = {}
+    # The host as it was: each path whose replacement, arrival or removal matters, each `.git`
+    # near a writable mount, and what a sandbox inherits from whoever starts it.
+    identities: Mapping[str, tuple[int, ...]] = {}
+    git_entries: Mapping[str, list[str]] = {}
+    inherited: Sequence[object] = ()
 
     def view(self) -> View:
         view = View()
@@ -55,46 +77,79 @@ class Plan(Value):
         view.links = self.links
         return view
 
-    def can_see(self, path: str) -> bool:
-        view = self.view()
-        return view.host_path(view.resolve(path)) is not None
-
     def is_current(self) -> bool:
+        """Whether planning again would give an equal spec. This is far quicker than trying."""
         unchanged = all(
             identity(path, by_content=path in self.copied) == was
             for path, was in self.identities.items()
         )
         return unchanged and self.git_entries == guards.git_entries(self.view().writable_trees())
 
-    def distrust(self) -> Distrust:
-        return Distrust(self.untrusted, self.guarded)
+    @classmethod
+    def unpack(cls, plain: Plain) -> BootSpec:
+        return cls._from_plain(
+            plain,
+            binds=[Bind._from_plain(bind) for bind in plain["binds"]],
+            limits=Limits._from_plain(plain["limits"]),
+            runsc=Runsc._from_plain(plain.get("runsc", {})),
+        )
 
-    def pack(self) -> dict[str, Any]:
-        """The plan as plain data, for another process of this user."""
-        return vars(self) | {"binds": [vars(b) for b in self.binds], "limits": vars(self.limits)}
+
+class JobSpec(Value):
+    """What belongs to one job, as opposed to the sandbox that it runs in."""
+
+    argv: Sequence[str] = ()
+    env: Mapping[str, str] = {}
+    workdir: str = "/"
+    umask: int = 0o022
+    limits: Limits = Limits()
+    stop_signal: int = 15
+    kill_after: float = 2.0
+    # Whether no other job shares the sandbox. If so, nothing that it starts outlives it.
+    alone: bool = True
+    # One of the worker's own file tasks, to run in place of `argv`.
+    task: Sequence[Any] = ()
+    # Made before the job starts; and a directory whose being empty is reported at its end.
+    directories: Sequence[str] = ()
+    files: Mapping[str, bytes] = {}
+    watch: str | None = None
+
+    _verb_defaults = frozenset(("stop_signal", "kill_after"))
+
+
+class Advice(Value):
+    """For the user: what to say before the run, and what the hints after it must know."""
+
+    notices: Sequence[str] = ()
+    secrets: Sequence[str] = ()
+    repository: str | None = None
+
+
+class Plan(Value):
+    boot: BootSpec
+    job: JobSpec = JobSpec()
+    advice: Advice = Advice()
+    # For the host's side: the paths that the user names, and the proxy.
+    distrust: Distrust = Distrust()
+    allow_net: Sequence[str] = ()
+    upstream: Mapping[str, str] = {}
 
     @classmethod
-    def unpack(cls, packed: dict[str, Any]) -> Plan:
-        # A supervisor of release 0.1.0 knows nothing of these.
-        fields: dict[str, Any] = {"covers": {}, "git_entries": {}, "asked": {}, "untrusted": []}
-        fields |= packed
-        fields["binds"] = [Bind(**bind) for bind in packed["binds"]]
-        fields["limits"] = Limits().replace(**packed["limits"])
-        return cls(**fields)
+    def unpack(cls, plain: Plain) -> Plan:
+        """The plan of release 0.1.0 had the fields of all its parts side by side."""
+        job = plain.get("job", plain)
+        return cls._from_plain(
+            plain,
+            boot=BootSpec.unpack(plain.get("boot", plain)),
+            job=JobSpec._from_plain(job, limits=Limits._from_plain(job["limits"])),
+            advice=Advice._from_plain(plain.get("advice", plain)),
+            distrust=Distrust._from_plain(plain.get("distrust", plain)),
+        )
 
 
-def identity(path: str, *, by_content: bool = False) -> tuple[int, ...]:
+def identity(path: str | int, *, by_content: bool = False) -> tuple[int, ...]:
     try:
         status = os.stat(path)
     except OSError:
         return ()
     return (status.st_dev, status.st_ino, status.st_ctime_ns if by_content else 0)
-
-
-def descriptor_identity(fd: int) -> tuple[int, ...]:
-    """The same for an open file, which this closes."""
-    try:
-        status = os.fstat(fd)
-    finally:
-        os.close(fd)
-    return (status.st_dev, status.st_ino, 0)

@@ -6,15 +6,15 @@ import os
 import sys
 
 from .._model import limits
-from .._model.config import Config, Mount, signal_number
+from .._model.config import Config, Mount, stop_settings
 from .._model.errors import SandboxError, describe
-from .._sys import paths
+from .._sys import host, paths
 from .._wire import layout
 from . import environment, git, guards, state, system
 from .caller import Caller
-from .hostpath import HostPath, distrust_for, open_directory, open_resolved
+from .hostpath import Distrust, HostPath, distrust_for, open_directory, open_resolved
 from .places import checked_mount_point, is_reserved
-from .plan import Plan, descriptor_identity, identity
+from .plan import Advice, BootSpec, JobSpec, Plan, Runsc, identity
 from .toolchains import Toolchains, cache_redirects
 from .view import Bind, View
 
@@ -23,12 +23,15 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
 _CACHE_VARIABLE = "SFW_TYPE_CACHE"
+_BOOT_LIMITS = ("memory_mib", "tmp_mib", "max_processes", "max_open_files")
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
-def make_plan(config: Config, caller: Caller, runsc: str, programs: Sequence[str] = ()) -> Plan:
+def make_plan(
+    config: Config, caller: Caller, runsc: Runsc, programs: Sequence[str], *, lasting: bool
+) -> Plan:
     """`programs` are host paths to make runnable besides the toolchains, such as an interpreter."""
-    return _Planner(config, caller).plan(runsc, programs)
+    return _Planner(config, caller).plan(runsc, programs, lasting)
 
 
 class _Planner:
@@ -46,7 +49,7 @@ class _Planner:
         self._git_entries: dict[str, list[str]] = {}
         self._covers: dict[str, str] = {}
 
-    def plan(self, runsc: str, programs: Sequence[str]) -> Plan:
+    def plan(self, runsc: Runsc, programs: Sequence[str], lasting: bool) -> Plan:
         config, caller, view = self._config, self._caller, self._view
         self._check_open_files()
         self._find_secrets()
@@ -63,7 +66,7 @@ class _Planner:
         self._mount_named()
         self._drop_redundant()
         self._guard(python)
-        self._warn_of_writable_launcher(runsc, python)
+        self._warn_of_writable_launcher(runsc.path, python)
         if online:
             self._env |= system.certificate_variables(view, caller)
         workdir = self._workdir()
@@ -74,7 +77,9 @@ class _Planner:
         generated = system.generated_files(caller)
         binds = view.sorted_binds()
         watched = [*self._watched, *(bind.source for bind in binds if bind.source), *copied]
-        return Plan(
+        boot = BootSpec(
+            runsc=runsc,
+            lasting=lasting,
             binds=binds,
             links=self._needed_links([*view.binds, *copied, *generated]),
             copied=copied,
@@ -85,21 +90,17 @@ class _Planner:
             covers=self._covers,
             identities={p: identity(p, by_content=p in copied) for p in watched} | self._sources,
             git_entries=self._git_entries,
-            limits=config.limits,
-            env=self._env,
-            workdir=workdir,
-            umask=caller.umask,
-            stop_signal=signal_number(config.stop_signal, "--stop-signal"),
-            kill_after=config.kill_after,
-            guarded=self._guarded,
+            has_proxy=bool(config.allow_net),
+            limits=limits.Limits(**{name: getattr(config.limits, name) for name in _BOOT_LIMITS}),
             asked=self._asked(),
-            untrusted=list(filter(None, (caller.project, *self._distrust.trees))),
-            allow_net=list(config.allow_net),
-            upstream=upstream,
-            notices=self._notices,
-            secrets=list(self._secrets),
-            repository=caller.repository,
+            inherited=host.inherited_by_children(),
         )
+        job = JobSpec((), self._env, workdir, caller.umask, config.limits, **stop_settings(config))
+        advice = Advice(self._notices, list(self._secrets), caller.repository)
+        distrust = Distrust(
+            list(filter(None, (caller.project, *self._distrust.trees))), self._guarded
+        )
+        return Plan(boot, job, advice, distrust, list(config.allow_net), upstream)
 
     def _asked(self) -> dict[str, list[str]]:
         """The reach that was requested, which unlike the binds does not move with the files."""
@@ -112,9 +113,11 @@ class _Planner:
         if config.cwd is not False and self._view.shows(cwd):
             mounts.append((cwd, cwd, "cow" if config.cow else "ro"))
         sources = [source for source, _, _ in mounts]
+        described = sorted(set(map(repr, mounts)))
+        if config.toolchains:
+            described.append("toolchains")
         return {
-            "mounts": sorted(set(map(repr, mounts)))
-            + (["toolchains"] if config.toolchains else []),
+            "mounts": described,
             "masks": sorted({path for path in self._guarded if paths.within_any(path, sources)}),
             "network": sorted({config.network, *config.allow_net}),
         }
@@ -189,9 +192,11 @@ class _Planner:
         source, links = named.real, named.links
         what = f"{flag} {mount.source}"
         try:
-            self._sources[source] = descriptor_identity(open_resolved(source, os.O_PATH))
+            fd = open_resolved(source, os.O_PATH)
         except OSError as error:
             raise SandboxError(f"{what}: {error.strerror}; check the path") from None
+        self._sources[source] = identity(fd)
+        os.close(fd)
         if not os.path.isdir(source) and not os.path.isfile(source):
             raise SandboxError(f"{what} is not a file or a directory; only those can be mounted")
         if mount.destination is None:

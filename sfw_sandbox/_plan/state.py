@@ -10,29 +10,51 @@ from .._model.errors import SandboxError, describe
 from .._sys import host, paths
 from .caller import Caller
 
-_FIX = f"set {host.STATE_VARIABLE} to a directory that only you can use"
+SPARE_PREFIX = "spare-"
+VARIABLE = "SFW_SANDBOX_STATE_DIR"
+_FIX = f"set {VARIABLE} to a directory that only you can use"
+
+
+def _xdg_directory(variable: str, default: str) -> str:
+    base = os.environ.get(variable, "")
+    if not os.path.isabs(base):
+        home = os.environ.get("HOME", "")
+        home = home if os.path.isabs(home) else host.account()[1]
+        if not home:
+            raise SandboxError(f"this user has no home directory; set HOME or {variable}")
+        base = os.path.join(home, default)
+    return os.path.join(base, "sfw-sandbox")
+
+
+def data_directory() -> str:
+    return _xdg_directory("XDG_DATA_HOME", ".local/share")
+
+
+def path() -> str:
+    chosen = os.environ.get(VARIABLE, "").strip()
+    return os.path.abspath(chosen) if chosen else _xdg_directory("XDG_STATE_HOME", ".local/state")
 
 
 def directory(part: str = "") -> str:
     """The resolved path of the private state directory, or of one inside it; made if need be."""
-    path, links = paths.trace(host.state_path())
+    real, links = paths.trace(path())
     if links and any(map(Caller().in_project, links)):
         raise SandboxError(f"the state directory is behind a link in the project; {_FIX}")
     try:
-        os.makedirs(path, 0o700, exist_ok=True)
-        status = os.stat(path)
+        os.makedirs(real, 0o700, exist_ok=True)
+        status = os.stat(real)
         if status.st_uid != os.geteuid():
-            raise SandboxError(f"the state directory {path} belongs to another user; {_FIX}")
+            raise SandboxError(f"the state directory {real} belongs to another user; {_FIX}")
         if status.st_mode & stat.S_ISVTX:
-            raise SandboxError(f"the state directory {path} is shared with other users; {_FIX}")
+            raise SandboxError(f"the state directory {real} is shared with other users; {_FIX}")
         if status.st_mode & 0o077:
-            os.chmod(path, 0o700)
+            os.chmod(real, 0o700)
         if part:
-            path = os.path.join(path, part)
-            make_directory(path)
+            real = os.path.join(real, part)
+            make_directory(real)
     except OSError as error:
         raise SandboxError(f"cannot use the state directory ({describe(error)}); {_FIX}") from None
-    return path
+    return real
 
 
 def make_directory(path: str) -> None:

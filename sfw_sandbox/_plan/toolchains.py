@@ -205,8 +205,10 @@ class Toolchains:
         base = environ.get(companion.parent_variable, "").split(":")[0]
         default = f"{base or self._caller.home + '/' + parent}/{rest}".rstrip("/")
         directory = environ.get(companion.variable) or default
+        if not os.path.isabs(directory):
+            return {}
         found = False
-        for part in companion.parts if os.path.isabs(directory) else ():
+        for part in companion.parts:
             for path in _matches(directory, part):
                 real, links = self._view.trace(path)
                 if not self._caller.is_broad(real) and not any(map(self._caller.in_project, links)):

@@ -10,13 +10,10 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from .._model.errors import SandboxError
 from .._sys import host
-
-if TYPE_CHECKING:
-    from .install import Progress
+from .upstream import Progress
 
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 _TIMEOUT = 600

@@ -17,7 +17,7 @@ from . import program, spec
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .._plan.plan import Plan
+    from .._plan.plan import BootSpec
     from .command import Command
 
 _BUNDLE_FILES = ("root", "config.json", "output", "errors", "debug", "pid")
@@ -34,34 +34,34 @@ class Bundle:
                 self._lock = lock
                 return
 
-    def fill(self, plan: Plan, command: Command) -> None:
+    def fill(self, boot: BootSpec, command: Command) -> None:
         root = self.directory + "/root"
-        contents = {path: os.fsencode(text) for path, text in plan.generated.items()}
+        contents = {path: os.fsencode(text) for path, text in boot.generated.items()}
         contents[layout.MARKER] = self._id.encode()
-        for number, text in enumerate(plan.covers.values()):
+        for number, text in enumerate(boot.covers.values()):
             contents[layout.COVER % number] = os.fsencode(text)
         contents[layout.PROGRAM] = program.compiled()
-        for path in plan.copied:
+        for path in boot.copied:
             with open(path, "rb") as file:
                 contents[path] = file.read()
-        links = {p: t for p, t in plan.links.items() if not paths.within_any(p, spec.SCRATCH)}
+        links = {p: t for p, t in boot.links.items() if not paths.within_any(p, spec.SCRATCH)}
         for directory in {os.path.dirname(root + path) for path in (*contents, *links, "/usr/")}:
             os.makedirs(directory, 0o755, exist_ok=True)
         for path, content in contents.items():
             files.write_new(root + path, content, 0o444)
         for path, target in links.items():
             os.symlink(target, root + path)
-        self._make_masks(plan)
-        oci_spec = spec.oci_spec(plan, self.directory, self._id, command)
+        self._make_masks(boot)
+        oci_spec = spec.oci_spec(boot, self.directory, self._id, command)
         files.write_new(self.directory + "/config.json", os.fsencode(_json(oci_spec)))
 
-    def _make_masks(self, plan: Plan) -> None:
-        view = plan.view()
-        for bind in plan.binds:
+    def _make_masks(self, boot: BootSpec) -> None:
+        view = boot.view()
+        for bind in boot.binds:
             if not bind.source:
-                _make_empty(f"{self.directory}/{spec.mask_name(plan, bind)}", bind.is_directory)
+                _make_empty(f"{self.directory}/{spec.mask_name(boot, bind)}", bind.is_directory)
             if (outer := view.above(bind.destination)) and not outer.source:
-                mask = f"{self.directory}/{spec.mask_name(plan, outer)}"
+                mask = f"{self.directory}/{spec.mask_name(boot, outer)}"
                 _make_empty(
                     paths.rebase(bind.destination, outer.destination, mask), bind.is_directory
                 )

@@ -8,8 +8,7 @@ from .._sys import host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .._plan.plan import Plan
-    from .runsc import Runsc
+    from .._plan.plan import BootSpec
 
 _UNSHARE, _MOUNT = "/usr/bin/unshare", "/bin/mount"
 _CAP_SYS_ADMIN = 21
@@ -18,56 +17,50 @@ _SHORT_CUTS_UNTIL = 20241231
 
 
 class Command:
-    """`lasting` is for a sandbox that will serve more than one job.
+    """Where it can, this makes runsc's user and mount namespaces ahead of it.
 
-    Where it can, this makes runsc's user and mount namespaces ahead of it. That saves runsc from
+    That saves runsc from
     starting over to make them, and lets `/usr` be bound into the bundle's root. gVisor caches its
     root but asks the host about every other mount on each access, which slows compilers by a fifth.
     """
 
-    def __init__(self, runsc: Runsc, plan: Plan, *, lasting: bool) -> None:
-        self._runsc = runsc
-        self._plan = plan
-        self.lasting = lasting
-        self._unshare = _unshare() if 0 < (runsc.date or 0) <= _SHORT_CUTS_UNTIL else []
+    def __init__(self, boot: BootSpec) -> None:
+        self._boot = boot
+        self._unshare = _unshare() if 0 < (boot.runsc.date or 0) <= _SHORT_CUTS_UNTIL else []
         is_plain = any(
-            bind.source == bind.destination == "/usr" and not bind.named for bind in plan.binds
+            bind.source == bind.destination == "/usr" and not bind.named for bind in boot.binds
         )
         # Not for a lasting sandbox, whose jobs must see what the host installs in between.
-        self.usr_is_in_root = bool(self._unshare) and is_plain and not lasting
+        self.usr_is_in_root = bool(self._unshare) and is_plain and not boot.lasting
 
     def words(self, directory: str, sandbox_id: str, *, verbose: bool = False) -> list[str]:
-        """Run the bundle in `folder`, attached, keeping all of runsc's state there too."""
-        steps = [f'{_MOUNT} -n --rbind /usr "$0/root/usr"'] * self.usr_is_in_root
+        """Run the bundle in `directory`, attached, keeping all of runsc's state there too."""
+        steps = [f'{_MOUNT} -n --rbind /usr "$0/root/usr"'] if self.usr_is_in_root else []
         root = directory
         if len(os.fsencode(f"{directory}/runsc-{sandbox_id}.sock")) > 100:
             # runsc would put an overlong socket in /run or /tmp instead, and leave it there.
             root, steps = "/proc/self/cwd", [*steps, 'cd "$0"']
         shell = ["/bin/sh", "-c", " && ".join([*steps, 'exec "$@"']), directory] if steps else []
-        return [
-            *(*self._unshare, *shell, self._runsc.path, *self._options()),
-            *(
-                f"--root={root}",
-                f"--log={directory}/errors",
-                *[f"--debug-log={directory}/debug"] * verbose,
-            ),
-            *("run", f"--bundle={directory}", f"--pid-file={directory}/pid", sandbox_id),
-        ]
+        options = [*self._options(), f"--root={root}", f"--log={directory}/errors"]
+        if verbose:
+            options.append(f"--debug-log={directory}/debug")
+        run = ["run", f"--bundle={directory}", f"--pid-file={directory}/pid", sandbox_id]
+        return [*self._unshare, *shell, self._boot.runsc.path, *options, *run]
 
     def _options(self) -> list[str]:
         options = [
             "--rootless",
             "--ignore-cgroups",
             "--overlay2=none",
-            f"--network={self._plan.network}",
+            f"--network={self._boot.network}",
         ]
-        if "gofer-network-namespace" in self._runsc.flags:
+        if "gofer-network-namespace" in self._boot.runsc.flags:
             # By default, newer builds leave a bind mount under --root.
             options.append("--gofer-network-namespace=new")
-        if any(not bind.source for bind in self._plan.binds):
+        if any(not bind.source for bind in self._boot.binds):
             # By default gVisor notices when the host replaces a file, and drops any mask over it.
             options.append("--file-access-mounts=exclusive")
-            if self.lasting:
+            if self._boot.lasting:
                 # Forgetting each file once it is closed keeps later jobs from seeing old content.
                 options.append("--dcache=0")
         return options

@@ -7,6 +7,7 @@ import os
 import re
 
 from .._model.errors import printable
+from .._plan import state
 from .._sys import host
 
 _NAMESPACE_FAILURE = re.compile(
@@ -78,7 +79,7 @@ def explain(cause: str, runsc: str, root: str = "") -> tuple[str, str]:
     if cause.startswith("probe:"):
         return f"this runsc is too old{said}", "run `sfw-sandbox setup`"
     if "no space left" in cause.lower():
-        return f"the sandbox did not boot{said}", f"free some space for {host.state_path()}"
+        return f"the sandbox did not boot{said}", f"free some space for {state.path()}"
     return (
         f"the sandbox did not boot{said}",
         "check any mounts that you added, or try another runsc with `sfw-sandbox setup --force`",

@@ -5,19 +5,17 @@ from __future__ import annotations
 import fcntl
 import os
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 from .._model.errors import SandboxError, describe
 from .._plan.caller import Caller
+from .._plan.plan import Runsc
 from .._sys.removal import remove
 from . import apt, runsc, upstream
-
-# Told what is happening and, during a download, the bytes so far and in all.
-Progress = Callable[[str, int, int | None], None]
+from .upstream import Progress
 
 
-def install(source: str, force: bool, progress: Progress) -> tuple[runsc.Runsc, bool]:
+def install(source: str, force: bool, progress: Progress) -> tuple[Runsc, bool]:
     """A supported runsc, and whether it had to be fetched."""
     target = Path(runsc.installed_path())
     store = target.parent.parent.resolve()
@@ -38,7 +36,7 @@ def install(source: str, force: bool, progress: Progress) -> tuple[runsc.Runsc, 
     return runsc.inspect(str(target)), True
 
 
-def _already_there() -> runsc.Runsc | None:
+def _already_there() -> Runsc | None:
     caller = Caller()
     try:
         found = runsc.find(caller)

@@ -19,6 +19,7 @@ START = (
     f"import marshal;m=marshal.loads(open({layout.PROGRAM!r},'rb',0).read());"
     "exec(marshal.loads(m['sfw_sandbox._worker.loader']));start(m)"
 )
+_stamp: list[object] = []
 
 
 def _sources() -> list[str]:
@@ -32,9 +33,11 @@ def _sources() -> list[str]:
 
 
 def stamp() -> list[object]:
-    """Changes whenever the worker would."""
-    statuses = [os.stat(f"{_PACKAGE}/{name}") for name in _sources()]
-    return [sys.hexversion, *((status.st_ino, status.st_ctime_ns) for status in statuses)]
+    """Changes whenever the worker would. Taken once, since an upgrade does not change us."""
+    if not _stamp:
+        statuses = [os.stat(f"{_PACKAGE}/{name}") for name in _sources()]
+        _stamp[:] = [sys.hexversion, *((status.st_ino, status.st_ctime_ns) for status in statuses)]
+    return _stamp
 
 
 def compiled() -> bytes:

@@ -5,43 +5,22 @@ from __future__ import annotations
 import os
 
 from .._model.errors import SandboxError, describe
-from .._model.value import Value
-from .._plan import cache
-from .._plan.plan import identity
-from .._sys import host
+from .._plan import cache, state
+from .._plan.plan import SUPPORTED_FROM, Runsc, identity
+from . import program
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._plan.caller import Caller
 
 VARIABLE = "SFW_SANDBOX_RUNSC"
-SUPPORTED_FROM = 20240729
 # Debian 12's own build fails `ls -l`, and has neither systrap nor a usable pty.
 _BROKEN_UNTIL = 20221219
 _SETUP = "run `sfw-sandbox setup`"
 
 
-class Runsc(Value):
-    path: str
-    version: str
-    flags: list[str]
-
-    @property
-    def date(self) -> int | None:
-        """The date in `0.0~20240729.0` or `release-20260817.0`. Other builds have none."""
-        for word in self.version.replace("~", ".").replace("-", ".").split("."):
-            if len(word) == 8 and word.isdigit() and word.startswith("20"):
-                return int(word)
-        return None
-
-    @property
-    def is_supported(self) -> bool:
-        """Any other build must pass the worker's probe at each boot."""
-        return (self.date or 0) >= SUPPORTED_FROM
-
-
 def installed_path() -> str:
-    return host.data_directory() + "/runtime/current/runsc"
+    return state.data_directory() + "/runtime/current/runsc"
 
 
 def candidates(caller: Caller) -> list[str]:
@@ -79,7 +58,7 @@ def inspect(path: str) -> Runsc:
     if answers is None:
         answers = _ask(path)
         cache.store("runsc", path, stamp, answers)
-    runsc = Runsc(path, *answers)
+    runsc = Runsc(path, answers[0], answers[1], [stamp, program.stamp()])
     if runsc.date and runsc.date <= _BROKEN_UNTIL:
         raise SandboxError(
             f"runsc {runsc.version} at {path} is too old ({SUPPORTED_FROM} or later is needed)"

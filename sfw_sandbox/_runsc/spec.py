@@ -15,10 +15,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .._plan.plan import Plan
+    from .._plan.plan import BootSpec
     from .._plan.view import Bind
+    from .._wire.shapes import Setup
     from .command import Command
-    from .runsc import Runsc
 
 SCRATCH = ("/tmp", "/dev/shm")
 _CAPABILITIES = {"KILL": 5, "SETUID": 7, "SETPCAP": 8}
@@ -30,58 +30,55 @@ _MORE_CAPABILITIES |= {"SYS_ADMIN": 21, "MKNOD": 27}
 _WORKER_FLOORS = {"AS": 128 * MIB, "NOFILE": 1024}
 
 
-def _capabilities(plan: Plan, lasting: bool) -> dict[str, int]:
-    return _CAPABILITIES | (_MORE_CAPABILITIES if lasting or plan.cow or plan.covers else {})
+def _capabilities(boot: BootSpec) -> dict[str, int]:
+    return _CAPABILITIES | (_MORE_CAPABILITIES if boot.lasting or boot.cow or boot.covers else {})
 
 
-def _rlimits(plan: Plan, lasting: bool) -> dict[str, int]:
-    limits = plan.limits
+def _rlimits(boot: BootSpec) -> dict[str, int]:
+    limits = boot.limits
     values = {
         "AS": limits.memory_mib and limits.memory_mib * MIB,
         "FSIZE": limits.tmp_mib * MIB,
         "NOFILE": limits.max_open_files or min(limit_rules.host_open_files(), 1 << 20),
         # The worker counts too, and so does the process that keeps a long-lived sandbox open.
-        "NPROC": limits.max_processes and limits.max_processes + 1 + lasting,
+        "NPROC": limits.max_processes and limits.max_processes + 1 + boot.lasting,
     }
     return {"CORE": 0} | {name: value for name, value in values.items() if value}
 
 
-def mask_name(plan: Plan, bind: Bind) -> str:
-    return f"mask-{plan.binds.index(bind)}"
+def mask_name(boot: BootSpec, bind: Bind) -> str:
+    return f"mask-{boot.binds.index(bind)}"
 
 
-def oci_spec(plan: Plan, directory: str, sandbox_id: str, command: Command) -> dict[str, Any]:
-    lasting = command.lasting
-    tmpfs = ["nosuid", "nodev", "mode=1777", f"size={plan.limits.tmp_mib * MIB}"]
+def oci_spec(boot: BootSpec, directory: str, sandbox_id: str, command: Command) -> dict[str, Any]:
+    tmpfs = ["nosuid", "nodev", "mode=1777", f"size={boot.limits.tmp_mib * MIB}"]
     mounts = [
         {"destination": p, "type": "tmpfs", "source": "tmpfs", "options": tmpfs} for p in SCRATCH
     ]
-    for bind in plan.binds:
+    for bind in boot.binds:
         if bind.destination == "/usr" and command.usr_is_in_root:
             continue
         # runsc ignores maskedPaths and readonlyPaths, so those are binds too.
-        source = bind.source or f"{directory}/{mask_name(plan, bind)}"
+        source = bind.source or f"{directory}/{mask_name(boot, bind)}"
         options = ["rbind", "rw" if bind.writable else "ro", "nosuid", "nodev"]
         mounts.append(
             {"destination": bind.destination, "type": "bind", "source": source, "options": options}
         )
-    capabilities = [f"CAP_{name}" for name in _capabilities(plan, lasting)]
-    rlimits = {
-        name: max(n, _WORKER_FLOORS.get(name, 0)) for name, n in _rlimits(plan, lasting).items()
-    }
+    capabilities = [f"CAP_{name}" for name in _capabilities(boot)]
+    rlimits = {name: max(n, _WORKER_FLOORS.get(name, 0)) for name, n in _rlimits(boot).items()}
     # No user namespace: runsc makes its own, whereas one named here would need `newuidmap`.
-    namespaces = ["pid", "mount", "ipc", "uts", *(["network"] if plan.network == "none" else [])]
+    namespaces = ["pid", "mount", "ipc", "uts", *(["network"] if boot.network == "none" else [])]
     # The worker needs neither a locale nor a time zone, and loading them costs boot time.
     variables = [f"{layout.ID_VARIABLE}={sandbox_id}", "LC_ALL=C", "TZ=UTC0"]
     if "LD_LIBRARY_PATH" in os.environ:
-        variables.append(f"LD_LIBRARY_PATH={os.path.dirname(os.path.dirname(plan.python))}/lib")
+        variables.append(f"LD_LIBRARY_PATH={os.path.dirname(os.path.dirname(boot.python))}/lib")
     return {
         "ociVersion": "1.0.2",
         "hostname": "sandbox",
         "root": {"path": f"{directory}/root", "readonly": True},
         "mounts": mounts,
         "process": {
-            "args": [plan.python, "-ISB", "-X", "utf8", "-c", program.START],
+            "args": [boot.python, "-ISB", "-X", "utf8", "-c", program.START],
             "env": variables,
             "cwd": "/",
             "user": {"uid": 0, "gid": 0},
@@ -94,15 +91,15 @@ def oci_spec(plan: Plan, directory: str, sandbox_id: str, command: Command) -> d
     }
 
 
-def worker_setup(plan: Plan, runsc: Runsc, *, lasting: bool) -> dict[str, Any]:
-    rlimits = _rlimits(plan, lasting)
-    in_cow = [b for b in plan.binds if plan.cow and paths.within(b.destination, plan.cow)]
+def worker_setup(boot: BootSpec) -> Setup:
+    rlimits = _rlimits(boot)
+    in_cow = [b for b in boot.binds if boot.cow and paths.within(b.destination, boot.cow)]
     # Masks need no keeping: the host's side of the lower layer shows them too.
-    keep = [b.destination for b in in_cow if b.named and b.destination != plan.cow]
+    keep = [b.destination for b in in_cow if b.named and b.destination != boot.cow]
     keep = [b.destination for b in in_cow if paths.within_any(b.destination, keep)]
     return {
-        "capabilities": list(_capabilities(plan, lasting).values()),
-        "filter": seccomp.program(runsc.date),
+        "capabilities": list(_capabilities(boot).values()),
+        "filter": seccomp.program(boot.runsc.date),
         "rlimits": {
             getattr(resource, f"RLIMIT_{name}"): rlimits[name]
             for name, floor in _WORKER_FLOORS.items()
@@ -110,14 +107,14 @@ def worker_setup(plan: Plan, runsc: Runsc, *, lasting: bool) -> dict[str, Any]:
         },
         "links": {
             os.fsencode(path): os.fsencode(target)
-            for path, target in plan.links.items()
+            for path, target in boot.links.items()
             if paths.within_any(path, SCRATCH)
         },
-        "mounts": [os.fsencode(bind.destination) for bind in plan.binds],
-        "lasting": lasting,
-        "cow": plan.cow and os.fsencode(plan.cow),
+        "mounts": [os.fsencode(bind.destination) for bind in boot.binds],
+        "lasting": boot.lasting,
+        "cow": os.fsencode(boot.cow) if boot.cow else None,
         "keep": [os.fsencode(path) for path in keep],
-        "covers": [os.fsencode(path) for path in plan.covers],
-        "proxy": bool(plan.allow_net),
-        "probe": not runsc.is_supported,
+        "covers": [os.fsencode(path) for path in boot.covers],
+        "proxy": boot.has_proxy,
+        "probe": not boot.runsc.is_supported,
     }

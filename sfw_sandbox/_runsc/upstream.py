@@ -8,13 +8,13 @@ import os
 import shutil
 import tarfile
 import urllib.request
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
 
 from .._model.errors import SandboxError
 
-if TYPE_CHECKING:
-    from .install import Progress
+# Told what is happening and, during a download, the bytes so far and in all.
+Progress = Callable[[str, int, int | None], None]
 
 URL_VARIABLE = "SFW_SANDBOX_RELEASE_URL"
 _RELEASES = "https://storage.googleapis.com/gvisor/releases/release/latest"

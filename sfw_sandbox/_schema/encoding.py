@@ -5,14 +5,12 @@ from __future__ import annotations
 import base64
 import codecs
 import json
-import math
 import os
 from collections.abc import Iterator
 from typing import Any
 
 from .._model.result import Result
 
-_DEEPEST = 200
 # A multiple of 3, so that the base64 of the chunks can be joined.
 _CHUNK = 3 << 16
 
@@ -71,27 +69,3 @@ def json_pieces(value: object, indent: int | None = None) -> Iterator[str]:
     for text, part in zip(large, parts[1:], strict=True):
         yield from (json.dumps(piece)[1:-1] for piece in text.pieces())
         yield part
-
-
-def parse_json(data: str | bytes | bytearray) -> Any:
-    """Parse untrusted JSON into a value that can be written back. Raises only ValueError."""
-    text = data if isinstance(data, str) else data.decode()
-    try:
-        value = json.loads(text, parse_constant=_finite, parse_float=_finite)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-    level = [value]
-    for _ in range(_DEEPEST):
-        nested = [item for item in level if isinstance(item, dict | list)]
-        level = [
-            part for item in nested for part in (item.values() if isinstance(item, dict) else item)
-        ]
-        if not level:
-            return value
-    raise ValueError("it is nested too deeply")
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text[:20]} is not a finite number")
-    return number

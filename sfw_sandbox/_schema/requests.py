@@ -5,15 +5,12 @@ from __future__ import annotations
 import base64
 from typing import Any
 
-from .._api.pool import Pool
-from .._code.artifacts import ArtifactRules
+from .. import ArtifactRules, Pool
 from .._code.snippets import LANGUAGES
 from .._model import text
 from .._model.errors import SandboxError
-from .._model.limits import parse_limit
 from .._model.result import Result, failed
 from .._model.value import Value
-from .._plan.toolchains import program_path
 from . import encoding
 
 _FIELDS: dict[str, Any] = {
@@ -37,9 +34,6 @@ class Settings(Value):
     python: str
     node: str
     artifacts: ArtifactRules
-
-    def programs(self) -> tuple[str, ...]:
-        return tuple(program_path(path) for path in (self.python, self.node) if "/" in path)
 
 
 def answer(pool: Pool, settings: Settings, number: int, line: bytes) -> dict[str, Any]:
@@ -73,7 +67,7 @@ def _parse(line: bytes) -> dict[str, Any]:
     except ValueError as error:
         raise SandboxError(str(error)) from None
     try:
-        job = encoding.parse_json(decoded)
+        job = text.parse_json(decoded)
     except ValueError as error:
         raise SandboxError(f"it is not JSON ({error}); write one object a line") from None
     if not isinstance(job, dict):
@@ -90,8 +84,6 @@ def _run(pool: Pool, settings: Settings, job: dict[str, Any]) -> Result:
             raise SandboxError(f"{name} must be {wanted}; correct it")
     if ("argv" in job) == ("code" in job) or ("argv" in job and job.keys() & {"lang", "args"}):
         raise SandboxError("give either argv, or code with any lang and args")
-    if "timeout" in job:
-        parse_limit("timeout", job["timeout"], "timeout")  # Before a sandbox is spent on it.
     common = {
         "input": _content(job, "stdin"),
         "env": job.get("env"),

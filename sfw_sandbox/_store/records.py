@@ -10,15 +10,17 @@ import json
 import os
 import re
 import time
-from typing import Any
+from contextlib import suppress
+from typing import Any, TypedDict
 
-from .._model.errors import SandboxError
+from .._model.errors import SandboxError, UnknownIdError
 from .._model.result import Result
 from .._plan import state
 from .._sys import files, host
 from .._sys.forking import FileLock
 
 VERSION = 1
+TOMBSTONE_SECONDS = 3600
 STREAMS = ("stdout", "stderr")
 _NUMBER, _NULL = (int, float), type(None)
 _FIELDS: dict[str, Any] = {
@@ -39,7 +41,25 @@ _OWN_FILES = re.compile(
 )
 
 
-def _is_sound(fields: dict[str, Any]) -> bool:
+class Fields(TypedDict, total=False):
+    """docs/formats.md says which of these a record has when."""
+
+    version: int
+    id: str
+    kind: str
+    state: str
+    command: list[str]
+    directory: str
+    cow: bool
+    limits: dict[str, float | None]
+    reach: dict[str, Any]
+    created_at: float
+    started_at: float
+    ended_at: float
+    result: dict[str, Any]
+
+
+def _is_sound(fields: Any) -> bool:
     def fits(values: dict[str, Any], types: dict[str, Any]) -> bool:
         return all(isinstance(values.get(name), kind) for name, kind in types.items())
 
@@ -63,8 +83,8 @@ class Record:
         self.id = os.path.basename(path)
         self._lock: FileLock | None = None
 
-    def read(self) -> dict[str, Any]:
-        """The stored fields, with the state "lost" where due. May raise FileNotFoundError."""
+    def read(self) -> Fields:
+        """The stored fields, with the state "lost" where due. May raise UnknownIdError."""
         fields = self._load()
         if fields["state"] != "ended" and not self.is_owned():
             fields = self._load()  # It may have ended in between.
@@ -72,21 +92,47 @@ class Record:
                 fields["state"] = "lost"
         return fields
 
-    def _load(self) -> dict[str, Any]:
+    def _load(self) -> Fields:
         try:
             if os.path.islink(self.path):
                 raise ValueError
-            fields: dict[str, Any] = json.loads(state.read_stored(self.path + "/record.json"))
+            fields: Fields = json.loads(state.read_stored(self.path + "/record.json"))
             if fields["version"] > VERSION:
                 raise DamagedRecordError(f"{self.id} was stored by a newer sfw-sandbox; upgrade")
             if _is_sound(fields):
                 return fields
         except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
             if not os.path.lexists(self.path):
-                raise FileNotFoundError(self.path) from None
+                raise self.unknown() from None
         raise DamagedRecordError(
             f"the record of {self.id} is damaged; remove it with `sfw-sandbox rm {self.id}`"
         )
+
+    def unknown(self) -> UnknownIdError:
+        why = ": it was removed" if self.has_tombstone() else ""
+        return UnknownIdError(f"unknown id {self.id}{why}; `sfw-sandbox ps` lists those that exist")
+
+    @property
+    def tombstone(self) -> str:
+        return os.path.normpath(f"{self.path}/../../tombstones/{self.id}")
+
+    def has_tombstone(self) -> bool:
+        try:
+            return time.time() - os.lstat(self.tombstone).st_mtime < TOMBSTONE_SECONDS
+        except FileNotFoundError:
+            return False
+
+    def is_live(self) -> bool:
+        return self.read()["state"] not in ("ended", "lost")
+
+    def holds_final_changes(self) -> bool:
+        """Whether the run is over, and this record is all that there is of its work."""
+        with suppress(DamagedRecordError, UnknownIdError):
+            fields = self.read()
+            if fields["state"] == "lost":
+                return os.path.exists(self.path + "/changes.json")
+            return bool(fields.get("result", {}).get("changes"))
+        return False
 
     def is_owned(self) -> bool:
         try:
@@ -103,27 +149,34 @@ class Record:
     def log_path(self, stream: str) -> str:
         return f"{self.path}/{stream}"
 
+    def read_log(self, stream: str, offset: int, size: int) -> bytes:
+        try:
+            with open(self.log_path(stream), "rb", 0, opener=state.open_stored) as log:
+                return os.pread(log.fileno(), size, offset)
+        except FileNotFoundError:
+            raise self.unknown() from None
+
     def log_size(self, stream: str) -> int:
         try:
             return os.lstat(self.log_path(stream)).st_size
         except OSError:
             return 0
 
-    def begin(self, fields: dict[str, Any]) -> None:
+    def begin(self, fields: Fields) -> None:
         """Make the directory and become its owner."""
         os.mkdir(self.path, 0o700)
         self._lock = FileLock(self.path)
         self._lock.acquire()
-        self._fields = {
+        self._fields: Fields = {
             "version": VERSION,
             "state": "starting",
             "created_at": time.time(),
             **fields,
         }
-        self.update()
+        self.update({})
         files.write_new(self.path + "/reserve", b" " * (len(self._encoded()) + _RESERVE))
 
-    def update(self, **changes: Any) -> None:
+    def update(self, changes: Fields) -> None:
         self._fields |= changes
         files.write_atomically(self.path + "/record.json", self._encoded(), durable=True)
 

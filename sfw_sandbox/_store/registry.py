@@ -3,35 +3,17 @@
 from __future__ import annotations
 
 import os
-import re
 import stat
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
-from .._model.errors import SandboxError, UnknownIdError, describe
+from .._model.errors import SandboxError, describe
+from .._model.ids import check_id, is_valid_id
 from .._plan import state
 from .._sys import host
 from .._sys.forking import FileLock
 from .._sys.removal import remove
-from .records import STREAMS, Record
-
-TOMBSTONE_SECONDS = 3600
-_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
-
-
-def is_valid_id(text: object) -> bool:
-    return isinstance(text, str) and bool(_ID.fullmatch(text))
-
-
-def check_id(text: str) -> str:
-    if not is_valid_id(text):
-        raise SandboxError(
-            f"invalid id {text!r}: use up to 128 letters, digits, '.', '_' and '-', "
-            "starting with a letter or digit"
-        )
-    return text
+from .records import STREAMS, Fields, Record
 
 
 def _remove_record(directory: str) -> None:
@@ -58,33 +40,21 @@ class Registry:
         return [Record(f"{self._runs}/{name}") for name in names if is_valid_id(name)]
 
     def spares(self) -> list[Record]:
-        return [record for record in self.records() if record.id.startswith(host.SPARE_PREFIX)]
-
-    def unknown(self, run_id: str) -> UnknownIdError:
-        why = ": it was removed" if self.has_tombstone(run_id) else ""
-        return UnknownIdError(f"unknown id {run_id}{why}; `sfw-sandbox ps` lists those that exist")
-
-    def has_tombstone(self, run_id: str) -> bool:
-        try:
-            return (
-                time.time() - os.lstat(f"{self._tombstones}/{run_id}").st_mtime < TOMBSTONE_SECONDS
-            )
-        except FileNotFoundError:
-            return False
+        return [record for record in self.records() if record.id.startswith(state.SPARE_PREFIX)]
 
     def claim(
-        self, fields: dict[str, Any], populate: Callable[[str], None] = lambda directory: None
+        self, fields: Fields, populate: Callable[[str], None] = lambda directory: None
     ) -> Record | None:
         """A new record that we own, or None if the id has one. It appears whole, or not at all."""
         final = self.record(fields["id"])
         with self._exclusively():
             self._expire_tombstones()
-            if self.has_tombstone(final.id):
+            if final.has_tombstone():
                 raise SandboxError(
                     f"{final.id} was removed within the last hour, so nothing was started; "
                     "use another id"
                 )
-            if final.id.startswith(host.SPARE_PREFIX) and not final.is_owned():
+            if final.id.startswith(state.SPARE_PREFIX) and not final.is_owned():
                 _remove_record(final.path)  # Its keeper was killed.
             if os.path.lexists(final.path):
                 return None
@@ -111,7 +81,7 @@ class Registry:
             self._mark(check_id(run_id))
 
     def _mark(self, run_id: str) -> None:
-        if run_id.startswith(host.SPARE_PREFIX):
+        if run_id.startswith(state.SPARE_PREFIX):
             return  # The next spare for the same configuration takes the same id.
         with open(f"{self._tombstones}/{run_id}", "ab", opener=state.open_stored) as tombstone:
             os.utime(tombstone.fileno())
@@ -145,7 +115,7 @@ class Registry:
     def _expire_tombstones(self) -> None:
         for name in host.list_directory(self._tombstones):
             path = f"{self._tombstones}/{name}"
-            if is_valid_id(name) and not self.has_tombstone(name) and _is_empty_file(path):
+            if is_valid_id(name) and not self.record(name).has_tombstone() and _is_empty_file(path):
                 remove(path)
 
     @contextmanager

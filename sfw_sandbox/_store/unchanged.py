@@ -11,10 +11,10 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from .._model.ids import is_valid_id
 from .._plan import state
 from .._sys import files, host
 from .._sys.removal import remove
-from .registry import is_valid_id
 
 _VERSION = 1
 

@@ -6,13 +6,13 @@ alive. Close-on-exec is no help against `os.fork`, `multiprocessing` or a pre-fo
 
 from __future__ import annotations
 
-import _socket
-import _thread
 import fcntl
 import os
 
+from .cpython import RLock, sockets
+
 # Held from the making of a descriptor until it is listed, so that no fork falls in between.
-lock = _thread.RLock()
+lock = RLock()
 # A number may have been closed and reused since, so the pipe or socket that it named is listed with
 # it. A file on disk is unlisted as it closes, since its inode number can come back at once.
 _private: dict[int, tuple[int, int]] = {}
@@ -63,16 +63,16 @@ def private_pipe(flags: int = 0) -> tuple[int, int]:
         return keep_private(reader), keep_private(writer)
 
 
-def private_socket() -> _socket.socket:
+def private_socket() -> sockets.socket:
     with lock:
-        sock = _socket.socket(_socket.AF_UNIX)
+        sock = sockets.socket(sockets.AF_UNIX)
         keep_private(sock.fileno())
     return sock
 
 
-def private_socket_pair(kind: int) -> tuple[_socket.socket, _socket.socket]:
+def private_socket_pair(kind: int) -> tuple[sockets.socket, sockets.socket]:
     with lock:
-        pair = _socket.socketpair(_socket.AF_UNIX, kind)
+        pair = sockets.socketpair(sockets.AF_UNIX, kind)
         for end in pair:
             keep_private(end.fileno())
             end.setblocking(True)  # Whatever default timeout the caller has set.

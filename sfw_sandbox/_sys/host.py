@@ -6,12 +6,6 @@ import os
 import pwd
 import stat
 
-from .._model.errors import SandboxError
-from .._model.units import MIB
-
-SPARE_PREFIX = "spare-"
-STATE_VARIABLE = "SFW_SANDBOX_STATE_DIR"
-
 
 def read_text(path: str, limit: int = 64 * 1024) -> str:
     """The start of a regular file, or nothing: a pipe planted there must not hang us."""
@@ -50,7 +44,7 @@ def memory_mib(root: str = "") -> int:
             limit = read_text(root + pattern.format("/".join(parts[:depth]))).strip()
             if limit.isdigit():
                 lowest = min(lowest, int(limit))
-    return lowest // MIB
+    return lowest >> 20
 
 
 def umask() -> int:
@@ -68,25 +62,12 @@ def account() -> tuple[str, str]:
     return entry.pw_name, entry.pw_dir
 
 
-def _xdg_directory(variable: str, default: str) -> str:
-    base = os.environ.get(variable, "")
-    if not os.path.isabs(base):
-        home = os.environ.get("HOME", "")
-        home = home if os.path.isabs(home) else account()[1]
-        if not home:
-            raise SandboxError(f"this user has no home directory; set HOME or {variable}")
-        base = os.path.join(home, default)
-    return os.path.join(base, "sfw-sandbox")
-
-
-def data_directory() -> str:
-    return _xdg_directory("XDG_DATA_HOME", ".local/share")
-
-
-def state_path() -> str:
-    chosen = os.environ.get(STATE_VARIABLE, "").strip()
-    return os.path.abspath(chosen) if chosen else _xdg_directory("XDG_STATE_HOME", ".local/state")
-
-
 def new_id() -> str:
     return os.urandom(6).hex()
+
+
+def inherited_by_children() -> list[object]:
+    """What a sandbox takes from the process that starts it."""
+    namespaces = [os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "net", "pid", "user")]
+    groups = [os.getegid(), os.getgroups()]
+    return [*namespaces, *groups, sorted(os.sched_getaffinity(0)), read_text("/proc/self/cgroup")]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import _thread
 import fcntl
 import os
 import select
 
 from .._wire.signals import signal
 from . import forking
+from .cpython import Lock, start_new_thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,6 +18,23 @@ if TYPE_CHECKING:
     Arguments = ParamSpec("Arguments")
 
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
+# The signals that a job in the foreground gets in our place.
+FORWARDED = (
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT),
+    *(signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2),
+)
+
+
+def accept_signals() -> None:
+    """Let in any that the command line held back while it started up."""
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, FORWARDED)
+
+
+def occupy_closed_descriptors() -> None:
+    """Keep the files that we open from becoming our own stdin, stdout or stderr."""
+    while (fd := os.open("/dev/null", os.O_RDWR)) <= 2:
+        pass
+    os.close(fd)
 
 
 def open_pidfd(pid: int) -> int:
@@ -163,9 +180,9 @@ class Task:
     def __init__(self, work: Callable[[], None], on_done: Callable[[], None] | None = None) -> None:
         self.error: BaseException | None = None
         self.done = False
-        self._running = _thread.allocate_lock()
+        self._running = Lock()
         self._running.acquire()
-        _thread.start_new_thread(self._run, (work, on_done))
+        start_new_thread(self._run, (work, on_done))
 
     def _run(self, work: Callable[[], None], on_done: Callable[[], None] | None) -> None:
         # A write to a closed pipe must fail here even in a caller that lets SIGPIPE kill it.

@@ -35,7 +35,8 @@ class Packer:
     def total(self) -> Entry:
         size = count = 0
         for entry, _, _ in self._walk(None, self._path, b"", 0):
-            size += entry.size * (entry.kind == entries.FILE)
+            if entry.kind == entries.FILE:
+                size += entry.size
             count += 1
         return Entry(entries.TOTAL, size=size, time=count)
 

@@ -23,14 +23,20 @@ class Forwarder:
         self._listener.bind(("127.0.0.1", layout.PROXY_PORT))
         self._listener.listen(1024)
         self._listener.setblocking(False)
+        self._offered: list[int] = []
 
     def accept_into(self, pipes: list[int]) -> None:
+        for unused in self._offered:  # By the proxy of an earlier job.
+            posix.close(unused)
+        self._offered = pipes
+
         def accept() -> None:
             try:
                 connection = _socket.socket(fileno=self._listener._accept()[0])
             except OSError:
                 return
             del self._loop.readers[self._listener.fileno()]
+            self._offered = []
             _Connection(self._loop, connection, *pipes)
 
         self._loop.readers[self._listener.fileno()] = accept

@@ -11,16 +11,25 @@ from .relay import OutputRelay
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
+    from .._wire.shapes import Order, Setup
     from .terminal import Terminal
+    from .wipe import Wiper
+
+
+class Context:
+    """What the worker's set-up leaves for its jobs."""
+
+    def __init__(self, setup: "Setup") -> None:
+        self.setup = setup
+        self.upper = -1  # The open upper layer, with copy-on-write.
+        self.wiper: Wiper | None = None
 
 
 class Job:
-    def __init__(self, loop: Loop, descriptors: list[int], setup: "dict[str, Any]") -> None:
+    def __init__(self, loop: Loop, descriptors: list[int], context: Context) -> None:
         self._loop = loop
         self._control, *self._passed = descriptors
-        self._setup = setup
+        self._context = context
         self._orders = messages.OrderDecoder()
         self._members: members.Everyone | members.Tagged = members.Everyone()
         self._outputs: list[OutputRelay] = []
@@ -55,7 +64,7 @@ class Job:
         else:
             self._finish()
 
-    def _on_start(self, order: "dict[str, Any]") -> None:
+    def _on_start(self, order: "Order") -> None:
         if order["alone"]:
             self._rest = "kill"
         else:
@@ -68,8 +77,9 @@ class Job:
             self._finish("no-folder", error.errno or errno.EIO)
             return
         try:
-            if order["task"] == ["wipe"]:
-                self._wipe()
+            if order["task"] == ["wipe"] and self._context.wiper:
+                self._context.wiper.wipe()
+                self._finish("exited", 0, 0)
                 return
             self.pid = self._start_task(order) if order["task"] else self._start_command(order)
         except OSError as error:
@@ -80,19 +90,17 @@ class Job:
             posix.chdir("/")
             self._close_passed()
 
-    def _wipe(self) -> None:
-        self._setup["wiper"].wipe()
-        self._finish("exited", 0, 0)
-
-    def _start_task(self, order: "dict[str, Any]") -> int:
+    def _start_task(self, order: "Order") -> int:
         from .tasks import start
 
-        return start(order["task"], self._streams(order), self._setup)
+        return start(order["task"], self._streams(order), self._context.upper)
 
-    def _start_command(self, order: "dict[str, Any]") -> int:
-        keyboard = self._open_terminal(order) if order["terminal"] else None
+    def _start_command(self, order: "Order") -> int:
+        keyboard = None
+        if order["terminal"]:
+            keyboard = self._open_terminal(*order["terminal"], order["alone"])
         command = spawn.Command(order["argv"], order["env"], self._streams(order))
-        rlimits = self._setup["rlimits"]
+        rlimits = self._context.setup["rlimits"]
         if self._terminal and keyboard is not None:
             try:
                 return command.fork(self._terminal.attach, rlimits)
@@ -102,14 +110,13 @@ class Job:
             return command.fork(lambda: posix.setpgid(0, 0), rlimits)
         return command.spawn()
 
-    def _open_terminal(self, order: "dict[str, Any]") -> int:
+    def _open_terminal(self, settings: bytes, size: bytes, alone: bool) -> int:
         from .terminal import Terminal
 
-        settings, size = order["terminal"]
-        self._terminal = Terminal(self._loop, settings, size, order["alone"])
+        self._terminal = Terminal(self._loop, settings, size, alone)
         return self._passed.pop(0)
 
-    def _streams(self, order: "dict[str, Any]") -> dict[int, int]:
+    def _streams(self, order: "Order") -> dict[int, int]:
         """The descriptors for the job. What stays in `_passed` is closed once it has started."""
         streams = {}
         if self._terminal:

@@ -23,7 +23,8 @@ class Loop:
         readers, writers = dict(self.readers), dict(self.writers)
         poller = select.poll()
         for fd in readers.keys() | writers.keys():
-            poller.register(fd, select.POLLIN * (fd in readers) | select.POLLOUT * (fd in writers))
+            reading = select.POLLIN if fd in readers else 0
+            poller.register(fd, reading | (select.POLLOUT if fd in writers else 0))
         for fd, events in poller.poll():
             # An earlier callback may have closed this number and given it to another file.
             if events & ~select.POLLOUT and fd in readers and self.readers.get(fd) is readers[fd]:

@@ -7,7 +7,7 @@ import posix
 from .._wire import layout, messages
 from .._wire.signals import signal
 from . import mounts, privileges
-from .job import Job
+from .job import Context, Job
 from .loop import Loop
 
 TYPE_CHECKING = False
@@ -24,7 +24,9 @@ class Worker:
         self._forwarder: Forwarder | None = None
         self._channel = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, 0)
         self._channel.setblocking(True)
-        self._setup = marshal.loads(messages.receive_packet(self._channel, messages.MAX_SETUP)[0])
+        self._context = Context(
+            marshal.loads(messages.receive_packet(self._channel, messages.MAX_SETUP)[0])
+        )
         # These take descriptors 3 and 4 for good, so no job's stream is overwritten by another.
         self._children, wake = posix.pipe2(posix.O_NONBLOCK | posix.O_CLOEXEC)
         signal.signal(signal.SIGCHLD, lambda number, frame: None)
@@ -32,7 +34,7 @@ class Worker:
         signal.pthread_sigmask(signal.SIG_SETMASK, set(range(1, 32)) - {signal.SIGCHLD})
 
     def set_up(self) -> None:
-        setup = self._setup
+        setup = self._context.setup
         if setup["probe"]:
             from .probe import probe
 
@@ -40,10 +42,10 @@ class Worker:
         if setup["lasting"] and not setup["cow"]:
             from .wipe import Wiper
 
-            setup["wiper"] = Wiper(setup)
+            self._context.wiper = Wiper(setup)
         mounts.fill_scratch(setup["links"])
         if setup["cow"]:
-            setup["upper"] = mounts.overlay(setup["cow"], setup["keep"])
+            self._context.upper = mounts.overlay(setup["cow"], setup["keep"])
         for number, link in enumerate(setup["covers"]):
             mounts.cover_link(link, layout.COVER % number)
         if setup["proxy"]:
@@ -73,7 +75,7 @@ class Worker:
             posix._exit(0)
         elif kind == messages.JOB:
             self._jobs = [job for job in self._jobs if not job.done]
-            self._jobs.append(Job(self._loop, descriptors, self._setup))
+            self._jobs.append(Job(self._loop, descriptors, self._context))
         elif kind == messages.ACCEPT and self._forwarder:
             self._forwarder.accept_into(descriptors)
         elif kind == messages.DIAL and self._forwarder:

@@ -23,15 +23,15 @@ if TYPE_CHECKING:
 _CHUNK = 256 * 1024
 
 
-def start(task: "Sequence[Any]", streams: dict[int, int], setup: "dict[str, Any]") -> int:
+def start(task: "Sequence[Any]", streams: dict[int, int], upper: int) -> int:
     verb, *arguments = task
 
     def child() -> int:
         for number, fd in streams.items():
             posix.dup2(fd, number)
         if verb == "changes":
-            spawn.keep_only(*streams, setup["upper"])
-            arguments.append(setup["upper"])
+            spawn.keep_only(*streams, upper)
+            arguments.append(upper)
         else:
             spawn.keep_only(*streams)
             privileges.drop_capabilities()
@@ -113,8 +113,9 @@ def _remove(path: bytes, recursive: bool) -> None:
     if posix.lstat(path).st_mode >> 12 != 0o04:
         posix.unlink(path)
         return
-    for name in posix.listdir(path) if recursive else ():
-        _remove(path + b"/" + name, True)
+    if recursive:
+        for name in posix.listdir(path):
+            _remove(path + b"/" + name, True)
     posix.rmdir(path)
 
 

@@ -11,7 +11,7 @@ from . import mounts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from .._wire.shapes import Setup
 
 _CLONE_NEWIPC = 0x08000000
 _DIRECTORY = 0o04
@@ -26,7 +26,7 @@ _SETTINGS = (
 class Wiper:
     """Made before the first job, while scratch holds only the mount points."""
 
-    def __init__(self, setup: "dict[str, Any]") -> None:
+    def __init__(self, setup: "Setup") -> None:
         self._links = setup["links"]
         self._mounts = set(setup["mounts"])
         self._directories: dict[bytes, tuple[tuple[int, int], int]] = {}

@@ -9,6 +9,9 @@ import pytest
 from harness import ROOT
 
 import sfw_sandbox as sfw
+from sfw_sandbox._engine.commands import Command
+from sfw_sandbox._engine.sources import Cold, prepare
+from sfw_sandbox._launch.io import Captured
 
 TOOL = """
 import sys
@@ -91,14 +94,12 @@ def test_many_threads_and_nothing_changed_in_the_caller(project):
 
 
 def test_a_sandbox_outlives_the_thread_that_booted_it(project):
-    from sfw_sandbox._engine.sources import Machine, prepare
-
-    machines = []
-    thread = threading.Thread(target=lambda: machines.append(Machine(*prepare(None))))
+    containers = []
+    thread = threading.Thread(target=lambda: containers.append(Cold(prepare(None)).acquire()))
     thread.start()
     thread.join()
-    with machines[0] as machine:
-        assert machine.ready().is_alive()
+    with containers[0] as container:
+        assert Command(["true"]).run_in(container, Captured()).ok
 
 
 def test_is_sandboxed_needs_the_marker(project, monkeypatch):

@@ -2,10 +2,25 @@
 
 import re
 
+from harness import ROOT
+
 # Besides our own and those that the bare interpreter loads.
 ALLOWED = {"__future__", "_socket", "errno", "fcntl", "pwd", "resource", "select"}
-LATER = {"_cli.group", "_plan.hints", "_store", "_net", "_cow", "_runsc.diagnosis"}
-LATER |= {"_wire.entries", "_wire.unpacking"}
+# The modules on the way to boot, by package. Only these may avoid the standard library.
+ON_THE_WAY = {
+    "_cli": "entry foreground printing recall settings verbs verbs.run",
+    "_api": "foreground",
+    "_daemon": "connection detach warm",
+    "_engine": "cancellation commands container execute sources",
+    "_launch": "boot foreground handle inputs io meter orders outputs running verdicts watchdog",
+    "_runsc": "bundle command program runsc seccomp spec",
+    "_plan": "cache caller ecosystems environment git guards hostpath places plan planner state "
+    "system toolchains view",
+    "_model": "config errors limits result units value",
+    "_sys": "cpython exits files forking host paths removal system",
+    "_wire": "layout messages signals writing",
+}
+LISTED = {f"{package}.{name}" for package, names in ON_THE_WAY.items() for name in names.split()}
 
 
 def imported(sfw, *args):
@@ -22,7 +37,17 @@ def test_a_repeated_run_loads_next_to_nothing(own_sfw):
         loaded = imported(own_sfw, *start, *flags, "echo", "other") - bare
         ours = {name.removeprefix("sfw_sandbox.") for name in loaded if "sfw_sandbox" in name}
         assert {name for name in loaded if "sfw_sandbox" not in name} <= ALLOWED
-        assert not ours & LATER
+        assert ours - {"sfw_sandbox", "__main__", *ON_THE_WAY} <= LISTED
+
+
+def test_all_other_modules_are_ordinary_python():
+    package = ROOT / "sfw_sandbox"
+    austere = {
+        ".".join(path.relative_to(package).with_suffix("").parts)
+        for path in package.glob("_*/**/*.py")
+        if re.search(r"TYPE_CHECKING = False|import .*\bcpython\b|cpython import", path.read_text())
+    }
+    assert {name for name in austere if not name.startswith(("_worker", "_wire"))} <= LISTED
 
 
 def test_remembered_options_mean_the_same_and_hold_no_value(own_sfw):

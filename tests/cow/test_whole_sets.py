@@ -137,7 +137,7 @@ def test_the_snapshot_of_a_lost_sandbox_is_marked(own_sfw):
 
 def test_no_answer_is_an_error(project, state, monkeypatch):
 
-    monkeypatch.setattr(client, "_PATIENCE", 0.2)
+    monkeypatch.setattr(client, "PATIENCE", 0.2)
     with sfw_sandbox.Sandbox(sfw_sandbox.Config(cow=True), id="box") as box:
         box.run(["touch", "a"])
         (state / "runs/box/socket").rename(state / "away")

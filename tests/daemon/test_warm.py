@@ -5,7 +5,6 @@ from harness import assert_refused, eventually, role
 
 from sfw_sandbox._daemon import keeper
 from sfw_sandbox._engine.sources import prepare
-from sfw_sandbox._launch import recipe
 
 
 def booted(sfw):
@@ -105,7 +104,7 @@ def test_spares_are_few(own_sfw):
 
 def test_an_idle_spare_expires(project, state, monkeypatch):
     monkeypatch.setattr(keeper, "IDLE_SECONDS", 0.2)
-    keeper.Keeper(recipe.of(*prepare(None))).run("spare-test", str(project))
+    keeper.Keeper(prepare(None).boot).run("spare-test", str(project))
     assert list(state.glob("live/*")) + list(state.glob("runs/*")) == []
 
 

@@ -170,3 +170,13 @@ print(ask(get % b"x")[9:12], bool(select.select(silent, [], [], 0.3)[0]))
     assert inside(code, site.address).stdout.split() == [
         *("b'200'", "b'431'", "b'400'", "b'200'", "b'200'", "True")
     ]
+
+
+def test_each_job_in_a_reused_sandbox_has_a_proxy_of_its_own(project):
+    config = sfw_sandbox.Config(allow_net=["localhost:1"])
+    script = "curl -s localhost:$0 >/dev/null; ls /proc/1/fd | wc -l"
+    with sfw_sandbox.Pool(config, size=1, reuse=20) as pool:
+        results = [pool.run(["sh", "-c", script, str(port)]) for port in range(2, 14)]
+    assert [result.denied_hosts for result in results] == [[f"localhost:{n}"] for n in range(2, 14)]
+    assert len({result.id for result in results}) == 1
+    assert int(results[-1].stdout) < int(results[0].stdout) + 10

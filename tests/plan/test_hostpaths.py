@@ -11,7 +11,7 @@ from harness import assert_refused, eventually, tree
 
 import sfw_sandbox
 from sfw_sandbox._cli.group import VERBS, group
-from sfw_sandbox._engine.sources import Machine, prepare
+from sfw_sandbox._engine.sources import Cold, prepare
 
 SNIPPET = "open('artifacts/a.json', 'w').write('new')"
 # Each use of a path on the host, with PLACE for a directory that holds `file`.
@@ -94,13 +94,13 @@ def test_a_link_in_a_writable_mount_is_not_trusted_either(own_sfw):
 def test_a_source_swapped_after_it_was_checked_is_never_used(project):
     (project / "build").mkdir()
     (project.parent / "private").mkdir()
-    planned = prepare(sfw_sandbox.Config(mounts=["build:/data"]))
-    with Machine(*planned) as machine:
-        assert machine.ready()
+    source = Cold(prepare(sfw_sandbox.Config(mounts=["build:/data"])))
+    with source.acquire() as container:
+        assert container.handle.is_alive()
     (project / "build").rename(project / "away")
     (project / "build").symlink_to("../private")
-    with Machine(*planned) as machine, pytest.raises(sfw_sandbox.SandboxError, match="replaced"):
-        machine.ready()
+    with pytest.raises(sfw_sandbox.SandboxError, match="replaced"):
+        source.acquire()
 
 
 FORGERIES = [

@@ -3,10 +3,10 @@ from harness import assert_refused
 
 import sfw_sandbox
 from sfw_sandbox._engine.sources import prepare
-from sfw_sandbox._launch import instance, meter
+from sfw_sandbox._launch import boot, meter
+from sfw_sandbox._plan.plan import Runsc
 from sfw_sandbox._runsc import diagnosis
 from sfw_sandbox._runsc.command import Command
-from sfw_sandbox._runsc.runsc import Runsc
 
 DENIED = "re-executing self: fork/exec /proc/self/exe: operation not permitted"
 PANIC = """\
@@ -99,7 +99,7 @@ def test_an_unusable_state_folder(sfw):
 def test_boot_is_bounded(project, tmp_path, monkeypatch):
     fake_runsc(tmp_path / "runsc", "exec sleep 600")
     monkeypatch.setenv("SFW_SANDBOX_RUNSC", str(tmp_path / "runsc"))
-    monkeypatch.setattr(instance, "BOOT_SECONDS", 0.3)
+    monkeypatch.setattr(boot, "BOOT_SECONDS", 0.3)
     with pytest.raises(sfw_sandbox.SandboxError, match="did not boot within"):
         sfw_sandbox.run(["true"])
 
@@ -114,7 +114,7 @@ def test_a_limit_that_cannot_be_measured_refuses_to_run(project, monkeypatch):
 
 def test_newer_builds_get_a_gofer_namespace_of_their_own_and_no_short_cuts(project):
     def words(version, *flags):
-        return Command(Runsc("/r", version, flags), prepare(None)[1], lasting=False).words(
+        return Command(prepare(None).boot.replace(runsc=Runsc("/r", version, flags))).words(
             "/f", "id"
         )
 

@@ -89,9 +89,9 @@ def test_a_callback_starts_programs_with_a_normal_signal_mask(project):
 
 
 def test_a_fault_in_a_pools_thread_reaches_the_callers(project, monkeypatch):
-    from sfw_sandbox._engine.sources import Machine
+    from sfw_sandbox._launch.boot import RunscProcess
 
-    monkeypatch.setattr(Machine, "ready", lambda self: 1 / 0)
+    monkeypatch.setattr(RunscProcess, "ready", lambda self, cancel: 1 / 0)
     with sfw.Pool(size=1) as pool, pytest.raises(sfw.SandboxError, match="ZeroDivisionError"):
         pool.run(["true"])
 

@@ -18,11 +18,11 @@ from sfw_sandbox._cow.hosttree import HostTree
 from sfw_sandbox._cow.journal import Journal
 from sfw_sandbox._cow.storage import Blobs
 from sfw_sandbox._engine.destination import Destination
+from sfw_sandbox._model.text import parse_json
 from sfw_sandbox._net import exchange
 from sfw_sandbox._net.duplex import Duplex
 from sfw_sandbox._net.request import Refusal
 from sfw_sandbox._plan import netrules
-from sfw_sandbox._schema import encoding
 from sfw_sandbox._sys.system import Flag
 from sfw_sandbox._wire import entries, messages
 
@@ -163,5 +163,5 @@ def test_proxy_requests(start, target, headers):
 @given(pieces(b"[", b"]", b"{", b"}", b'"a"', b":", b",", b"1e999", b"NaN", b"1", b'"\\ud800"'))
 def test_values(data):
     with contextlib.suppress(ValueError):
-        value = encoding.parse_json(data)
+        value = parse_json(data)
         assert json.loads(json.dumps(value, allow_nan=False)) == value

@@ -6,7 +6,7 @@ import os
 
 import click
 
-from ..._api.changes import Changes
+from ... import Changes
 from ..._model.errors import ConflictError, printable
 from .. import options, printing
 from .diff import remark_on
@@ -44,4 +44,6 @@ def command(
     remark_on(changes.to_dict() | {"already_applied": outcome["already_applied"]})
     printing.say_some("left out", [f"{i['path']}: {i['reason']}" for i in outcome["left_out"]])
     count = len(outcome["applied"])
-    print(f"Applied {count} change{'s' * (count != 1)} to {printable(changes.directory)}")
+    print(
+        f"Applied {count} {'change' if count == 1 else 'changes'} to {printable(changes.directory)}"
+    )

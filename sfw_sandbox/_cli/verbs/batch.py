@@ -9,31 +9,22 @@ from typing import Any
 
 import click
 
-from ..._api.pool import LARGEST_SIZE
 from ..._batch.stream import Batch, Executor, LocalExecutor
+from ..._model.limits import LARGEST_POOL
+from ..._plan.hostpath import open_input
 from ..._schema.encoding import json_pieces
 from ..._schema.requests import Settings
 from ..._wire.writing import write_all
 from .. import options, tables
-from ..settings import config_from
+from ..settings import Options
 from .code import artifact_rules
-
-
-def _executor(given: dict[str, Any]) -> Executor:
-    settings = Settings(given["python"], given["node"], artifact_rules(given))
-    arguments = (config_from(given), settings, given["jobs"], given["reuse"])
-    if given["scheduler"] is None:
-        return LocalExecutor(*arguments)
-    from ..._batch.cluster import ClusterExecutor
-
-    return ClusterExecutor(given["scheduler"], *arguments)
 
 
 @click.command("batch")
 @click.option(
     "-j",
     "--jobs",
-    type=click.IntRange(1, LARGEST_SIZE),
+    type=click.IntRange(1, LARGEST_POOL),
     metavar="N",
     help="At once.  [default: CPUs]",
 )
@@ -54,18 +45,36 @@ def _executor(given: dict[str, Any]) -> Executor:
 @options.flag("-q", "--quiet", help="Show no progress.")
 @options.flag("--json", "as_json", help="Accepted for uniformity; the results are always JSON.")
 @click.argument("file", type=options.PATH, default="-")
-def command(file: str, **given: Any) -> int:
+def command(
+    file: str,
+    jobs: int | None,
+    reuse: int,
+    unordered: bool,
+    scheduler: str | None,
+    python: str,
+    node: str,
+    **given: Any,
+) -> int:
     """Run many jobs from JSON Lines, with one result a line.
 
     They come from FILE or stdin. A job has an id, and argv or code (with lang and args), and may
     have stdin, env, timeout and files. Each line is answered without waiting for the end of input.
     The exit code is 0 if every line was answered, whatever the verdicts.
     """
+    chosen = Options(**given)
+    config, settings = chosen.config(), Settings(python, node, artifact_rules(chosen))
     # Never closed: the reading thread may be blocked on it when we are interrupted.
-    source = options.open_input(file, config_from(given))
+    source = open_input(file, config)
+    executor: Executor
+    if scheduler is None:
+        executor = LocalExecutor(config, settings, jobs, reuse)
+    else:
+        from ..._batch.cluster import ClusterExecutor
+
+        executor = ClusterExecutor(scheduler, config, settings, jobs, reuse)
     received = []
-    with closing(_executor(given)) as executor:
-        batch = Batch(source, executor, ordered=not given["unordered"])
+    with closing(executor):
+        batch = Batch(source, executor, ordered=not unordered)
 
         def interrupt(number: int, frame: object) -> None:
             received.append(number)
@@ -75,9 +84,7 @@ def command(file: str, **given: Any) -> int:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, interrupt)
         # Results on the same terminal are progress enough, and would break the bar.
-        with tables.progress(
-            in_bytes=False, enabled=not given["quiet"] and not os.isatty(1)
-        ) as show:
+        with tables.progress(in_bytes=False, enabled=not chosen.quiet and not os.isatty(1)) as show:
             for count, answer in enumerate(batch.answers(), 1):
                 for piece in json_pieces(answer):
                     write_all(1, piece.encode())

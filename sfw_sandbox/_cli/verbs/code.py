@@ -8,46 +8,28 @@ from typing import Any
 
 import click
 
-from ..._code import artifacts, snippets
-from ..._engine import execute
-from ..._engine.sources import Machine, prepare
-from ..._launch.foreground import Foreground
-from ..._model.errors import SandboxError, describe
-from ..._model.result import Result
-from ..._schema import encoding
-from .. import options, printing, running
-from ..settings import config_from
+from ... import ArtifactRules, CodeResult, Foreground
+from ..._model.errors import SandboxError
+from ..._model.text import parse_json
+from .. import options, printing
+from ..foreground import in_foreground
+from ..settings import Options
 
 
-def artifact_rules(given: dict[str, Any]) -> artifacts.ArtifactRules:
-    names = {
-        "max_count": "max_artifacts",
-        "max_bytes": "max_artifact_size",
-        "extensions": "artifact_types",
+def artifact_rules(given: Options) -> ArtifactRules:
+    fields: dict[str, Any] = {
+        "max_count": given.max_artifacts,
+        "max_bytes": given.max_artifact_size,
+        "extensions": given.artifact_types,
     }
-    chosen = {field: given[name] for field, name in names.items() if given[name] is not None}
-    return artifacts.ArtifactRules(**chosen)
+    return ArtifactRules(**{name: text for name, text in fields.items() if text is not None})
 
 
-def _snippet(file: str, given: dict[str, Any]) -> snippets.Snippet:
-    extension = os.path.splitext(file)[1][1:].lower()
-    if not given["lang"] and extension and extension not in snippets.LANGUAGES:
-        raise SandboxError(f"cannot tell the language of {file}; add --lang python or --lang node")
-    lang = given["lang"] or extension or "python"
+def _arguments(text: str | None) -> object:
     try:
-        with options.open_input(file, config_from(given)) as source:
-            code = source.read(snippets.LARGEST_CODE + 1)
-        args = given["args"] and encoding.parse_json(os.fsencode(given["args"]))
-    except OSError as error:
-        raise SandboxError(f"cannot read {describe(error)}; check the path") from None
+        return parse_json(os.fsencode(text)) if text else None
     except ValueError as error:
         raise SandboxError(f"""--args is not JSON ({error}); write it as '{{"a": 1}}'""") from None
-    # The caller's Python is the one on PATH, not the one that this tool was installed with.
-    default = "python3" if snippets.LANGUAGES.get(lang.lower()) == "python" else None
-    name = "the code on stdin" if file == "-" else file
-    return snippets.Snippet(
-        code, lang, args, given["interpreter"] or default, artifact_rules(given), name
-    )
 
 
 @click.command("code")
@@ -61,44 +43,43 @@ def _snippet(file: str, given: dict[str, Any]) -> snippets.Snippet:
 @options.reporting
 @options.flag("--json", "as_json", help="Print the verdict, output, value and artifacts as JSON.")
 @click.argument("file", type=options.PATH)
-def command(file: str, **given: Any) -> int:
+def command(
+    file: str,
+    lang: str | None,
+    args: str | None,
+    interpreter: str | None,
+    artifacts: str | None,
+    **given: Any,
+) -> int:
     """Run a Python or JavaScript snippet; FILE may be - for stdin.
 
     If it defines main, that is called, and its value is printed as JSON after the output. It
     starts in a private directory, and does not see the working directory unless --cwd is given.
     What it writes to artifacts/ there is collected. At the timeout it gets INT, then KILL.
     """
+    chosen = Options(**given)
 
-    def work(foreground: Foreground) -> Result:
-        config, snippet = config_from(given), _snippet(file, given)
-        runsc, plan = prepare(snippets.without_cwd(config), snippet.programs())
-        directory = given["artifacts"] and artifacts.ArtifactDirectory(given["artifacts"], plan)
-        plan = running.protect_report(plan, given)
-        running.announce(plan, given)
-        foreground.hold_signals()
-        with Machine(runsc, plan) as machine:
-            handle = machine.ready_in(foreground)
-            order = snippet.job(handle, config, None, None)
-            machine.begin()
-            process = execute.start_in(
-                foreground, handle, order, given["as_json"], [snippet.channel]
-            )
-            result = machine.conclude(
-                snippet.conclude(process, execute.finish_in(foreground, process))
-            )
-        if directory:
-            printing.say_some("left out", directory.save(result.artifacts))
-        if not given["as_json"]:
-            _show(result, given)
-        return result
+    def work(foreground: Foreground) -> None:
+        result = foreground.run_file(
+            file,
+            chosen.config(),
+            lang=lang,
+            args=_arguments(args),
+            interpreter=interpreter,
+            artifacts=artifact_rules(chosen),
+            artifact_directory=artifacts,
+        )
+        if not chosen.as_json:
+            _show(result, is_quiet=chosen.quiet or bool(artifacts))
 
-    return running.run_in_front(work, given)
+    return in_foreground(chosen, work)
 
 
-def _show(result: snippets.CodeResult, given: dict[str, Any]) -> None:
+def _show(result: CodeResult, *, is_quiet: bool) -> None:
     if result.has_value:
         print(json.dumps(result.value))
-    if result.artifacts and not given["artifacts"] and not given["quiet"]:
+    if result.artifacts and not is_quiet:
         printing.say(f"{len(result.artifacts)} artifact(s) not saved; add --artifacts DIR")
-    unsaid = result.refused_artifacts[result.status == "error" :]
+    # An error's message has named the first.
+    unsaid = result.refused_artifacts[1:] if result.status == "error" else result.refused_artifacts
     printing.say_some("refused", [f"{item['name']}: {item['reason']}" for item in unsaid])

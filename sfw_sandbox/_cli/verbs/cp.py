@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import click
 
-from ..._api.sandbox import Sandbox
+from ... import Sandbox
 from ..._model.errors import SandboxError
+from ..._model.ids import is_valid_id
 from ..._model.limits import parse_limit
-from ..._store.registry import is_valid_id
 from .. import options, printing, tables
 
 

@@ -6,7 +6,10 @@ from typing import Any
 
 import click
 
-from .. import dryrun, options, starting
+from .. import options
+from ..background import in_background
+from ..planview import show_plan
+from ..settings import Options
 
 
 @click.command("create")
@@ -23,4 +26,5 @@ def command(**given: Any) -> int:
     Use it with exec and cp, and destroy it with rm --force. Here --timeout is its lifetime; the
     directory, variables and output cap are the defaults for each exec.
     """
-    return dryrun.show(given, [], lasting=True) if given["dry_run"] else starting.start(given, None)
+    chosen = Options(**given)
+    return show_plan(chosen, None) if chosen.dry_run else in_background(chosen, None)

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from ..._api.changes import Changes
+from ... import Changes
 from ..._model.errors import printable
 from .. import options, printing, tables
 
@@ -32,11 +32,10 @@ def _describe(item: dict[str, Any]) -> str:
 
 def _show_on_terminal(changes: Changes, facts: dict[str, Any]) -> None:
     items = {item["path"]: item for item in facts["changes"]}
-    plain = "NO_COLOR" in os.environ
-    for change, lines in changes._patches(binary=False):
+    for path, lines in changes.patches(binary=False):
         # This line also covers what a patch cannot: directories, and all of a mode.
-        heading = f"{change.verb} {change.path}: {_describe(items[change.path])}"
-        click.secho(printable(heading), bold=True, color=not plain)
+        heading = f"{items[path]['change']} {path}: {_describe(items[path])}"
+        print(tables.paint(printable(heading), "bold"))
         in_hunk = False
         for line in lines:
             in_hunk = line.startswith(b"@@") or (in_hunk and not line.startswith(b"diff "))
@@ -44,8 +43,8 @@ def _show_on_terminal(changes: Changes, facts: dict[str, Any]) -> None:
                 text = os.fsdecode(line[:-1])
                 for start in range(0, len(text), _PIECE):
                     piece = "\t".join(map(printable, text[start : start + _PIECE].split("\t")))
-                    click.secho(piece, fg=_LINE_COLOURS.get(text[:1]), color=not plain, nl=False)
-                click.echo()
+                    print(tables.paint(piece, _LINE_COLOURS.get(text[:1], "")), end="")
+                print()
 
 
 def remark_on(facts: dict[str, Any]) -> None:
@@ -89,7 +88,7 @@ def command(run_id: str | None, stat: bool, as_json: bool) -> None:
         else:
             # With a buffer of its own, whatever PYTHONUNBUFFERED says.
             with open(1, "wb", 1 << 16, closefd=False) as stdout:
-                for _, lines in changes._patches(binary=True):
+                for _, lines in changes.patches():
                     stdout.writelines(lines)
         if protected := sum(item["protected"] for item in facts["changes"]):
             unshown.append(f"{protected} in .git or hidden paths: --stat lists them")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import click
 
-from ..._api.doctor import examine
+from ... import doctor
 from ..._model.errors import printable
-from .. import options, printing
+from .. import options, printing, tables
 
 
 @click.command("doctor")
@@ -16,12 +16,13 @@ def command(as_json: bool) -> int:
 
     Exits with 0 if all is well, and with 1 otherwise.
     """
-    report = examine()
+    report = doctor()
     if as_json:
         printing.print_json(report)
-    for check in () if as_json else report["checks"]:
-        mark = click.style("ok  ", fg="green") if check["ok"] else click.style("FAIL", fg="red")
-        click.echo(f"{mark}  {check['name']}: {printable(check['detail'])}")
-        if check["fix"]:
-            click.echo(f"      fix: {printable(check['fix'])}")
+    else:
+        for check in report["checks"]:
+            mark = tables.paint("ok  ", "green") if check["ok"] else tables.paint("FAIL", "red")
+            print(f"{mark}  {check['name']}: {printable(check['detail'])}")
+            if check["fix"]:
+                print(f"      fix: {printable(check['fix'])}")
     return 0 if report["ok"] else 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from ..._api.background import Run
+from ... import Run
 from ..._model.units import SIGNAL_NAMES
 from .. import options, printing
 

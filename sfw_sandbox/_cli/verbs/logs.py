@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import click
 
-from ..._api.background import Run
+from ... import Run
 from ..._model.limits import parse_limit
 from ..._schema import encoding
-from ..._store.records import STREAMS
 from ..._wire.writing import write_all
 from .. import options, printing
+
+STREAMS = ("stdout", "stderr")
 
 
 @click.command("logs")
@@ -36,7 +37,7 @@ def command(
     position = parse_limit("offset", offset or 0, "--offset")
     most = parse_limit("bytes", max_bytes, "--max-bytes")
     streams = (stream or "stdout",) if stream or offset or max_bytes or as_json else STREAMS
-    chunks = run._read(streams, position, most, follow=follow)
+    chunks = run.chunks(streams, offset=position, max_bytes=most, follow=follow)
     if not as_json:
         for name, data in chunks:
             write_all(1 + streams.index(name), data)

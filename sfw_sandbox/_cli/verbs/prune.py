@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from ..._api.background import prune
+from ... import prune
 from .. import options, printing
 
 

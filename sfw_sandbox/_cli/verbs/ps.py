@@ -7,8 +7,7 @@ import time
 
 import click
 
-from ..._api.background import ps
-from ..._api.status import Status
+from ... import Status, ps
 from .. import options, printing, tables
 
 _STYLES = {"running": "green", "exited": ""}

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ..._api.background import Run
+from ... import Run
 from ..._model.errors import SandboxError
 from .. import options, printing
 

@@ -1,37 +1,69 @@
-"""`sfw-sandbox run`."""
+"""`sfw-sandbox run`. Options that were parsed before come straight to `run`, without click."""
 
 from __future__ import annotations
 
 import sys
-from typing import Any
 
-import click
+from ... import SandboxError
+from ..._sys import system
+from .. import recall
+from ..foreground import in_foreground
+from ..settings import Options
 
-from .. import options, recall, running
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    import click
+
+    from ... import Foreground
 
 
-@click.command("run", context_settings=options.TAKES_COMMAND)
-@options.sandbox()
-@options.job()
-@options.reporting
-@options.flag("-d", "--detach", help="Run in the background, and print the id.")
-@options.run_id
-@click.option(
-    "--warm/--no-warm",
-    default=None,
-    help="Use a sandbox that the last run left booted, and leave one for 5 minutes.",
-)
-@options.dry_run
-@options.flag(
-    "--json", "as_json", help="Capture the output, and print it with the verdict as JSON."
-)
-@click.argument("argv", nargs=-1, type=click.UNPROCESSED, metavar="[--] CMD [ARG]...")
-def command(argv: tuple[str, ...], **given: Any) -> int:
-    """Run a command in a fresh sandbox.
+def run(given: Options, argv: list[str]) -> int:
+    def work(foreground: Foreground) -> None:
+        if given.id is not None:
+            raise SandboxError("--id names a background run; add -d")
+        foreground.run(argv, given.config(), warm=given.wants_warm())
 
-    It sees the system, your toolchains and the working directory, all read-only, and a private
-    /tmp. It has no network and few of your variables. Its output, exit code, signals and
-    terminal pass through unchanged. No shell is added.
-    """
-    recall.remember(sys.argv[1:], given, list(argv))
-    return running.run(given, list(argv))
+    if not (given.dry_run or given.detach):
+        return in_foreground(given, work)
+    system.accept_signals()
+    if given.dry_run:
+        from ..planview import show_plan
+
+        return show_plan(given, argv)
+    from ..background import in_background
+
+    return in_background(given, argv)
+
+
+def make_command() -> click.Command:
+    import click
+
+    from .. import options
+
+    @click.command("run", context_settings=options.TAKES_COMMAND)
+    @options.sandbox()
+    @options.job()
+    @options.reporting
+    @options.flag("-d", "--detach", help="Run in the background, and print the id.")
+    @options.run_id
+    @click.option(
+        "--warm/--no-warm",
+        default=None,
+        help="Use a sandbox that the last run left booted, and leave one for 5 minutes.",
+    )
+    @options.dry_run
+    @options.captured_json
+    @click.argument("argv", nargs=-1, type=click.UNPROCESSED, metavar="[--] CMD [ARG]...")
+    def command(argv: tuple[str, ...], **given: Any) -> int:
+        """Run a command in a fresh sandbox.
+
+        It sees the system, your toolchains and the working directory, all read-only, and a private
+        /tmp. It has no network and few of your variables. Its output, exit code, signals and
+        terminal pass through unchanged. No shell is added.
+        """
+        recall.remember(sys.argv[1:], Options(**given), list(argv))
+        return run(Options(**given), list(argv))
+
+    return command

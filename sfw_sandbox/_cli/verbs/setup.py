@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from ..._runsc.install import install
+from ... import setup
 from .. import options, printing, tables
 
 
@@ -24,8 +24,9 @@ def command(source: str, force: bool, as_json: bool) -> None:
     $XDG_DATA_HOME/sfw-sandbox.
     """
     with tables.progress(in_bytes=True) as progress:
-        runsc, fetched = install(source, force, progress)
+        report = setup(source, force=force, progress=progress)
     if as_json:
-        printing.print_json({"path": runsc.path, "version": runsc.version, "installed": fetched})
+        printing.print_json(report)
     else:
-        print(f"{'Installed' if fetched else 'Keeping'} runsc {runsc.version} at {runsc.path}")
+        verb = "Installed" if report["installed"] else "Keeping"
+        print(f"{verb} runsc {report['version']} at {report['path']}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from ..._api.background import Run
+from ... import Run
 from ..._model.errors import SandboxError, WaitTimeoutError
 from ..._model.result import EXIT_CODES
 from .. import options, printing

@@ -1,27 +1,23 @@
-"""Drawing `run --dry-run`."""
+"""Drawing `--dry-run`."""
 
 from __future__ import annotations
 
 import textwrap
-from typing import Any
 
-from .._api import dryrun
-from .._engine.sources import prepare
-from .._launch.foreground import accept_signals
+from .. import dry_run
 from .._model.errors import printable
 from .._model.units import format_duration
-from . import printing, running, tables
-from .settings import config_from
+from . import printing, tables
+from .settings import Options
 
 _STYLES = {"rw": "bold red", "cow": "yellow", "hidden": "green", "tmpfs": "cyan"}
 
 
-def show(options: dict[str, Any], argv: list[str], *, lasting: bool = False) -> int:
-    accept_signals()
-    runsc, plan = prepare(config_from(options))
-    running.announce(plan, options)
-    facts = dryrun.describe(runsc, plan, argv, lasting=lasting)
-    if options["as_json"]:
+def show_plan(options: Options, argv: list[str] | None) -> int:
+    facts = dry_run(argv, options.config())
+    for notice in facts["notices"]:
+        printing.notify(notice, quiet=options.quiet)
+    if options.as_json:
         printing.print_json(facts)
         return 0
     rows = [

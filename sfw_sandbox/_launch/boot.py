@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _socket
 import fcntl
 import marshal
 import os
@@ -10,19 +9,16 @@ import select
 import time
 
 from .._model.errors import SandboxError, describe
-from .._plan.plan import identity
+from .._plan import state
+from .._plan.plan import BootSpec, identity
 from .._runsc import bundle, spec
 from .._runsc.command import Command
 from .._sys import forking, host, system
+from .._sys.cpython import sockets
 from .._wire import messages
 from .._wire.signals import signal
 from . import meter
 from .handle import Handle
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .._plan.plan import Plan
-    from .._runsc.runsc import Runsc
 
 BOOT_SECONDS = 30.0
 _TEARDOWN_SECONDS = 10.0
@@ -42,45 +38,40 @@ class BootError(SandboxError):
 class RunscProcess:
     """Owns one sandbox. Making it starts the boot; `ready` waits for that to finish."""
 
-    def __init__(
-        self, runsc: Runsc, plan: Plan, *, lasting: bool = False, verbose: bool = False
-    ) -> None:
+    def __init__(self, boot: BootSpec, *, verbose: bool = False) -> None:
         self.id = host.new_id()
-        self.plan = plan
-        self._runsc = runsc
-        self._lasting = lasting
+        self.boot = boot
         self._verbose = verbose
         self._deadline = time.monotonic() + BOOT_SECONDS
         self._bundle: bundle.Bundle | None = None
         self._handle: Handle | None = None
-        self._channel: _socket.socket | None = None
+        self._channel: sockets.socket | None = None
         self._lifeline: int | None = None
         self._pid = 0
-        self._owner = os.getpid()
         try:
-            self._start(lasting)
+            self._start()
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
                 raise BootError(
                     f"cannot start the sandbox ({describe(error)})",
-                    f"check the space and rights in {host.state_path()}",
+                    f"check the space and rights in {state.path()}",
                 ) from None
             raise
 
-    def _start(self, lasting: bool) -> None:
+    def _start(self) -> None:
         self._bundle = bundle.Bundle(self.id)
-        command = Command(self._runsc, self.plan, lasting=lasting)
-        self._bundle.fill(self.plan, command)
+        command = Command(self.boot)
+        self._bundle.fill(self.boot, command)
         words = command.words(self._bundle.directory, self.id, verbose=self._verbose)
-        self._channel, inner = forking.private_socket_pair(_socket.SOCK_SEQPACKET)
+        self._channel, inner = forking.private_socket_pair(sockets.SOCK_SEQPACKET)
         try:
             self._spawn(words, inner.fileno(), self._bundle.directory + "/output")
         finally:
             inner.close()
-        setup = spec.worker_setup(self.plan, self._runsc, lasting=lasting)
+        setup = spec.worker_setup(self.boot)
         try:
-            messages.send_packet(self._channel, marshal.dumps(setup))
+            messages.send_packet(self._channel, marshal.dumps(setup))  # type: ignore[arg-type]
         except (BrokenPipeError, ConnectionResetError):
             return  # runsc has failed already, and `ready` will say why.
 
@@ -101,7 +92,7 @@ class RunscProcess:
         finally:
             os.close(watched)
 
-    def ready(self, cancel: system.Flag | None = None) -> Handle:
+    def ready(self, cancel: system.Flag | None) -> Handle:
         """Wait for the worker's word, the only proof of a start that runsc allows."""
         if self._handle:
             return self._handle
@@ -130,20 +121,20 @@ class RunscProcess:
         if diagnosis.is_vague(cause) and not self._verbose:
             # The gofer's errors only reach the debug log, which is too slow and too easily
             # filled to keep always. So the boot is repeated with it; no command is run.
-            again = RunscProcess(self._runsc, self.plan, lasting=self._lasting, verbose=True)
+            again = RunscProcess(self.boot, verbose=True)
             try:
-                again.ready()
+                again.ready(None)
             except BootError as error:
                 return error
             finally:
                 again.close()
-        return BootError(*diagnosis.explain(cause, self._runsc.path))
+        return BootError(*diagnosis.explain(cause, self.boot.runsc.path))
 
-    def _take_hold(self, channel: _socket.socket, directory: str) -> Handle:
+    def _take_hold(self, channel: sockets.socket, directory: str) -> Handle:
         pid = int(host.read_text(directory + "/pid"))
         sentry = system.open_pidfd(pid)
         gauge = meter.Meter(self._pid, meter.open_memory_files(pid))
-        handle = Handle(self.id, self.plan, channel, sentry, gauge)
+        handle = Handle(self.id, self.boot, channel, sentry, gauge)
         # Checked after the pidfd was opened, this also proves that the pid was not reused.
         if pid not in gauge.processes() or not handle.is_alive():
             handle.close()
@@ -158,21 +149,19 @@ class RunscProcess:
 
     def _swapped_source(self, processes: list[int]) -> str | None:
         """runsc mounts by path, so look at what it really mounted, in the gofer's own root."""
-        checked = [bind for bind in self.plan.binds if bind.is_asked_for]
+        checked = [bind for bind in self.boot.binds if bind.is_asked_for]
         if not checked:
             return None
         for pid in processes:
             if host.read_text(f"/proc/{pid}/cmdline", 64).startswith("runsc-gofer"):
                 for bind in checked:
                     mounted = identity(f"/proc/{pid}/root{bind.destination}")
-                    if (mounted or identity(bind.source)) != self.plan.identities[bind.source]:
+                    if (mounted or identity(bind.source)) != self.boot.identities[bind.source]:
                         return bind.source
         return None
 
     def close(self) -> None:
         """Kill everything, and return when it has gone."""
-        if os.getpid() != self._owner:
-            return  # A forked child, leaving its parent's `with` block.
         pidfds = self._open_processes()
         if self._lifeline is not None:
             os.close(self._lifeline)

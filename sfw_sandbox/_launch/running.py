@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _socket
 import os
 import select
 import time
@@ -10,20 +9,22 @@ import time
 from .._model.result import Result, Verdict, ended_by, signaled
 from .._model.units import MIB
 from .._sys import forking, system
+from .._sys.cpython import sockets
 from .._wire import messages
 from .._wire.signals import signal
 from . import verdicts
+from .orders import order_for
 from .outputs import Budget
 from .watchdog import Watchdog
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
-    from typing import Any
 
+    from .._plan.plan import JobSpec
+    from .._wire.shapes import Order
     from .handle import Handle
     from .inputs import Input
-    from .job import JobSpec
     from .outputs import Output
 
 # How long the worker gets to carry out a KILL before the whole sandbox is killed instead.
@@ -42,18 +43,18 @@ class RunningJob:
     """
 
     def __init__(
-        self, handle: Handle, job: JobSpec, stdin: Input, outputs: Sequence[Output]
+        self, handle: Handle, spec: JobSpec, stdin: Input, outputs: Sequence[Output]
     ) -> None:
         self.handle = handle
-        self.job = job
+        self.spec = spec
         self.outputs = outputs
         self.on_started: Callable[[], None] = lambda: None
         self.on_stopped: Callable[[], None] = lambda: None
         self.could_not_start = False
         self.left_files = False
-        self.watchdog = Watchdog(handle.meter, job.limits)
+        self.watchdog = Watchdog(handle.meter, spec.limits)
         self._stdin = stdin
-        self._budget = Budget(job.limits.max_output)
+        self._budget = Budget(spec.limits.max_output)
         self._events = messages.EventDecoder()
         self._wake, self._abandoned = system.Flag(), system.Flag()
         self._pumps: list[system.Task] = []
@@ -64,22 +65,19 @@ class RunningJob:
         self._over = False
         self._deadline = _NEVER
         self._next_step: tuple[float, Callable[[], None]] | None = None
-        self._control, inner = forking.private_socket_pair(_socket.SOCK_STREAM)
+        self._control, inner = forking.private_socket_pair(sockets.SOCK_STREAM)
         self._began = time.monotonic()
         try:
             self._start(inner.detach())
         except BaseException:
             self._release()
             raise
-        self._deadline = self._began + (job.limits.timeout or _NEVER)
+        self._deadline = self._began + (spec.limits.timeout or _NEVER)
 
     def _start(self, control: int) -> None:
         passed = [control]
         try:
-            order = self.job.order(self.handle.id, self.handle.plan.umask)
-            order["terminal"] = self._stdin.terminal()
-            order["stdin"] = self._stdin.mode
-            order["outputs"] = [output.numbers for output in self.outputs]
+            order = order_for(self.spec, self.handle.id, self._stdin, self.outputs)
             if (stdin := self._stdin.open()) is not None:
                 passed.append(stdin)
             readers = []
@@ -95,11 +93,11 @@ class RunningJob:
             for fd in passed:
                 os.close(fd)
 
-    def _send_job(self, descriptors: list[int], order: dict[str, Any]) -> None:
+    def _send_job(self, descriptors: list[int], order: Order) -> None:
         try:
             self.handle.request(messages.JOB, descriptors)
             self._control.settimeout(10)
-            self._control.sendall(messages.encode_order(("start", order)), _socket.MSG_NOSIGNAL)
+            self._control.sendall(messages.encode_order(("start", order)), sockets.MSG_NOSIGNAL)
         except OSError:
             self.handle.kill()  # Dead already, or its worker takes no orders.
         self._control.setblocking(False)
@@ -117,7 +115,7 @@ class RunningJob:
 
     def _order(self, *order: object) -> None:
         try:
-            self._control.send(messages.encode_order(order), _socket.MSG_NOSIGNAL)
+            self._control.send(messages.encode_order(order), sockets.MSG_NOSIGNAL)
         except OSError:
             return  # The job is over, or the worker is stuck and a deadline will deal with it.
 
@@ -143,7 +141,7 @@ class RunningJob:
             while not self._is_finished():
                 self._turn(cancel)
             ended = time.monotonic()
-            figures: dict[str, Any] = self.watchdog.figures()
+            cpu_seconds, peak_memory_mib = self.watchdog.figures()
             self._notice_output_trouble()
         finally:
             self._release()
@@ -154,12 +152,13 @@ class RunningJob:
         counts = {output.numbers[0]: output.count for output in self.outputs}
         return Result(
             **verdict._asdict(),
-            **figures,
+            cpu_seconds=cpu_seconds,
+            peak_memory_mib=peak_memory_mib,
             id=self.handle.id,
             wall_seconds=round(ended - self._began, 3),
             stdout_bytes=counts.get(1, 0),
             stderr_bytes=counts.get(2, 0),
-            limits=self.job.limits,
+            limits=self.spec.limits,
         )
 
     def _is_finished(self) -> bool:
@@ -185,7 +184,7 @@ class RunningJob:
 
     def _keep_time(self) -> None:
         now = time.monotonic()
-        if now >= self.watchdog.due and (broken := self.watchdog.check()) and self.job.alone:
+        if now >= self.watchdog.due and (broken := self.watchdog.check()) and self.spec.alone:
             self._enforce(broken)
         if self._next_step and now >= self._next_step[0]:
             step, self._next_step = self._next_step[1], None
@@ -199,13 +198,13 @@ class RunningJob:
             self._read_events(sandbox_died=False)
         if self._over:
             self._deadline = _NEVER
-            self.stop_waiting_for_output(verdicts.timed_out(self.job.limits))
+            self.stop_waiting_for_output(verdicts.timed_out(self.spec.limits))
         else:
-            self._cut(verdicts.timed_out(self.job.limits), self.job.stop_signal)
+            self._cut(verdicts.timed_out(self.spec.limits), self.spec.stop_signal)
 
     def _enforce(self, broken: Verdict) -> None:
-        allowed = (self.job.limits.total_memory_mib or 0) * MIB + _MEMORY_LEASH
-        gently = self.handle.plan.cow and (broken.status == "cpu" or self.watchdog.memory < allowed)
+        allowed = (self.spec.limits.total_memory_mib or 0) * MIB + _MEMORY_LEASH
+        gently = self.handle.boot.cow and (broken.status == "cpu" or self.watchdog.memory < allowed)
         if not self.cut_short:
             self._cut(broken, signal.SIGKILL)
         if not gently:
@@ -215,7 +214,7 @@ class RunningJob:
         if self.cut_short:
             return
         if self._budget.exceeded:
-            self._cut(verdicts.too_much_output(self.job.limits), signal.SIGKILL)
+            self._cut(verdicts.too_much_output(self.spec.limits), signal.SIGKILL)
         for output, pump in zip(self.outputs, self._pumps, strict=True):
             if pump.error:
                 self._cut(verdicts.undelivered(output.numbers[0], pump.error), signal.SIGKILL)
@@ -248,7 +247,7 @@ class RunningJob:
         elif not self._over:
             self.could_not_start = name != "exited"
             self.left_files = name == "exited" and bool(numbers[1])
-            self._reported = verdicts.reported(name, numbers[0], self.job)
+            self._reported = verdicts.reported(name, numbers[0], self.spec)
             self._job_is_over()
 
     def _job_is_over(self) -> None:
@@ -266,11 +265,11 @@ class RunningJob:
             self._kill_job()
         else:
             self._order("stop", number)
-            self._after(self.job.kill_after, self._kill_job)
+            self._after(self.spec.kill_after, self._kill_job)
 
     def _kill_job(self) -> None:
         self._order("stop", int(signal.SIGKILL))
-        self._after(_KILL_PATIENCE * (1 if self.job.alone else 5), self._kill_sandbox)
+        self._after(_KILL_PATIENCE * (1 if self.spec.alone else 5), self._kill_sandbox)
 
     def _kill_sandbox(self) -> None:
         self.watchdog.cpu_seconds()  # The clocks go with the processes.

@@ -1,0 +1,148 @@
+"""Standing in for a job: this process's stdio, terminal and signals become the job's."""
+
+from __future__ import annotations
+
+import os
+
+from .._engine import cancellation
+from .._engine.commands import Command
+from .._engine.sources import Cold, prepare
+from .._launch.foreground import ForegroundIo, Interrupted
+from .._model.config import checked_config
+from .._model.errors import SandboxError
+from .._model.result import Result, failed
+from .._sys import system
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from .._code.artifacts import ArtifactRules
+    from .._code.snippets import CodeResult
+    from .._engine.report import ReportFile
+    from .._engine.sources import Source
+    from .._model.config import Argv, Config, StrPath
+    from .._plan.plan import Plan
+
+
+class Foreground:
+    """Runs one job as the command line does. It takes over signals, so it needs the main thread.
+
+    Use it in a `with` block. However that ends, by a `SandboxError` or a signal too, `result` is
+    the one verdict, and is written to the file `report`. With `capture`, the output goes into the
+    result. `on_notice` is given each of the launcher's remarks before the job starts.
+    """
+
+    def __init__(
+        self,
+        *,
+        capture: bool = False,
+        report: StrPath | None = None,
+        on_notice: Callable[[str], object] = lambda notice: None,
+    ) -> None:
+        system.occupy_closed_descriptors()
+        self._report: ReportFile | None = None
+        if report is not None:
+            from .._engine import report as reports
+
+            self._report = reports.ReportFile.open(os.fspath(report))
+        self._io = ForegroundIo(capture)
+        self._on_notice = on_notice
+        self.result = failed("no job was run")
+
+    def run(
+        self,
+        argv: Argv,
+        config: Config | None = None,
+        *,
+        warm: bool = False,
+        interpreters: Sequence[str] = (),
+    ) -> Result:
+        """With `warm`, take the sandbox that the last such run left booted, and leave one.
+
+        `interpreters` are paths of programs to make runnable, besides those on PATH.
+        """
+        system.accept_signals()
+        command, source = Command(argv), Cold
+        if warm:
+            from .._daemon.warm import Warm
+
+            source = Warm
+        return self._run(command, source(self._announced(prepare(config, interpreters))))
+
+    def exec(self, id: str, argv: Argv, config: Config | None = None) -> Result:
+        """Run a command in a long-lived sandbox. Of `config`, only what a job has counts."""
+        from .._daemon.attached import Attached
+        from .._plan import environment
+        from .._plan.caller import Caller
+        from .._store.registry import Registry
+
+        system.accept_signals()
+        config = checked_config(config)
+        command = Command(argv, environment.asked_for(config, Caller()), config.workdir)
+        source = Attached(Registry().record(id))
+        source.take_job_settings(config)
+        if self._report:
+            self._report.watch(source.plan)
+        return self._run(command, source)
+
+    def run_file(
+        self,
+        path: str,
+        config: Config | None = None,
+        *,
+        lang: str | None = None,
+        args: Any = None,
+        interpreter: StrPath | None = None,
+        artifacts: ArtifactRules | None = None,
+        artifact_directory: str | None = None,
+    ) -> CodeResult:
+        """Run the snippet in a file, or with "-" on stdin, on the interpreter that PATH has."""
+        from .._code import snippets
+        from .._code.artifacts import ArtifactDirectory
+
+        system.accept_signals()
+        config = checked_config(config)
+        snippet = snippets.from_file(path, config, lang, args, interpreter, artifacts)
+        plan = prepare(snippets.without_cwd(config), snippet.programs())
+        directory = ArtifactDirectory(artifact_directory, plan) if artifact_directory else None
+        result = self._run(snippet, Cold(self._announced(plan)))
+        assert isinstance(result, snippets.CodeResult)
+        if directory:
+            for line in directory.save(result.artifacts):
+                self._on_notice(f"left out {line}")
+        return result
+
+    def _announced(self, plan: Plan) -> Plan:
+        plan = self._report.protect(plan) if self._report else plan
+        for notice in plan.advice.notices:
+            self._on_notice(notice)
+        return plan
+
+    def _run(self, command: Command, source: Source) -> Result:
+        self._io.hold_signals()
+        try:
+            with cancellation.Scope(self._io.interrupted):
+                container = source.acquire(command.argv)
+        except SandboxError:
+            self._io.raise_if_interrupted()
+            raise
+        with container:
+            self.result = command.run_in(container, self._io)
+        return self.result
+
+    def __enter__(self) -> Foreground:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        self._io.hold_signals()
+        if isinstance(error, Interrupted):
+            self.result = Result(**error.verdict._asdict())
+        elif isinstance(error, SandboxError):
+            self.result = failed(str(error))
+        elif error:
+            return False
+        if self._report:
+            self._report.write(self.result)
+        return True

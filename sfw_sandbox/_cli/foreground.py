@@ -1,0 +1,32 @@
+"""What `run`, `exec` and `code` share: however the job ends, one verdict is said and reported."""
+
+from __future__ import annotations
+
+from .. import Foreground
+from . import printing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from .settings import Options
+
+
+def in_foreground(options: Options, work: Callable[[Foreground], object]) -> int:
+    said: list[str] = []
+
+    def say_now(notice: str) -> None:
+        said.append(notice)
+        printing.notify(notice, quiet=options.quiet)
+
+    foreground = Foreground(capture=options.as_json, report=options.report, on_notice=say_now)
+    with foreground:
+        work(foreground)
+    result = foreground.result
+    unsaid = [hint for hint in result.hints if hint not in said]
+    printing.explain(result.replace(hints=unsaid), stats=options.stats, quiet=options.quiet)
+    if options.as_json:
+        from .._schema import encoding
+
+        printing.print_json(encoding.with_output(result))
+    return result.exit_code

@@ -1,0 +1,100 @@
+"""The source for jobs in a long-lived sandbox: its supervisor lends a handle to any caller."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from .._engine import cancellation
+from .._engine.container import Container, Hints
+from .._engine.sources import Source
+from .._launch.handle import Handle
+from .._launch.running import RunningJob
+from .._model.config import Config, stop_settings
+from .._model.errors import SandboxError
+from .._model.result import Result, Verdict, ended_by
+from .._plan.plan import Plan
+from .._store.records import Record
+from . import client
+
+
+class Attached(Source):
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        while (fields := record.read())["state"] == "starting":
+            cancellation.sleep(0.01)
+        if fields["kind"] != "sandbox":
+            raise SandboxError(f"{record.id} is not a long-lived sandbox; make one with `create`")
+        self._attach()
+
+    def _attach(self) -> None:
+        answer = client.ask(self._record, ("attach",)) if self._record.is_live() else None
+        if answer is None:
+            raise self._ended()
+        reply, descriptors = answer
+        plan = Plan.unpack(reply["plan"])
+        # The sandbox's timeout is its lifetime, and no default for its jobs.
+        self.plan = plan.replace(job=plan.job.replace(limits=plan.job.limits._without("timeout")))
+        self.handle: Handle | None = Handle.received(
+            reply["id"], reply["runsc"], descriptors, plan.boot
+        )
+        self._process = os.getpid()
+
+    def take_job_settings(self, config: Config) -> None:
+        """Let what was chosen in a config replace the sandbox's defaults for its jobs."""
+        own = {n: v for n, v in vars(config.limits).items() if n in ("timeout", "max_output")}
+        limits = self.plan.job.limits.replace(**own)
+        self.plan = self.plan.replace(
+            job=self.plan.job.replace(limits=limits, **stop_settings(config))
+        )
+
+    def acquire(self, command: Sequence[str] = (), record: Record | None = None) -> Container:
+        if self.handle and self._process != os.getpid():
+            self._attach()  # A forked child must not share its parent's locks.
+        handle = self.handle
+        if handle is None or not handle.is_alive():
+            raise self._ended()
+        container = Container(self.plan, handle, is_shared=True)
+        container.attachments += [Hints(self.plan), _SupervisorsView(self._record, self.plan)]
+        return container
+
+    def _ended(self) -> SandboxError:
+        why = ""
+        with suppress(SandboxError):
+            why = f" ({client.wait(self._record, 5).status})"
+        return SandboxError(f"the sandbox {self._record.id} has ended{why}; create a new one")
+
+
+class _SupervisorsView:
+    """Adds what only the supervisor knows: refused hosts, and why the whole sandbox ended."""
+
+    def __init__(self, record: Record, plan: Plan) -> None:
+        self._record = record
+        self._has_proxy = bool(plan.allow_net)
+        self._began = time.monotonic()
+
+    def after_job(self, result: Result, job: RunningJob) -> Result:
+        result = result.replace(id=self._record.id)
+        if result.ok and not self._has_proxy:
+            return result
+        progress = client.progress(self._record, self._began)
+        result = result._with_denials(progress.get("denied_hosts"))
+        if plain := progress.get("ending"):
+            ending = Verdict._from_plain(plain)
+        elif result.status in ("error", "signaled") and not job.handle.is_alive():
+            ending = self._final_verdict()
+        else:
+            return result
+        if result.ok:
+            return result
+        message = f"the sandbox {self._record.id} ended: {ending.message or 'it was killed'}"
+        return result.replace(**ending.replace(message=message)._asdict())
+
+    def _final_verdict(self) -> Verdict:
+        try:
+            with cancellation.Scope(None):
+                return Verdict._from_plain(client.wait(self._record, 10)._asdict())
+        except SandboxError as error:
+            return ended_by("error", str(error))

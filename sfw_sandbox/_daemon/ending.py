@@ -1,0 +1,86 @@
+"""Ending a run and removing its record, without losing its changes."""
+
+from __future__ import annotations
+
+import os
+import signal
+from contextlib import suppress
+
+from .._model.errors import SandboxError, UnknownIdError
+from .._store.records import DamagedRecordError, Record
+from .._store.registry import Registry
+from .._sys import system
+from . import client
+from .connection import Connection
+
+
+def remove(registry: Registry, record: Record, *, force: bool) -> bool:
+    """False if the record is kept, because it holds the changes of a run that was live."""
+    has_changes = force and _secure_changes(record)
+    if force:
+        # Before the stop, so that a start that is on its way finds it.
+        registry.add_tombstone(record.id)
+    elif not os.path.lexists(record.path) and not record.has_tombstone():
+        raise record.unknown()
+    live = record.is_owned()
+    if live:
+        with suppress(DamagedRecordError, UnknownIdError):
+            live = record.is_live()
+        if live and not force:
+            raise SandboxError(f"{record.id} is still running; kill it first, or add --force")
+        _stop(record, client.SAVING_PATIENCE if has_changes else client.PATIENCE)
+    if (live or has_changes) and record.holds_final_changes():
+        return False
+    registry.delete(record)
+    return True
+
+
+def _secure_changes(record: Record) -> bool:
+    """Save a live run's changes while it can still try again. Whether it is such a run."""
+    try:
+        fields = record.read()
+    except (DamagedRecordError, UnknownIdError):
+        return False
+    if not fields.get("cow") or fields["state"] != "running":
+        return False
+    client.require_supervisor(record, fields)
+    if (pidfd := _open_daemon(record)) is not None:
+        system.signal_pidfd(pidfd, signal.SIGCONT)
+        os.close(pidfd)
+    try:
+        with suppress(UnknownIdError):
+            client.save_changes(record)
+    except SandboxError as error:
+        raise SandboxError(
+            f"{error}. It is still running: try again, or give up the unsaved changes with "
+            f"`sfw-sandbox kill -s KILL {record.id}`"
+        ) from None
+    return True
+
+
+def _stop(record: Record, patience: float) -> None:
+    """Return when the record is final."""
+    if (pidfd := _open_daemon(record)) is None:
+        return
+    try:
+        for number in (signal.SIGTERM, signal.SIGCONT):
+            system.signal_pidfd(pidfd, number)
+        if not system.readable(pidfd, patience):
+            system.signal_pidfd(pidfd, signal.SIGKILL)
+            system.readable(pidfd, client.PATIENCE)
+    finally:
+        os.close(pidfd)
+
+
+def _open_daemon(record: Record) -> int | None:
+    """A pidfd for the record's owner, if it is there."""
+    try:
+        with Connection.connect(record.path, client.PATIENCE) as connection:
+            pidfd = system.open_pidfd(connection.peer())
+    except OSError:
+        return None
+    # The kernel named the listener's pid. While it still holds its lock, that pid is its own.
+    if record.is_owned():
+        return pidfd
+    os.close(pidfd)
+    return None

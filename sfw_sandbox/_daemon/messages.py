@@ -1,0 +1,44 @@
+"""What is said to a supervisor or a keeper. Only the type checker imports this.
+
+A daemon outlives an upgrade, so no request or field may go or change its meaning.
+"""
+
+from typing import Literal, TypedDict
+
+from .._model.value import Plain
+from .._store.records import Fields
+
+Request = (
+    tuple[Literal["progress"], float]  # Since this moment on the monotonic clock.
+    | tuple[Literal["signal"], int]
+    | tuple[Literal["save"]]
+    | tuple[Literal["attach"]]
+    | tuple[Literal["take"], Plain]  # The `BootSpec` that is wanted.
+    | tuple[Literal["retire"]]
+)
+
+
+class Reply(TypedDict, total=False):
+    failure: str
+    # To "progress". `ending` is the verdict, once the sandbox is being ended.
+    cpu_seconds: float
+    peak_memory_mib: float
+    memory_mib: float
+    denied_hosts: list[str] | None
+    ending: Plain | None
+    # To "save": the run is ending, and its record will have the final set.
+    too_late: bool
+    # To "attach" and "take", with the handle's descriptors. `runsc` is a pid.
+    id: str
+    runsc: int
+    plan: Plain
+    busy: bool
+
+
+class Start(TypedDict):
+    """The first message to a new supervisor."""
+
+    record: Fields
+    plan: Plain
+    tied: bool
+    report: str | None

@@ -1,0 +1,48 @@
+"""The daemon's side of the RPC: a socket in its record, and a thread for each request."""
+
+from __future__ import annotations
+
+import socket
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from .._model.errors import describe_failure
+from .._sys import system
+from .connection import Connection, at_socket
+
+if TYPE_CHECKING:
+    from .messages import Request
+
+
+class Server:
+    """`answer` sends the reply itself. If it raises, the error is the reply."""
+
+    def __init__(self, answer: Callable[[Request, Connection], None]) -> None:
+        self._answer = answer
+        self._socket = socket.socket(socket.AF_UNIX)
+
+    def listen(self, directory: str) -> None:
+        at_socket(directory, self._socket.bind)
+        self._socket.listen(128)
+
+    def start(self) -> None:
+        system.Task(self._accept)
+
+    def _accept(self) -> None:
+        while True:
+            try:
+                connection = Connection(self._socket.accept()[0])
+            except OSError:
+                time.sleep(0.1)  # Out of descriptors for the moment.
+            else:
+                system.Task(partial(self._serve, connection))
+
+    def _serve(self, connection: Connection) -> None:
+        with connection:
+            message, _ = connection.receive()
+            try:
+                self._answer(message[1:], connection)
+            except Exception as error:
+                connection.reply({"failure": describe_failure(error)})

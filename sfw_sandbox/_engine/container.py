@@ -1,0 +1,68 @@
+"""A booted sandbox as one job has it, with the host's side of each feature attached."""
+
+from __future__ import annotations
+
+import os
+
+from .._sys.exits import ExitStack
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Protocol
+
+    from .._cow.recorder import Recorder
+    from .._launch.handle import Handle
+    from .._launch.outputs import Output
+    from .._launch.running import RunningJob
+    from .._model.result import Result
+    from .._net.proxy import Proxy
+    from .._plan.plan import Plan
+
+    class Attachment(Protocol):
+        def after_job(self, result: Result, job: RunningJob) -> Result:
+            """The result with this feature's part added."""
+
+
+class Container:
+    """`is_shared` says that other jobs may be running in the same sandbox.
+
+    Whatever must be closed is put on `exits` as it is made, the sandbox itself first.
+    """
+
+    def __init__(
+        self, plan: Plan, handle: Handle, exits: ExitStack | None = None, *, is_shared: bool = False
+    ) -> None:
+        self.plan = plan
+        self.handle = handle
+        self.exits = exits or ExitStack()
+        self.is_shared = is_shared
+        self.attachments: list[Attachment] = []
+        # Streams that attachments want from the job, besides stdout and stderr.
+        self.outputs: list[Output] = []
+        # A supervisor answers for these two while the job runs.
+        self.proxy: Proxy | None = None
+        self.recorder: Recorder | None = None
+
+    def __enter__(self) -> Container:
+        return self
+
+    def __exit__(self, kind: object, *rest: object) -> None:
+        self.attachments.clear()  # Some refer back to us.
+        self.exits.close(failed=kind is not None)
+
+
+class Hints:
+    """The attachment that adds the plan's notices, and after a failure the flags that may help."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def after_job(self, result: Result, job: RunningJob) -> Result:
+        found = list(self._plan.advice.notices)
+        output = b"\n".join(stream.tail for stream in job.outputs)
+        program = job.spec.argv[0] if job.could_not_start and job.spec.argv else None
+        if not result.ok and (output.strip() or program or result.signal):
+            from .._plan import hints
+
+            found += hints.for_failure(self._plan, program, os.fsdecode(output), result.signal)
+        return result.replace(hints=found)

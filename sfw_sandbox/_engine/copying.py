@@ -1,0 +1,110 @@
+"""Copying trees between the host and a sandbox."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Callable, Iterator
+
+from .._model.errors import SandboxError, describe, printable
+from .._plan.hostpath import HostPath
+from .._sys import system
+from .._wire import entries
+from .._wire.packing import Packer
+from . import tasks
+from .container import Container
+from .destination import Destination
+
+Progress = Callable[[int, int | None], None]
+
+
+def upload(
+    container: Container,
+    source: str,
+    destination: str,
+    caps: tasks.Caps,
+    progress: Progress | None,
+) -> list[str]:
+    named = HostPath(source, "the source", container.plan.distrust)
+    try:
+        fd = named.open(os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    except OSError as error:
+        raise tasks.file_error(error.errno or errno.EIO, source) from None
+    container.exits.callback(lambda: os.close(fd))
+    packer = Packer(b"/proc/self/fd/%d" % fd)
+    total, chunks, left_out = packer.total(), packer.chunks(), []
+    if caps.size is not None and total.size > caps.size:
+        raise caps.exceeded("bytes")
+    if caps.files is not None and total.time > caps.files:
+        raise caps.exceeded("files")
+    reader = entries.Reader(lambda size: next(chunks))
+    reader.total = total.size
+    if progress:
+        reader.on_progress = system.with_our_signal_mask(progress)
+
+    def feed() -> Iterator[bytes]:
+        for entry in reader:
+            if entry.kind in (entries.FAILURE, entries.SPECIAL):
+                why = os.strerror(entry.mode) if entry.kind == entries.FAILURE else "a special file"
+                left_out.append(
+                    f"{printable(os.path.join(source, os.fsdecode(entry.name)))}: {why}"
+                )
+            else:
+                yield entry.encode()
+                yield from map(bytes, reader.chunks())
+        yield entries.Entry(entries.END).encode()
+
+    task = ("unpack", tasks.path_inside(container, destination), os.fsencode(_last_name(source)))
+    tasks.run_task(container, task, tasks.expect_success(destination), feed=feed())
+    return left_out
+
+
+def download(
+    container: Container,
+    source: str,
+    destination: str,
+    caps: tasks.Caps,
+    progress: Progress | None,
+) -> list[str]:
+    distrust = container.plan.distrust
+    named = place = HostPath(destination, "the destination", distrust, writes=True)
+    directory, top = os.path.split(place.real)
+    if os.path.isdir(named.real) or destination.endswith("/"):
+        directory, top = named.real, ""
+        if name := _last_name(source):
+            below = os.path.join(destination, name)
+            place = HostPath(below, "the destination", distrust, writes=True)
+            directory, top = os.path.split(place.real)
+    observer = progress and system.with_our_signal_mask(progress)
+
+    def consume(reader: entries.Reader) -> list[str]:
+        reader.on_progress = observer or reader.on_progress
+        first = tasks.first_entry(reader, source)
+        try:
+            if first.kind == entries.FILE and _is_stream(place):
+                with open(place.open(os.O_WRONLY | os.O_TRUNC | os.O_NOCTTY), "wb") as stream:
+                    stream.writelines(reader.chunks())
+                return []
+            with Destination(directory, named.real, distrust.guarded) as into:
+                into.unpack(os.fsencode(top), first, reader)
+                return into.left_out()
+        except OSError as error:
+            raise SandboxError(
+                f"cannot write to {destination} ({printable(describe(error))}); "
+                "choose another destination"
+            ) from None
+
+    inside = tasks.path_inside(container, source)
+    return tasks.run_task(container, ("pack", inside, {}, True), consume, caps)
+
+
+def _is_stream(place: HostPath) -> bool:
+    """Such as /dev/stdout, /dev/null or a named pipe, which is written to and never replaced."""
+    is_plain = os.path.isfile(place.real) or os.path.isdir(place.real)
+    return bool(place.descriptor_link) or (os.path.exists(place.real) and not is_plain)
+
+
+def _last_name(path: str) -> str:
+    """Empty for `dir/.`, which means the directory's contents."""
+    name = os.path.basename(path.rstrip("/"))
+    return name if entries.is_safe_name(os.fsencode(name)) else ""

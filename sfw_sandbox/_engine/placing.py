@@ -1,0 +1,61 @@
+"""A job's private directory, and the files that are put in place before it starts."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from .._model.config import input_bytes
+from .._model.errors import SandboxError
+from .._plan.plan import JobSpec
+from .._wire import entries
+from . import cancellation, tasks
+from .container import Container
+
+if TYPE_CHECKING:
+    from .._model.config import Placed
+
+_MOST_PLACED = 100 * 1024 * 1024
+
+
+def checked_files(files: Placed) -> dict[str, tuple[bytes, int]]:
+    placed = {}
+    for path, given in files.items():
+        content, mode = given if isinstance(given, tuple) else (given, 0o644)
+        name = path.removeprefix("./").removeprefix("/") if isinstance(path, str) else ""
+        if not entries.is_safe_name(name.encode(errors="replace")):
+            raise SandboxError(f"invalid file name {path!r}: give a plain path without '..'")
+        placed[path.removeprefix("./")] = (input_bytes(content) or b"", mode)
+    if sum(len(content) for content, _ in placed.values()) > _MOST_PLACED:
+        raise SandboxError("the files are over 100 MiB together; mount them with --ro instead")
+    return placed
+
+
+def fill_private_directory(
+    container: Container, spec: JobSpec, directory: str, files: dict[str, tuple[bytes, int]]
+) -> JobSpec:
+    """The user's files go in by a task, which has a command's rights and not the worker's."""
+
+    def remove() -> None:
+        with suppress(SandboxError), cancellation.Scope(None):
+            task = ("remove", os.fsencode(directory), True)
+            tasks.run_task(container, task, tasks.expect_success(directory))
+
+    def feed() -> Iterator[bytes]:
+        for made in spec.directories or [directory]:
+            yield entries.Entry(entries.DIRECTORY, os.fsencode(made[1:]), 0o700).encode()
+        for path, (content, mode) in files.items():
+            name = os.path.join(directory, path)[1:].encode(errors="replace")
+            yield entries.Entry(entries.FILE, name, mode, len(content), time.time_ns()).encode()
+            yield content
+        yield entries.Entry(entries.END).encode()
+
+    if container.is_shared:
+        container.exits.callback(remove)
+    if not files:
+        return spec
+    tasks.run_task(container, ("unpack", b"/", b""), tasks.expect_success("/"), feed=feed())
+    return spec.replace(directories=())

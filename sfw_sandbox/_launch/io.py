@@ -1,0 +1,45 @@
+"""Where a job's streams lead: into memory, to files, or to the caller's own."""
+
+from __future__ import annotations
+
+from .._model.config import input_bytes
+from . import inputs
+from .outputs import Capture
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from .outputs import Output
+    from .running import RunningJob
+
+    Observer = Callable[[bytes], object]
+
+
+class Io:
+    # Output that is kept, in memory or on disk, has a cap unless the user lifted it.
+    keeps_output = False
+
+    def __init__(self, stdin: inputs.Input | None = None, outputs: Sequence[Output] = ()) -> None:
+        self._stdin = stdin or inputs.Input()
+        self._outputs = outputs
+
+    def streams(self) -> tuple[inputs.Input, Sequence[Output]]:
+        return self._stdin, self._outputs
+
+    def follow(self, job: RunningJob | None) -> None:
+        """Called with the job as soon as it runs, and with None when it is over."""
+
+
+class Captured(Io):
+    keeps_output = True
+
+    def __init__(
+        self,
+        data: str | bytes | None = None,
+        on_stdout: Observer | None = None,
+        on_stderr: Observer | None = None,
+    ) -> None:
+        content = input_bytes(data)
+        stdin = inputs.Chunks([content]) if content else None
+        super().__init__(stdin, [Capture(1, on_stdout), Capture(2, on_stderr)])

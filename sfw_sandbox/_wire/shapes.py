@@ -1,0 +1,37 @@
+"""The shapes of what the host marshals to the worker. Only the type checker imports this."""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+
+class Setup(TypedDict):
+    """The channel's first packet."""
+
+    capabilities: list[int]
+    filter: bytes
+    rlimits: dict[int, int]
+    links: dict[bytes, bytes]
+    mounts: list[bytes]
+    lasting: bool
+    cow: bytes | None
+    keep: list[bytes]
+    covers: list[bytes]
+    proxy: bool
+    probe: bool
+
+
+class Order(TypedDict):
+    """What starts a job. A sandbox outlives an upgrade, so no key may go or change its meaning."""
+
+    argv: list[bytes]
+    env: dict[bytes, bytes]
+    workdir: bytes
+    umask: int
+    alone: bool
+    task: Sequence[Any]
+    folders: list[bytes]
+    files: dict[bytes, bytes]
+    watch: bytes | None
+    terminal: tuple[bytes, bytes] | None
+    stdin: str
+    outputs: list[list[int]]

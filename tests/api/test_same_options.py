@@ -1,0 +1,135 @@
+"""`run` and `run_code` take the same keywords, with the same meaning, in every form."""
+
+import asyncio
+import inspect
+import os
+
+import pytest
+from harness import processes_of
+
+import sfw_sandbox as sfw
+from sfw_sandbox import aio
+
+SHARED = {"input", "env", "workdir", "timeout", "files", "check", "text", "on_stdout", "on_stderr"}
+LOOK = """
+import os, sys
+print(sys.stdin.read(), os.environ["A"], open("a").read())
+print("err", file=sys.stderr)
+"""
+
+
+@pytest.fixture(params=["top", "Sandbox", "Pool", "aio", "aio.Sandbox", "aio.Pool"])
+def call(request, project):
+    """Runs Python source, as a command or as a snippet, in one of the six forms."""
+    kind = request.param.rpartition(".")[2]
+    options = {"size": 1} if kind == "Pool" else {}
+
+    async def in_asyncio(verb, what, keywords):
+        if kind == "aio":
+            return await getattr(aio, verb)(what, **keywords)
+        async with getattr(aio, kind)(**options) as holder:
+            return await getattr(holder, verb)(what, **keywords)
+
+    def run(verb, source, **keywords):
+        what = ["python3", "-c", source] if verb == "run" else source
+        if request.param.startswith("aio"):
+            return asyncio.run(in_asyncio(verb, what, keywords))
+        if kind == "top":
+            return getattr(sfw, verb)(what, **keywords)
+        with getattr(sfw, kind)(**options) as holder:
+            return getattr(holder, verb)(what, **keywords)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("verb", "own"), [("run", set()), ("run_code", {"lang", "args", "interpreter", "artifacts"})]
+)
+def test_the_keywords_are_the_same(verb, own):
+    for holder in (sfw, sfw.Sandbox, sfw.Pool, aio, aio.Sandbox, aio.Pool):
+        parameters = inspect.signature(getattr(holder, verb)).parameters.values()
+        assert {p.name for p in parameters if p.kind == p.KEYWORD_ONLY} == SHARED | own
+
+
+@pytest.mark.parametrize("verb", ["run", "run_code"])
+def test_they_mean_the_same(call, verb):
+    out, err = [], []
+    keywords = {
+        "input": "in",
+        "env": {"A": "env"},
+        "on_stdout": out.append,
+        "on_stderr": err.append,
+    }
+    result = call(verb, LOOK, files={"a": "file"}, timeout=77, text=True, **keywords)
+    assert (result.stdout, result.limits.timeout) == ("in env file\n", 77)
+    assert (b"".join(out), b"".join(err)) == (b"in env file\n", b"err\n")
+    with pytest.raises(sfw.CommandError) as failure:
+        call(verb, LOOK + "exit(3)", files={"/tmp/a": "x"}, workdir="/tmp", check=True, **keywords)
+    assert failure.value.result.stdout == b"in env x\n"
+
+
+def test_a_snippet_that_starts_elsewhere_still_gives_its_value(project):
+    code = {
+        "python": "import os\ndef main(): return os.getcwd()",
+        "js": "main = () => process.cwd()",
+    }
+    for lang, source in code.items():
+        assert sfw.run_code(source, lang=lang, workdir="/usr").value == "/usr"
+
+
+def test_a_sandbox_keeps_no_jobs_private_directory(project):
+    with sfw.Sandbox() as box:
+        box.run(["cat", "a"], files={"a": "x"}, check=True)
+        box.run_code("pass", check=True)
+        assert box.run(["sh", "-c", "ls -d /tmp/job-*"]).stdout == b""
+        assert box.run(["true"], timeout=None).limits.timeout is None
+
+
+def test_an_async_callback_is_awaited_in_order(project):
+    seen = []
+
+    async def slowly(chunk):
+        await asyncio.sleep(0.1 if not seen else 0)
+        seen.append(chunk)
+
+    asyncio.run(aio.run(["seq", "20000"], on_stdout=slowly))
+    assert b"".join(seen).split() == [b"%d" % n for n in range(1, 20001)]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_callbacks_exception_ends_the_job_and_reaches_the_caller(project, state, is_async):
+    def fail(chunk):
+        raise PermissionError("ours")
+
+    async def fail_later(chunk):
+        await asyncio.sleep(0)
+        fail(chunk)
+
+    job = aio.run(["sh", "-c", "echo; sleep 600"], on_stdout=fail_later if is_async else fail)
+    with pytest.raises(PermissionError, match="ours"):
+        asyncio.run(job)
+    assert processes_of(state) == []
+
+
+def test_planning_a_pool_does_not_block_the_loop(project):
+    os.mkfifo(project / "env")
+
+    async def story():
+        # Planning waits for the pipe, which only this loop can fill.
+        pool = aio.Pool(sfw.Config(env_files=["env"]), 1)
+        waiting = pool.health()
+        await asyncio.to_thread((project / "env").write_text, "A=1\n")
+        async with pool:
+            assert waiting.keys() == pool.health().keys()
+            return await pool.run(["printenv", "A"])
+
+    assert asyncio.run(story()).stdout == b"1\n"
+
+
+def test_a_mistake_in_an_asyncio_pool_is_raised_on_entry(project):
+    async def story():
+        async with aio.Pool(sfw.Config(mounts=["missing"])):
+            pass
+
+    with pytest.raises(sfw.SandboxError, match="missing"):
+        asyncio.run(story())
