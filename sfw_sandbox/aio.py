@@ -13,7 +13,7 @@ import inspect
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from ._api import background, files, oneshot, pool, sandbox
 from ._engine import cancellation
@@ -21,10 +21,8 @@ from ._model.config import Config, checked_config
 from ._model.errors import SandboxError
 from ._model.ids import check_id
 from ._model.limits import pool_size
+from ._model.types import StrPath
 from ._sys import system
-
-if TYPE_CHECKING:
-    from ._model.config import StrPath
 
 __all__ = ["Pool", "Run", "Sandbox", "prune", "ps", "run", "run_code", "start"]
 
@@ -109,17 +107,12 @@ ps = _awaitable(background.ps)
 prune = _awaitable(background.prune)
 
 
-async def start(
-    argv: Any,
-    config: Config | None = None,
-    *,
-    id: str | None = None,
-    report: StrPath | None = None,
-    on_notice: Callable[[str], object] | None = None,
-) -> Run:
-    """Start a command in the background. It goes on if a task that waits for it is cancelled."""
-    begin = _awaitable(background.start)
-    return Run((await begin(argv, config, id=id, report=report, on_notice=on_notice)).id)
+def _giving_runs(function: Callable[_P, background.Run]) -> Callable[_P, Run]:
+    return functools.wraps(function)(lambda *args, **kwargs: Run(function(*args, **kwargs).id))
+
+
+# The command goes on if a task that waits for it is cancelled.
+start = _awaitable(_giving_runs(background.start))
 
 
 class Run(_Wrapper[background.Run]):

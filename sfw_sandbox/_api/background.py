@@ -6,7 +6,6 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from .._daemon import client, ending
 from .._engine import cancellation
@@ -16,15 +15,13 @@ from .._model.config import Config, checked_argv, signal_number
 from .._model.errors import SandboxError, UnknownIdError
 from .._model.limits import parse_limit
 from .._model.result import Result, failed
+from .._model.types import Argv, Notifier, StrPath
 from .._runsc import bundle
 from .._store import unchanged
 from .._store.records import STREAMS, DamagedRecordError
 from .._store.registry import Registry
 from . import status
 from .status import Status
-
-if TYPE_CHECKING:
-    from .._model.config import Argv, StrPath
 
 _POLL = 0.02
 _CHUNK = 1 << 20
@@ -36,7 +33,7 @@ def start(
     *,
     id: str | None = None,
     report: StrPath | None = None,
-    on_notice: Callable[[str], object] | None = None,
+    on_notice: Notifier | None = None,
 ) -> Run:
     """Start a command in the background, and return once it has started.
 
@@ -51,7 +48,7 @@ def create(
     *,
     id: str | None = None,
     report: StrPath | None = None,
-    on_notice: Callable[[str], object] | None = None,
+    on_notice: Notifier | None = None,
 ) -> Run:
     """Boot a long-lived sandbox that belongs to nobody, for `Sandbox.connect`. See `start`."""
     return _launch(list, config, id, report, on_notice)
@@ -62,7 +59,7 @@ def _launch(
     config: Config | None,
     run_id: str | None,
     report_path: StrPath | None,
-    on_notice: Callable[[str], object] | None,
+    on_notice: Notifier | None,
 ) -> Run:
     report = None if report_path is None else ReportFile.open(os.fspath(report_path))
     try:

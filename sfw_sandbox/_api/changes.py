@@ -1,7 +1,5 @@
 """Reviewing and applying what a copy-on-write run wrote."""
 
-from __future__ import annotations
-
 import os
 import weakref
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Making this machine able to run sandboxes, and checking that by running one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a run would expose, without running anything."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

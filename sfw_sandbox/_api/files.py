@@ -6,18 +6,16 @@ import builtins
 import errno
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from .._engine import copying, tasks
 from .._engine.copying import Progress
 from .._engine.sources import Source
 from .._engine.tasks import MAX_BYTES, MAX_FILES, Caps
 from .._model.config import input_bytes, path_text
+from .._model.types import StrPath
 from .._model.value import Value
 from .._wire import entries
-
-if TYPE_CHECKING:
-    from .._model.config import StrPath
 
 Answer = TypeVar("Answer")
 

@@ -15,14 +15,15 @@ from .._sys import system
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Sequence
     from typing import Any
 
     from .._code.artifacts import ArtifactRules
     from .._code.snippets import CodeResult
     from .._engine.report import ReportFile
     from .._engine.sources import Source
-    from .._model.config import Argv, Config, StrPath
+    from .._model.config import Config
+    from .._model.types import Argv, Notifier, StrPath
     from .._plan.plan import Plan
 
 
@@ -39,7 +40,7 @@ class Foreground:
         *,
         capture: bool = False,
         report: StrPath | None = None,
-        on_notice: Callable[[str], object] = lambda notice: None,
+        on_notice: Notifier = lambda notice: None,
     ) -> None:
         system.occupy_closed_descriptors()
         self._report: ReportFile | None = None

@@ -1,8 +1,6 @@
 """One job in a sandbox of its own: boot, run, close."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._code.artifacts import ArtifactRules
 from .._code.snippets import CodeResult, Snippet, without_cwd
@@ -11,10 +9,7 @@ from .._engine.sources import Cold, prepare
 from .._launch.io import Captured
 from .._model.config import Config, checked_config
 from .._model.result import Result
-
-if TYPE_CHECKING:
-    from .._launch.io import Observer
-    from .._model.config import Argv, Placed, StrPath, Variables
+from .._model.types import Argv, Observer, Placed, StrPath, Variables
 
 
 def run(

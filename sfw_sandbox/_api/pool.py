@@ -6,7 +6,7 @@ import os
 import sys
 import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._code.artifacts import ArtifactRules
 from .._code.snippets import CodeResult, Snippet, without_cwd
@@ -17,14 +17,11 @@ from .._model.config import Config, checked_config
 from .._model.errors import SandboxError
 from .._model.limits import pool_size
 from .._model.result import Result
+from .._model.types import Argv, Observer, Placed, StrPath, Variables
 from .._plan import environment
 from .._plan.caller import Caller
 from .._plan.toolchains import program_path
 from .._sys import forking
-
-if TYPE_CHECKING:
-    from .._launch.io import Observer
-    from .._model.config import Argv, Placed, StrPath, Variables
 
 
 class Pool:

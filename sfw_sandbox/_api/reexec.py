@@ -1,7 +1,5 @@
 """Letting a Python tool put itself in the sandbox."""
 
-from __future__ import annotations
-
 import os
 import sys
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._code.artifacts import ArtifactRules
 from .._code.snippets import CodeResult, Snippet
@@ -16,14 +16,11 @@ from .._engine.sources import prepare
 from .._launch.io import Captured
 from .._model.config import Config, checked_config
 from .._model.result import Result
+from .._model.types import Argv, Observer, Placed, StrPath, Variables
 from .._store.registry import Registry
 from .background import Run
 from .files import Files
 from .status import Status
-
-if TYPE_CHECKING:
-    from .._launch.io import Observer
-    from .._model.config import Argv, Placed, StrPath, Variables
 
 
 class Sandbox:

@@ -1,7 +1,5 @@
 """The state of a stored run, sandbox or change set."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from contextlib import suppress

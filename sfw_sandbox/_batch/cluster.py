@@ -1,7 +1,5 @@
 """Running a batch on an existing Dask cluster, with one pool on each of its workers."""
 
-from __future__ import annotations
-
 import logging
 import os
 import threading

@@ -1,7 +1,5 @@
 """Streaming many jobs through an executor, in memory that does not grow with their number."""
 
-from __future__ import annotations
-
 import codecs
 import io
 import queue

@@ -1,7 +1,5 @@
 """The `sfw-sandbox` command group."""
 
-from __future__ import annotations
-
 import importlib
 import io
 import sys

@@ -1,7 +1,5 @@
 """Options that several verbs share, so that each means the same everywhere."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, TypeVar
 

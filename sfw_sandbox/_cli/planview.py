@@ -1,7 +1,5 @@
 """Drawing `--dry-run`."""
 
-from __future__ import annotations
-
 import textwrap
 
 from .. import dry_run

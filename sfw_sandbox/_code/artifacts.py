@@ -1,7 +1,5 @@
 """Collecting the files that a snippet leaves in `artifacts/`. All checks are made here, outside."""
 
-from __future__ import annotations
-
 import base64
 import mimetypes
 import os

@@ -1,7 +1,5 @@
 """Code as a job: placing it, calling its `main`, and fetching its value and artifacts."""
 
-from __future__ import annotations
-
 import functools
 import json
 import os
@@ -9,7 +7,7 @@ import re
 import signal
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from .._engine.commands import Command
 from .._engine.container import Container
@@ -21,6 +19,7 @@ from .._model.config import Config
 from .._model.errors import SandboxError, printable
 from .._model.result import EXIT_CODES, Result
 from .._model.text import decode, parse_json
+from .._model.types import Placed, StrPath, Variables
 from .._model.units import MIB
 from .._plan.hostpath import open_input
 from .._plan.plan import JobSpec
@@ -28,9 +27,6 @@ from .._plan.toolchains import program_path
 from .._sys import system
 from . import artifacts
 from .artifacts import Artifact, ArtifactRules
-
-if TYPE_CHECKING:
-    from .._model.config import Placed, StrPath, Variables
 
 LANGUAGES = {"python": "python", "python3": "python", "py": "python"} | dict.fromkeys(
     ("node", "nodejs", "javascript", "js", "mjs", "cjs"), "node"

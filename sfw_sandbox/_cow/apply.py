@@ -4,8 +4,6 @@ Everything is checked before anything is written. Each step is atomic, and a pat
 looks as it should is skipped, so an interrupted apply is finished by running it again.
 """
 
-from __future__ import annotations
-
 import errno
 import fnmatch
 import os

@@ -5,8 +5,6 @@ gone, or of those inside a directory that was moved. So a thread lists the direc
 command runs. Where the host changed one before it was listed, the doubt counts as a change.
 """
 
-from __future__ import annotations
-
 import os
 import stat
 import time

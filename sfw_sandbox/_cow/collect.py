@@ -1,7 +1,5 @@
 """Comparing the upper layer, as the sandbox sends it, with the project on the host."""
 
-from __future__ import annotations
-
 import errno
 import os
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Reading the project on the host, which is as untrusted as the changes to it."""
 
-from __future__ import annotations
-
 import errno
 import hashlib
 import os

@@ -3,8 +3,6 @@
 Losing these notes only turns a later `apply` into a conflict, so a full disk stops neither verb.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """A change set as a patch in git's format. Content is streamed, so files may be of any size."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import io

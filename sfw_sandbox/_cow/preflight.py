@@ -1,7 +1,5 @@
 """All that can be known to go wrong with an `apply`, found before anything is written."""
 
-from __future__ import annotations
-
 import os
 import re
 import stat

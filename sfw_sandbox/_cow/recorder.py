@@ -1,7 +1,5 @@
 """Keeping a sandbox's copy-on-write changes in a record, however its run ends."""
 
-from __future__ import annotations
-
 import errno
 import os
 import threading

@@ -1,7 +1,5 @@
 """A change set on disk: `changes.json`, and content under `blobs/` by SHA-256."""
 
-from __future__ import annotations
-
 import fcntl
 import hashlib
 import os

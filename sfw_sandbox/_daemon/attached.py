@@ -1,7 +1,5 @@
 """The source for jobs in a long-lived sandbox: its supervisor lends a handle to any caller."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Sequence

@@ -1,19 +1,16 @@
 """The caller's side of a supervisor: starting one, and asking things of it."""
 
-from __future__ import annotations
-
 import logging
 import os
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING
 
 from .._engine import cancellation
 from .._engine.report import ReportFile
 from .._model.errors import SandboxError, WaitTimeoutError
 from .._model.ids import check_id
 from .._model.result import Result, from_report
+from .._model.types import Notifier
 from .._plan import state
 from .._plan.plan import Plan
 from .._store.records import Fields, Record
@@ -21,9 +18,7 @@ from .._store.registry import Registry
 from .._sys import host
 from . import detach, retries
 from .connection import Connection
-
-if TYPE_CHECKING:
-    from .messages import Reply, Request, Start
+from .messages import Reply, Request, Start
 
 PATIENCE = 15.0
 # A little over what the saving of a change set may take.
@@ -42,7 +37,7 @@ def launch(
     *,
     tied: bool = False,
     report: ReportFile | None = None,
-    on_notice: Callable[[str], object] | None = None,
+    on_notice: Notifier | None = None,
 ) -> tuple[Record, Connection | None]:
     """Start a run, or with no command a sandbox, unless this id has been started already.
 

@@ -1,7 +1,5 @@
 """Ending a run and removing its record, without losing its changes."""
 
-from __future__ import annotations
-
 import os
 import signal
 from contextlib import suppress

@@ -4,15 +4,12 @@ A run that takes the sandbox watches its limits as if it were its own. When that
 sandbox is destroyed and the next is booted.
 """
 
-from __future__ import annotations
-
 import os
 import signal
 import threading
 import time
 from contextlib import closing, suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 from .._engine.reserve import Reserve
 from .._model.errors import SandboxError
@@ -23,10 +20,8 @@ from .._sys import system
 from .._sys.exits import ExitStack
 from . import client, detach
 from .connection import Connection
+from .messages import Request
 from .server import Server
-
-if TYPE_CHECKING:
-    from .messages import Request
 
 IDLE_SECONDS = 300.0
 MAX_SPARES = 4

@@ -1,11 +1,11 @@
-"""What is said to a supervisor or a keeper. Only the type checker imports this.
+"""What is said to a supervisor or a keeper.
 
 A daemon outlives an upgrade, so no request or field may go or change its meaning.
 """
 
 from typing import Literal, TypedDict
 
-from .._model.value import Plain
+from .._model.types import Plain
 from .._store.records import Fields
 
 Request = (

@@ -1,7 +1,5 @@
 """Whether a start with an id that is in use asks for the run that has that id."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from .._model.errors import SandboxError

@@ -1,19 +1,14 @@
 """The daemon's side of the RPC: a socket in its record, and a thread for each request."""
 
-from __future__ import annotations
-
 import socket
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from .._model.errors import describe_failure
 from .._sys import system
 from .connection import Connection, at_socket
-
-if TYPE_CHECKING:
-    from .messages import Request
+from .messages import Request
 
 
 class Server:

@@ -5,13 +5,10 @@ long-lived sandbox that job only waits. Other jobs are run by their own callers,
 sandbox's handle here and talk to its worker directly.
 """
 
-from __future__ import annotations
-
 import os
 import signal
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from .._engine import cancellation
 from .._engine.container import Container
@@ -34,10 +31,8 @@ from .._store.registry import Registry
 from .._sys import system
 from . import detach
 from .connection import Connection
+from .messages import Reply, Request, Start
 from .server import Server
-
-if TYPE_CHECKING:
-    from .messages import Reply, Request, Start
 
 
 class Supervisor(Io):

@@ -14,8 +14,10 @@ from .connection import Connection
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .._engine.sources import Supply
-    from .._model.value import Plain
+    from collections.abc import Callable
+
+    from .._model.types import Plain
+    from .._plan.plan import Plan
     from .._sys.exits import ExitStack
 
 # A keeper answers once its sandbox has booted. After this long, booting our own is quicker.
@@ -25,7 +27,7 @@ _PATIENCE = 2.0
 class Warm(Cold):
     """The keeper's sandbox, if it has the right one, and otherwise one booted now."""
 
-    def supply(self, exits: ExitStack) -> Supply:
+    def supply(self, exits: ExitStack) -> tuple[Plan, Callable[[], Handle]]:
         wanted = self.plan.boot._to_plain()
         spare_id = _spare_id(wanted)
         try:

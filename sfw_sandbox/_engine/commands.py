@@ -13,8 +13,8 @@ from .execute import execute
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._launch.io import Io
-    from .._model.config import Argv, Placed, StrPath, Variables
     from .._model.result import Result
+    from .._model.types import Argv, Placed, StrPath, Variables
     from .._plan.plan import JobSpec
     from .container import Container
     from .sources import Source

@@ -1,7 +1,5 @@
 """Copying trees between the host and a sandbox."""
 
-from __future__ import annotations
-
 import errno
 import os
 from collections.abc import Callable, Iterator

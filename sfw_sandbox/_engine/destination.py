@@ -1,7 +1,5 @@
 """Writing what comes out of a sandbox to a directory that the user named, as cp(1) would."""
 
-from __future__ import annotations
-
 import errno
 import os
 import shutil

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
+from .._launch.io import Io
 from .._launch.outputs import Capture
 from .._launch.running import RunningJob
 from .._model.errors import SandboxError, describe
 from .._model.limits import CAPTURED_OUTPUT
+from .._model.result import Result
+from .._plan.plan import JobSpec
 from . import cancellation
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .._launch.io import Io
-    from .._model.result import Result
-    from .._plan.plan import JobSpec
-    from .container import Container
+from .container import Container
 
 
 def execute(container: Container, spec: JobSpec, io: Io) -> Result:

@@ -1,22 +1,17 @@
 """A job's private directory, and the files that are put in place before it starts."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from .._model.config import input_bytes
 from .._model.errors import SandboxError
+from .._model.types import Placed
 from .._plan.plan import JobSpec
 from .._wire import entries
 from . import cancellation, tasks
 from .container import Container
-
-if TYPE_CHECKING:
-    from .._model.config import Placed
 
 _MOST_PLACED = 100 * 1024 * 1024
 

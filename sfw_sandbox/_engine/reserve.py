@@ -1,7 +1,5 @@
 """Sandboxes booted ahead of need, and the queue for them: the inside of `Pool` and of `--warm`."""
 
-from __future__ import annotations
-
 import os
 import select
 import threading
@@ -10,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._launch.boot import RunscProcess
 from .._launch.handle import Handle
@@ -26,9 +24,6 @@ from . import cancellation, tasks
 from .container import Container
 from .execute import execute
 from .sources import Source, prepare
-
-if TYPE_CHECKING:
-    from .sources import Supply
 
 # Gives the plan that a job would get now.
 Planner = Callable[[], Plan]
@@ -233,6 +228,6 @@ class Ready(Source):
         self._reserve = reserve
         self._planner = planner
 
-    def supply(self, exits: ExitStack) -> Supply:
+    def supply(self, exits: ExitStack) -> tuple[Plan, Callable[[], Handle]]:
         plan, handle = self._reserve.borrow(self._planner, exits)
         return plan, lambda: handle

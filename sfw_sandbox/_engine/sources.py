@@ -27,9 +27,6 @@ if TYPE_CHECKING:
     from .._plan.plan import Plan
     from .._store.records import Record
 
-    # The plan, and a function that waits until its sandbox has booted.
-    Supply = tuple[Plan, Callable[[], Handle]]
-
 
 def prepare(
     config: Config | None,
@@ -47,8 +44,8 @@ def prepare(
 
 
 class Source:
-    def supply(self, exits: ExitStack) -> Supply:
-        """Get a sandbox on its way, and put on `exits` what ends it or gives it back."""
+    def supply(self, exits: ExitStack) -> tuple[Plan, Callable[[], Handle]]:
+        """The plan, and a function that waits for its sandbox. `exits` ends that or returns it."""
         raise NotImplementedError
 
     def acquire(self, command: Sequence[str] = (), record: Record | None = None) -> Container:
@@ -89,7 +86,7 @@ class Cold(Source):
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
 
-    def supply(self, exits: ExitStack) -> Supply:
+    def supply(self, exits: ExitStack) -> tuple[Plan, Callable[[], Handle]]:
         from .._launch.boot import RunscProcess  # A warm run does without.
 
         process = RunscProcess(self.plan.boot)

@@ -1,7 +1,5 @@
 """Running one of the worker's file tasks, and reading its untrusted answer."""
 
-from __future__ import annotations
-
 import errno
 import os
 import select

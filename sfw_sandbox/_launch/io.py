@@ -8,12 +8,11 @@ from .outputs import Capture
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Sequence
 
+    from .._model.types import Observer
     from .outputs import Output
     from .running import RunningJob
-
-    Observer = Callable[[bytes], object]
 
 
 class Io:

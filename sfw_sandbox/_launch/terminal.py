@@ -1,7 +1,5 @@
 """The caller's terminal while a job uses it."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import stat

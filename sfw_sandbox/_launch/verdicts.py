@@ -6,14 +6,10 @@ import errno
 import os
 
 from .._model.errors import printable
+from .._model.limits import Limits
 from .._model.result import Verdict, ended_by, signaled
 from .._model.units import format_duration, format_size
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .._model.limits import Limits
-    from .._plan.plan import JobSpec
-
+from .._plan.plan import JobSpec
 
 DIED = ended_by("error", "the sandbox died while the command ran; run `sfw-sandbox doctor`")
 

@@ -5,13 +5,10 @@ from __future__ import annotations
 import os
 import time
 
+from .._model.limits import Limits
 from .._model.result import Verdict, ended_by
 from .._model.units import MIB, format_duration
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .._model.limits import Limits
-    from .meter import Meter
+from .meter import Meter
 
 # Polls come closer together as the room runs out, on the assumption of this many bytes a second.
 _FASTEST_GROWTH = 4000 * MIB

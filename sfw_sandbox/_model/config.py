@@ -11,14 +11,10 @@ from .value import Value
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Sequence
     from typing import Any
 
-    StrPath = str | os.PathLike[str]
-    Argv = Sequence[str | bytes | os.PathLike[str]]
-    # Content, or content and mode, by path.
-    Placed = Mapping[str, str | bytes | tuple[str | bytes, int]]
-    Variables = Mapping[str, str] | Sequence[str]
+    from .types import Argv, StrPath, Variables
 
 
 class Mount(Value):

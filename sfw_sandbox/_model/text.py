@@ -1,7 +1,5 @@
 """Decoding users' files and JSON: UTF-8 unless a BOM says otherwise, and never a guess."""
 
-from __future__ import annotations
-
 import codecs
 import json
 import math

@@ -8,8 +8,7 @@ if TYPE_CHECKING:
 
     from typing_extensions import Self, dataclass_transform
 
-    # A value as data that `marshal` takes.
-    Plain = dict[str, Any]
+    from .types import Plain
 else:
 
     def dataclass_transform(**options):

@@ -1,7 +1,5 @@
 """One connection to the proxy: its request is read, checked and passed on."""
 
-from __future__ import annotations
-
 import base64
 import time
 from contextlib import suppress

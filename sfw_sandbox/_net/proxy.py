@@ -1,7 +1,5 @@
 """Accepting a bounded number of connections from inside, each on a thread of its own."""
 
-from __future__ import annotations
-
 import threading
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Reading a proxy request from inside. Pure, so that it can be fuzzed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import h11

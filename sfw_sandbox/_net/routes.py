@@ -1,7 +1,5 @@
 """Where a checked request goes: to its address, to the caller's own proxy, or back inside."""
 
-from __future__ import annotations
-
 import os
 import socket
 import threading

@@ -1,7 +1,5 @@
 """Reading `--env-file` as people save it. Errors name the line but never show a value."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import BinaryIO

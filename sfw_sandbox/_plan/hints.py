@@ -4,8 +4,6 @@ The output is untrusted. It only ever selects advice, and a path from it is show
 Every pattern here must take linear time.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -1,7 +1,5 @@
 """The allow-list, as pure functions: nothing here opens a connection."""
 
-from __future__ import annotations
-
 import ipaddress
 import re
 from collections.abc import Callable, Mapping, Sequence

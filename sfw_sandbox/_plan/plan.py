@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
-    from .._model.value import Plain
+    from .._model.types import Plain
 
 SUPPORTED_FROM = 20240729
 

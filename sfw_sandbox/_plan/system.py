@@ -6,11 +6,8 @@ import os
 
 from .._sys import host
 from .._wire import layout
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .caller import Caller
-    from .view import View
+from .caller import Caller
+from .view import View
 
 DIRECTORIES = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 

@@ -12,11 +12,8 @@ import sys
 from .._model.errors import SandboxError
 from .._sys import host, paths
 from . import ecosystems, system
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .caller import Caller
-    from .view import View
+from .caller import Caller
+from .view import View
 
 _MAX_CLIMB = 6
 _MAX_LINKS_A_DIRECTORY = 2000

@@ -3,8 +3,6 @@
 apt runs with private lists and caches, and checks signatures and hashes as it always does.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

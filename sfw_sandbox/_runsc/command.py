@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import os
 
+from .._plan.plan import BootSpec
 from .._sys import host
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .._plan.plan import BootSpec
 
 _UNSHARE, _MOUNT = "/usr/bin/unshare", "/bin/mount"
 _CAP_SYS_ADMIN = 21

@@ -1,7 +1,5 @@
 """Explaining why a sandbox did not boot."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """Installing runsc into the user's data directory, without root."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import tempfile

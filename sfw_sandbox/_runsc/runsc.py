@@ -6,12 +6,9 @@ import os
 
 from .._model.errors import SandboxError, describe
 from .._plan import cache, state
+from .._plan.caller import Caller
 from .._plan.plan import SUPPORTED_FROM, Runsc, identity
 from . import program
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .._plan.caller import Caller
 
 VARIABLE = "SFW_SANDBOX_RUNSC"
 # Debian 12's own build fails `ls -l`, and has neither systrap nor a usable pty.

@@ -1,7 +1,5 @@
 """Taking gVisor's own release tarball, checked against its published SHA-512."""
 
-from __future__ import annotations
-
 import hashlib
 import http.client
 import os

@@ -1,7 +1,5 @@
 """Bytes in JSON, without damage."""
 
-from __future__ import annotations
-
 import base64
 import codecs
 import json

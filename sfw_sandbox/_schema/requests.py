@@ -1,7 +1,5 @@
 """One line of a batch: from its JSON, through a pool, to the JSON of its result."""
 
-from __future__ import annotations
-
 import base64
 from typing import Any
 

@@ -4,8 +4,6 @@ Its owner holds a lock on the directory. The kernel drops that when the owner di
 restarts, so an unfinished record without a lock is lost, and no pid is ever remembered.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re

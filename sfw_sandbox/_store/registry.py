@@ -1,7 +1,5 @@
 """The ids in use, and the tombstones of those that were removed."""
 
-from __future__ import annotations
-
 import os
 import stat
 from collections.abc import Callable, Iterator

@@ -3,8 +3,6 @@
 Such a run leaves no record, yet it must keep `apply` from taking an older set for the latest.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

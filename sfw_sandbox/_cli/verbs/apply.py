@@ -1,7 +1,5 @@
 """`sfw-sandbox apply`."""
 
-from __future__ import annotations
-
 import os
 
 import click

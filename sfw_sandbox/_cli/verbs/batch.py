@@ -1,7 +1,5 @@
 """`sfw-sandbox batch`."""
 
-from __future__ import annotations
-
 import os
 import signal
 from contextlib import closing

@@ -1,7 +1,5 @@
 """`sfw-sandbox code`."""
 
-from __future__ import annotations
-
 import json
 import os
 from typing import Any

@@ -1,7 +1,5 @@
 """`sfw-sandbox cp`."""
 
-from __future__ import annotations
-
 import click
 
 from ... import Sandbox

@@ -1,7 +1,5 @@
 """`sfw-sandbox create`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click

@@ -1,7 +1,5 @@
 """`sfw-sandbox doctor`."""
 
-from __future__ import annotations
-
 import click
 
 from ... import doctor

@@ -1,7 +1,5 @@
 """`sfw-sandbox exec`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click

@@ -1,7 +1,5 @@
 """`sfw-sandbox kill`."""
 
-from __future__ import annotations
-
 import click
 
 from ... import Run

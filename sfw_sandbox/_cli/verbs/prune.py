@@ -1,7 +1,5 @@
 """`sfw-sandbox prune`."""
 
-from __future__ import annotations
-
 import click
 
 from ... import prune

@@ -1,7 +1,5 @@
 """`sfw-sandbox ps`."""
 
-from __future__ import annotations
-
 import shlex
 import time
 

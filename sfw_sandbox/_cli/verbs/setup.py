@@ -1,7 +1,5 @@
 """`sfw-sandbox setup`."""
 
-from __future__ import annotations
-
 import click
 
 from ... import setup
