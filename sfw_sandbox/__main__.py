@@ -10,6 +10,9 @@ def main() -> None:
     if posix.getpid() == 1 and layout.marker_matches(sandbox_id):
         from ._worker.main import main as start
     else:
+        import gc
+
+        gc.set_threshold(50_000)  # Collections during the imports would find nothing.
         from ._cli.entry import main as start
     start()
 

@@ -63,5 +63,5 @@ class Command:
             argv=self.argv,
             env={**defaults.env, **self._env},
             workdir=os.path.normpath(os.path.join(defaults.workdir, workdir)),
-            limits=defaults.limits.replace(**self._limits),
+            limits=defaults.limits.replace(**self._limits) if self._limits else defaults.limits,
         )

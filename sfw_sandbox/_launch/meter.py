@@ -87,12 +87,11 @@ class Meter:
         parent. That is ten times quicker than reading the whole process tree.
         """
         sessions = {}
-        for name in os.listdir("/proc"):
-            if name.isdigit():
-                try:
-                    sessions[int(name)] = os.getsid(int(name))
-                except OSError:
-                    continue
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            try:
+                sessions[pid] = os.getsid(pid)
+            except OSError:
+                continue
         live = set(sessions.values())
         self._sessions = {sid: ours for sid, ours in self._sessions.items() if sid in live}
         ours = {sid for sid in live if self._owns(sid, sessions)}

@@ -9,8 +9,7 @@ from .._wire import layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-    from typing import Any
+    from collections.abc import Sequence
 
     from .._plan.plan import JobSpec
     from .._wire.shapes import Order
@@ -24,13 +23,14 @@ _LARGEST_TOTAL = 2 * 1024 * 1024
 
 
 def order_for(job: JobSpec, sandbox_id: str, stdin: Input, outputs: Sequence[Output]) -> Order:
-    env = {**job.env, layout.ID_VARIABLE: sandbox_id}
-    _check_sizes("argument", dict(enumerate(job.argv)))
-    if not job.task:
-        _check_sizes("variable", {name: f"{name}={value}" for name, value in env.items()})
+    argv = [os.fsencode(word) for word in job.argv]
+    variables = {**job.env, layout.ID_VARIABLE: sandbox_id}
+    env = {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
+    _check_sizes("argument", range(len(argv)), [len(word) + 1 for word in argv])
+    _check_sizes("variable", list(variables), [len(k) + len(v) + 2 for k, v in env.items()])
     return {
-        "argv": [os.fsencode(word) for word in job.argv],
-        "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+        "argv": argv,
+        "env": env,
         "workdir": os.fsencode(job.workdir),
         "umask": job.umask,
         "alone": job.alone,
@@ -44,14 +44,14 @@ def order_for(job: JobSpec, sandbox_id: str, stdin: Input, outputs: Sequence[Out
     }
 
 
-def _check_sizes(kind: str, strings: Mapping[Any, str]) -> None:
+def _check_sizes(kind: str, names: Sequence[object], sizes: list[int]) -> None:
     """gVisor's own error would be "File name too long", whichever string is at fault."""
-    sizes = {name: len(os.fsencode(string)) + 1 for name, string in strings.items()}
-    largest = max(sizes, key=sizes.__getitem__, default=None)
-    named = f"{kind} {str(largest)[:100]}"
-    if sizes.get(largest, 0) > _LONGEST_STRING:
+    if sum(sizes) <= _LONGEST_STRING:
+        return
+    named = f"{kind} {str(names[sizes.index(max(sizes))])[:100]}"
+    if max(sizes) > _LONGEST_STRING:
         raise SandboxError(f"{named} is too long: the limit is 128 KiB; pass it in a file")
-    if sum(sizes.values()) > _LARGEST_TOTAL:
+    if sum(sizes) > _LARGEST_TOTAL:
         raise SandboxError(
             f"the {kind}s are over 2 MiB together, and {named} is the longest; pass data in a file"
         )

@@ -5,9 +5,9 @@ import os
 import stat
 import termios
 import time
+from threading import RLock
 from typing import Any
 
-from .._sys.cpython import RLock
 from . import inputs
 
 _IFLAG, _OFLAG, _LFLAG, _KEYS = 0, 1, 3, 6

@@ -36,25 +36,30 @@ class Value:
     """
 
     _fields: tuple[str, ...] = ()
+    _required = list[str]()
     _verb_defaults = frozenset[str]()
     __dataclass_fields__ = _DataclassFields()
 
     def __init_subclass__(cls) -> None:
         cls._fields = (*cls._fields, *cls.__annotations__)
+        defaults = {name for base in cls.__mro__ for name in vars(base)}
+        cls._required = [name for name in cls._fields if name not in defaults]
 
     def __init__(self, *positional: Any, **named: Any) -> None:
         unchosen = named.pop("_unchosen", None)
         given = dict(zip(self._fields, positional, strict=False), **named)
         if len(given) < len(positional) + len(named):
             raise TypeError(f"{type(self).__name__}() got too many or repeated arguments")
-        for name in given:
-            if name not in self._fields:
-                raise TypeError(f"{type(self).__name__}() has no field {name!r}")
-        for name in self._fields:
-            if name not in given and not hasattr(type(self), name):
+        for name in self._required:
+            if name not in given:
                 raise TypeError(f"{type(self).__name__}() needs {name!r}")
-        if self._verb_defaults and len(given) == len(self._fields):
+        if self._verb_defaults and given.keys() == set(self._fields):
             given = self._without_copied_defaults(given, unchosen)
+        self._fill(given)
+
+    def _fill(self, given: dict[str, Any]) -> None:
+        if unknown := given.keys() - self._fields:
+            raise TypeError(f"{type(self).__name__}() has no field {min(unknown)!r}")
         self.__dict__.update(self._checked(given))
 
     def _without_copied_defaults(
@@ -83,7 +88,9 @@ class Value:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
-        return type(self)(**{**self.__dict__, **changes}, _unchosen=())
+        copy = object.__new__(type(self))
+        copy._fill(self.__dict__ | changes)
+        return copy
 
     def _without(self, name: str) -> Self:
         """A copy in which a field is no longer chosen."""

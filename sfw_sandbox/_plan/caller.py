@@ -9,6 +9,7 @@ from .._sys import host, paths
 
 KERNEL_DIRECTORIES = ("/proc", "/sys", "/dev")
 _SHARED_DIRECTORIES = ("/tmp", "/var/tmp", "/dev/shm")
+_GENERAL_IN_HOME = (".local", ".local/share", ".config", ".cache")
 
 
 class Caller:
@@ -23,6 +24,10 @@ class Caller:
         named = [self.environ.get("HOME", ""), account_home]
         self.homes = list(dict.fromkeys(os.path.realpath(h) for h in named if os.path.isabs(h)))
         self.home = next((home for home in named if os.path.isabs(home)), "/nonexistent")
+        self._broad = {"/", "/home", "/etc", "/run"}
+        for directory in (*self.homes, *_SHARED_DIRECTORIES):
+            self._broad |= {directory, *paths.ancestors(directory)}
+        self._broad |= {f"{home}/{name}" for home in self.homes for name in _GENERAL_IN_HOME}
         self._find_project()
 
     def _find_project(self) -> None:
@@ -39,14 +44,10 @@ class Caller:
 
     def is_broad(self, path: str) -> bool:
         """Whether a directory holds too much to be mounted unasked."""
-        if any(paths.within(directory, path) for directory in (*self.homes, *_SHARED_DIRECTORIES)):
-            return True
-        if paths.within_any(path, KERNEL_DIRECTORIES):
-            return not paths.within(path, "/dev/shm")
-        general = (".local", ".local/share", ".config", ".cache")
-        return path in ("/home", "/etc", "/run") or any(
-            path == f"{home}/{name}" for home in self.homes for name in general
+        in_kernel = paths.within_any(path, KERNEL_DIRECTORIES) and not paths.within(
+            path, "/dev/shm"
         )
+        return in_kernel or path in self._broad
 
     def in_project(self, path: str) -> bool:
         return self.project is not None and paths.within(path, self.project)

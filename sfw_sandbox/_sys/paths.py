@@ -17,7 +17,9 @@ def within(path: str, directory: str) -> bool:
 
 
 def within_any(path: str, directories: Iterable[str]) -> bool:
-    return any(within(path, directory) for directory in directories)
+    return (path + "/").startswith(
+        tuple([directory.rstrip("/") + "/" for directory in directories])
+    )
 
 
 def rebase(path: str, old: str, new: str) -> str:

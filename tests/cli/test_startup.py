@@ -5,7 +5,7 @@ import re
 from harness import ROOT
 
 # Besides our own and those that the bare interpreter loads.
-ALLOWED = {"__future__", "_socket", "errno", "fcntl", "pwd", "resource", "select"}
+ALLOWED = {"__future__", "_socket", "errno", "fcntl", "gc", "pwd", "resource", "select"}
 # The modules on the way to boot, by package. Only these may avoid the standard library.
 ON_THE_WAY = {
     "_cli": "entry foreground printing recall settings verbs verbs.run",

@@ -61,7 +61,7 @@ def test_success_has_no_hints(own_sfw):
 @pytest.mark.parametrize("unit", ["a", "/a", "/ld.so", " /a", "WebAssembly", "WebAssembly "])
 def test_hostile_output_takes_bounded_work(project, monkeypatch, unit):
     """At this size a quadratic pattern would never finish."""
-    plan, text, calls, stat = prepare(sfw.Config())[1], unit * 300_000, [], os.stat
+    plan, text, calls, stat = prepare(sfw.Config()), unit * 300_000, [], os.stat
     with monkeypatch.context() as patched:
         patched.setattr(os, "stat", lambda *args, **kw: calls.append(1) or stat(*args, **kw))
         assert hints.for_failure(plan, None, f"{text} not found EROFS", None)
