@@ -32,6 +32,7 @@ _HANDOVER_SECONDS = 0.02
 class Keeper:
     def __init__(self, boot: BootSpec) -> None:
         self._plan = Plan(boot)
+        self._plain_boot = boot._to_plain()  # Comparing these spares each run the unpacking.
         self._retiring = system.Flag()
         self._on_loan = threading.Lock()
         self._last_use = time.monotonic()
@@ -79,7 +80,7 @@ class Keeper:
     def _answer(self, request: Request, connection: Connection) -> None:
         if request[0] == "progress":
             connection.reply({"memory_mib": round(self._reserve.memory_bytes() / MIB, 1)})
-        elif request[0] == "take" and BootSpec.unpack(request[1]) == self._plan.boot:
+        elif request[0] == "take" and request[1] == self._plain_boot:
             self._lend(connection)
         else:
             # Asked to go, or asked for another sandbox, which means that ours is out of date.

@@ -174,17 +174,12 @@ class Toolchains:
         if directory in self._scanned:
             return
         self._scanned.add(directory)
-        try:
-            with os.scandir(directory) as entries:
-                links = [entry.path for entry in entries if entry.is_symlink()]
-        except OSError:
-            return
         is_system = directory.startswith(("/usr/", "/etc/"))
-        for link in links[:_MAX_LINKS_A_DIRECTORY]:
-            target = paths.read_link(link) or ""
+        for name, target in _links_in(directory):
             # Most of the system's thousand links stay within it, and need no closer look.
             if is_system and (target[:1] != "/" or target.startswith(("/usr/", "/etc/", "/bin/"))):
                 continue
+            link = f"{directory}/{name}"
             if not self.follow(link) and trusted:
                 self._expose_program(link)
 
@@ -229,6 +224,19 @@ def _without_dots(path: str) -> str:
     if not dots or not os.path.isabs(path):
         return path
     return os.path.normpath(os.path.join(paths.trace(head + dots)[0], tail.lstrip("/")))
+
+
+def _links_in(directory: str) -> list[tuple[str, str]]:
+    """Names and targets. By descriptor, since every run reads a thousand of them."""
+    try:
+        fd = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            names = [entry.name for entry in os.scandir(fd) if entry.is_symlink()]
+            return [(name, os.readlink(name, dir_fd=fd)) for name in names[:_MAX_LINKS_A_DIRECTORY]]
+        finally:
+            os.close(fd)
+    except OSError:
+        return []
 
 
 def _matches(directory: str, pattern: str) -> list[str]:
