@@ -11,6 +11,7 @@ import asyncio
 import functools
 import inspect
 import os
+import select
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -22,6 +23,7 @@ from ._model.errors import SandboxError
 from ._model.ids import check_id
 from ._model.limits import pool_size
 from ._model.types import StrPath
+from ._plan.caller import Caller
 from ._sys import system
 
 __all__ = ["Pool", "Run", "Sandbox", "prune", "ps", "run", "run_code", "start"]
@@ -41,11 +43,19 @@ async def _in_thread(
     due: asyncio.Queue[Callable[[], object] | None] = asyncio.Queue()
     answers: list[_T] = []
 
-    def post(callback: Callable[..., object] | None = None, *args: object) -> None:
+    def post(call: Callable[[], object] | None = None) -> None:
         with suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(
-                due.put_nowait, callback and functools.partial(callback, *args)
-            )
+            loop.call_soon_threadsafe(due.put_nowait, call)
+
+    def relay(name: str, callback: Callable[..., object], *args: object) -> None:
+        post(functools.partial(callback, *args))
+        if name == "on_notice":
+            # If it raises, the command must not start.
+            handled = system.Flag()
+            post(handled.set)
+            system.poll({handled.fd: select.POLLIN, cancel.fd: select.POLLIN}, None)
+            if cancel.is_set:
+                raise SandboxError("cancelled")
 
     def run_it() -> None:
         with cancellation.Scope(cancel):
@@ -53,7 +63,7 @@ async def _in_thread(
 
     for name in _CALLBACKS:
         if callable(keywords.get(name)):
-            keywords[name] = functools.partial(post, keywords[name])
+            keywords[name] = functools.partial(relay, name, keywords[name])
     task = system.Task(run_it, post)
     try:
         while call := await due.get():
@@ -198,12 +208,13 @@ class Pool(_Wrapper[pool.Pool]):
         interpreters: Sequence[StrPath] = (),
     ) -> None:
         self._size = pool_size(size, reuse)
-        config, directory = checked_config(config), directory or os.getcwd()
+        # The variables and the directory are those of this moment, not of the thread's.
+        config, caller = checked_config(config), Caller(os.fspath(directory) if directory else None)
 
         def make() -> None:
-            self._inner = pool.Pool(
-                config, size, reuse=reuse, directory=directory, interpreters=interpreters
-            )
+            made = pool.Pool.__new__(pool.Pool)
+            made._set_up(config, size, reuse, caller, interpreters)
+            self._inner = made
 
         self._making = system.Task(make)
 

@@ -51,6 +51,7 @@ class Foreground:
         self._io = ForegroundIo(capture)
         self._on_notice = on_notice
         self.result = failed("no job was run")
+        self.left_out: list[str] = []
 
     def run(
         self,
@@ -99,7 +100,10 @@ class Foreground:
         artifacts: ArtifactRules | None = None,
         artifact_directory: str | None = None,
     ) -> CodeResult:
-        """Run the snippet in a file, or with "-" on stdin, on the interpreter that PATH has."""
+        """Run the snippet in a file, or with "-" on stdin, on the interpreter that PATH has.
+
+        `left_out` then has a line for each artifact that `artifact_directory` could not take.
+        """
         from .._code import snippets
         from .._code.artifacts import ArtifactDirectory
 
@@ -111,8 +115,7 @@ class Foreground:
         result = self._run(snippet, Cold(self._announced(plan)))
         assert isinstance(result, snippets.CodeResult)
         if directory:
-            for line in directory.save(result.artifacts):
-                self._on_notice(f"left out {line}")
+            self.left_out = directory.save(result.artifacts)
         return result
 
     def _announced(self, plan: Plan) -> Plan:

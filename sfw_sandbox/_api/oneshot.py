@@ -28,10 +28,10 @@ def run(
 ) -> Result:
     """Run a command in a fresh sandbox and capture its output.
 
-    `env` adds to the config's variables, and `workdir` and `timeout` replace its own. `files` maps
-    paths to content, or to content and mode. They are placed first, and the command then starts in
-    a private directory that holds those with relative paths. `on_stdout` and `on_stderr` are
-    called from another thread with each chunk of bytes as it arrives.
+    `env` adds to the config's variables, `timeout` replaces its own, and `workdir` is taken from
+    its directory. `files` maps paths to content, or to content and mode. Those with relative paths
+    go into a private directory, where the command starts unless `workdir` is given. `on_stdout` and
+    `on_stderr` are called from another thread with each chunk of bytes as it arrives.
 
     A non-zero exit or a limit is a `Result`, or a `CommandError` with `check=True`. Only the
     launcher's own failures raise `SandboxError`.

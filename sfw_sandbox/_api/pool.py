@@ -41,9 +41,19 @@ class Pool:
         directory: StrPath | None = None,
         interpreters: Sequence[StrPath] = (),
     ) -> None:
-        self._size, self._reuse = pool_size(size, reuse), reuse
         caller = Caller(os.fspath(directory) if directory else None)
-        config = environment.settled(checked_config(config), caller)
+        self._set_up(checked_config(config), size, reuse, caller, interpreters)
+
+    def _set_up(
+        self,
+        config: Config,
+        size: int | None,
+        reuse: int,
+        caller: Caller,
+        interpreters: Sequence[StrPath],
+    ) -> None:
+        self._size, self._reuse = pool_size(size, reuse), reuse
+        config = environment.settled(config, caller)
         if config.cow and reuse > 1:
             raise SandboxError("reuse would mix the jobs' changes; drop it, or drop cow")
         programs = [program_path(str(path)) for path in interpreters if "/" in str(path)]

@@ -103,6 +103,7 @@ class Sandbox:
         on_stderr: Observer | None = None,
     ) -> CodeResult:
         """Run a snippet, as `sfw_sandbox.run_code` does, with this sandbox's mounts and memory."""
+        timeout = self._source.chosen_lifetime if timeout is None else timeout
         snippet = Snippet(code, lang, args, interpreter, artifacts, env, workdir, timeout, files)
         io = Captured(input, on_stdout, on_stderr)
         return snippet.run_on(self._source, io)._delivered(check, text)

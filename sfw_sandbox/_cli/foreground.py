@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from .. import Foreground
+from .. import Foreground, SandboxError
 from . import printing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from .. import Result
     from .settings import Options
 
 
@@ -19,14 +20,20 @@ def in_foreground(options: Options, work: Callable[[Foreground], object]) -> int
         said.append(notice)
         printing.notify(notice, quiet=options.quiet)
 
+    def explain(result: Result) -> None:
+        unsaid = [hint for hint in result.hints if hint not in said]
+        printing.explain(result.replace(hints=unsaid), stats=options.stats, quiet=options.quiet)
+
     foreground = Foreground(capture=options.as_json, report=options.report, on_notice=say_now)
-    with foreground:
-        work(foreground)
-    result = foreground.result
-    unsaid = [hint for hint in result.hints if hint not in said]
-    printing.explain(result.replace(hints=unsaid), stats=options.stats, quiet=options.quiet)
+    try:
+        with foreground:
+            work(foreground)
+    except SandboxError:
+        explain(foreground.result)  # The report could not be written, but the verdict stands.
+        raise
+    explain(foreground.result)
     if options.as_json:
         from .._schema import encoding
 
-        printing.print_json(encoding.with_output(result))
-    return result.exit_code
+        printing.print_json(encoding.with_output(foreground.result))
+    return foreground.result.exit_code

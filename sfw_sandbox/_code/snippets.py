@@ -160,7 +160,9 @@ class Snippet(Command):
         start = ["-c"] if self._lang == "python" else ["--trace-sigint", "-e"]
         arguments = f"{own}/.arguments.json"
         limits = spec.limits._with_defaults(timeout=30, max_output=MIB)
-        return spec._with_defaults(stop_signal=int(signal.SIGINT), kill_after=0.25).replace(
+        # In a long-lived sandbox, the config's choice is for its commands.
+        stop = spec.replace if container.is_shared else spec._with_defaults
+        return stop(stop_signal=int(signal.SIGINT), kill_after=0.25).replace(
             argv=[self._program(container), *start, _runner(suffix), arguments],
             env={"MPLBACKEND": "Agg", "PYTHONUNBUFFERED": "1", **spec.env},
             workdir=spec.workdir if self._workdir else own,

@@ -34,6 +34,7 @@ class Attached(Source):
         reply, descriptors = answer
         plan = Plan.unpack(reply["plan"])
         # The sandbox's timeout is its lifetime, and no default for its jobs.
+        self.chosen_lifetime: float | None = vars(plan.job.limits).get("timeout")
         self.plan = plan.replace(job=plan.job.replace(limits=plan.job.limits._without("timeout")))
         self.handle: Handle | None = Handle.received(
             reply["id"], reply["runsc"], descriptors, plan.boot

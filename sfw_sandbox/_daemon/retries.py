@@ -34,6 +34,11 @@ def check(stored: Fields, wanted: Fields) -> str | None:
     run_id = wanted["id"]
     if (stored["kind"], stored["command"]) != (wanted["kind"], wanted["command"]):
         raise SandboxError(f"the id {run_id} belongs to another command; choose a different id")
+    if stored["kind"] == "sandbox" and not stored.get("reach"):
+        # Release 0.1.0 stored too little to vouch for a sandbox, but a run's retry must stay safe.
+        raise SandboxError(
+            f"the id {run_id} is a sandbox of an earlier release; use exec, or remove it first"
+        )
     if difference := _difference(stored, wanted):
         raise SandboxError(
             f"the id {run_id} is in use with {difference}; choose a different id, or give the "
@@ -50,9 +55,6 @@ def check(stored: Fields, wanted: Fields) -> str | None:
 def _difference(stored: Fields, wanted: Fields) -> str | None:
     had, asked = stored.get("reach"), wanted["reach"]
     if not isinstance(had, dict):
-        # Release 0.1.0 stored too little to vouch for a sandbox, but a retry must stay safe.
-        if stored["kind"] == "sandbox":
-            return "a sandbox of an earlier release"
         return "other mounts" if bool(stored.get("cow")) != wanted["cow"] else None
     for part, words in (("mounts", "other mounts"), ("masks", "other masks")):
         if had.get(part) != asked[part]:

@@ -198,19 +198,19 @@ class Reserve:
             return sum(handle.meter.memory_bytes() for handle in booted if handle)
 
     def health(self) -> dict[str, Any]:
-        with self._changed:
-            states = [slot.state for slot in self._slots]
-            return {
-                "ok": not self._closing.is_set and not self._is_failing(),
-                "size": len(states),
-                **{state: states.count(state) for state in ("ready", "busy")},
-                "booting": 0 if self._closing.is_set else states.count("booting"),
-                "waiting": len(self._queue),
-                "served": self._served,
-                "boot_failures": self._failures,
-                "last_error": self._last_error if self._failures else None,
-                "closed": self._closing.is_set,
-            }
+        """Takes no lock, since a borrower may be planning under it."""
+        states = [slot.state for slot in self._slots]
+        return {
+            "ok": not self._closing.is_set and not self._is_failing(),
+            "size": len(states),
+            **{state: states.count(state) for state in ("ready", "busy")},
+            "booting": 0 if self._closing.is_set else states.count("booting"),
+            "waiting": len(self._queue),
+            "served": self._served,
+            "boot_failures": self._failures,
+            "last_error": self._last_error if self._failures else None,
+            "closed": self._closing.is_set,
+        }
 
     def close(self) -> None:
         if self.owner != os.getpid():

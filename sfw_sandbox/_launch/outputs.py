@@ -77,7 +77,7 @@ class Capture(Output):
     def __init__(self, number: int, observe: Callable[[bytes], object] | None = None) -> None:
         self._chunks = bytearray()
         chunks = self._chunks
-        observer = observe and system.with_our_signal_mask(observe)
+        observer = None if observe is None else system.with_our_signal_mask(observe)
 
         def keep(data: bytes) -> None:
             chunks.extend(data)

@@ -137,13 +137,14 @@ class Plan(Value):
     @classmethod
     def unpack(cls, plain: Plain) -> Plan:
         """The plan of release 0.1.0 had the fields of all its parts side by side."""
-        job = plain.get("job", plain)
+        boot, job = BootSpec.unpack(plain.get("boot", plain)), plain.get("job", plain)
+        distrust = plain.get("distrust", {"trees": boot.view().writable_trees()})
         return cls._from_plain(
             plain,
-            boot=BootSpec.unpack(plain.get("boot", plain)),
+            boot=boot,
             job=JobSpec._from_plain(job, limits=Limits._from_plain(job["limits"])),
             advice=Advice._from_plain(plain.get("advice", plain)),
-            distrust=Distrust._from_plain(plain.get("distrust", plain)),
+            distrust=Distrust._from_plain(distrust),
         )
 
 

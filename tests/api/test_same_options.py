@@ -133,3 +133,43 @@ def test_a_mistake_in_an_asyncio_pool_is_raised_on_entry(project):
 
     with pytest.raises(sfw.SandboxError, match="missing"):
         asyncio.run(story())
+
+
+def test_an_asyncio_pool_takes_the_variables_of_its_making(project, monkeypatch):
+    os.mkfifo(project / "env")
+
+    async def story():
+        monkeypatch.setenv("A", "then")
+        pool = aio.Pool(sfw.Config(env=["A"], env_files=["env"]), 1)
+        monkeypatch.setenv("A", "later")
+        await asyncio.to_thread((project / "env").write_text, "")
+        async with pool:
+            return await pool.run(["printenv", "A"])
+
+    assert asyncio.run(story()).stdout == b"then\n"
+
+
+def test_a_callback_that_is_falsy_is_still_called(project):
+    class Sink(list):
+        __call__ = list.append
+
+    blocking, awaited = Sink(), Sink()
+    sfw.run(["echo"], on_stdout=blocking)
+    asyncio.run(aio.run(["echo"], on_stdout=awaited))
+    assert blocking == awaited == [b"\n"]
+
+
+def test_a_notice_that_raises_starts_nothing(project, monkeypatch):
+    monkeypatch.chdir(project.parent)  # The home directory is not mounted, which is a notice.
+    with pytest.raises(ZeroDivisionError):
+        asyncio.run(aio.start(["true"], on_notice=lambda notice: 1 / 0))
+    assert sfw.ps() == []
+    run = asyncio.run(aio.start(["true"], on_notice=lambda notice: None))
+    assert sfw.Run(run.id).wait().ok
+
+
+def test_a_snippet_in_a_sandbox_is_interrupted_whatever_stops_its_commands(project):
+    code = "import time\ntry: time.sleep(99)\nfinally: print('tidied')"
+    with sfw.Sandbox(sfw.Config(stop_signal="KILL", limits=sfw.Limits(timeout=600))) as box:
+        assert box.run_code(code, timeout=2).stdout == b"tidied\n"
+        assert box.run_code("pass", timeout=None).limits.timeout == 600

@@ -71,3 +71,9 @@ def test_large_source_is_refused_not_cut(own_sfw, encoding):
 def test_a_coding_line_counts_unless_there_is_a_bom(own_sfw, encoding):
     own_sfw.write("a.py", "#!/bin/x\n# coding: cp1252\ndef main(): return '€'".encode(encoding))
     assert own_sfw.json("code", "a.py") == "€"
+
+
+def test_an_artifact_that_is_left_out_is_named_even_when_quiet(own_sfw):
+    code = "import os; os.mkdir('artifacts/.git'); open('artifacts/.git/a.json', 'w')"
+    done = own_sfw("code", "-q", "--artifacts", "out", "-", input=code)
+    assert "left out .git" in done.stderr

@@ -95,3 +95,10 @@ def test_help_and_version(own_sfw):
     assert own_sfw("--version").stdout.startswith("sfw-sandbox 0.")
     assert "--tmp-mib" in own_sfw("run", "-h").stdout
     assert own_sfw().returncode == 125
+
+
+def test_a_report_that_cannot_be_written_hides_no_verdict(own_sfw):
+    done = own_sfw.sh("touch a", "--cow", "--report", "/dev/full")
+    assert done.returncode == 125
+    assert "1 change kept" in done.stderr
+    assert "cannot write --report" in done.stderr

@@ -67,6 +67,7 @@ def command(
             artifacts=artifact_rules(chosen),
             artifact_directory=artifacts,
         )
+        printing.say_some("left out", foreground.left_out)
         if not chosen.as_json:
             _show(result, is_quiet=chosen.quiet or bool(artifacts))
 

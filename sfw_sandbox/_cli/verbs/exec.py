@@ -27,6 +27,8 @@ def command(context: click.Context, /, words: tuple[str, ...], **given: Any) -> 
     # Options may follow the id too.
     later = command.make_context("exec", list(words[1:]), parent=context.parent).params
     argv = list(later.pop("words"))
+    if not argv:
+        raise SandboxError("no command was given; write: sfw-sandbox exec ID -- CMD")
     for name, value in later.items():
         given[name] = given[name] + value if isinstance(value, tuple) else value or given[name]
 
