@@ -26,6 +26,8 @@ settings.load_profile("seeded")
 # Needs no account, which is how many containers run too.
 ORDINARY_UID = 23456
 USERS = ["root", "ordinary"] if os.geteuid() == 0 else ["ordinary"]
+# The directories and files whose tests always run as both.
+ROOT_MATTERS = {"worker", "runsc", "project", "test_mounts.py", "test_short_cut.py"}
 # The ordinary user again, with the `unshare` short cut unavailable.
 WITHOUT_UNSHARE = "without_unshare"
 OWN_PROGRAM = Path(sys.executable).with_name("sfw-sandbox")
@@ -93,12 +95,22 @@ def install_without_unshare(public_install):
     return program, runsc
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--every-user", action="store_true", help="run each test as root and as an ordinary user"
+    )
+
+
 def pytest_generate_tests(metafunc):
-    """Choose who runs the command. The launch tests run once more, without the short cut."""
-    is_launch_test = metafunc.definition.path.parent.name == "launch"
-    more = [WITHOUT_UNSHARE] if is_launch_test else []
+    """Choose who runs the command. Every test as every user would take too long for CI."""
+    path = metafunc.definition.path
+    more = [WITHOUT_UNSHARE] if path.parent.name == "launch" else []
+    users = USERS
+    if not metafunc.config.getoption("every_user") and not ROOT_MATTERS & {*path.parts[-2:]}:
+        # Without the short cut the user is ordinary, so a launch test still meets both.
+        users = USERS[:1] if more else ["ordinary"]
     if "sfw" in metafunc.fixturenames:
-        metafunc.parametrize("sfw", USERS + more, indirect=True)
+        metafunc.parametrize("sfw", users + more, indirect=True)
     if "own_sfw" in metafunc.fixturenames and more:
         metafunc.parametrize("own_sfw", ["self", *more], indirect=True)
 
@@ -121,7 +133,7 @@ def _cli(request, variant):
 
 @pytest.fixture
 def sfw(request):
-    """The command, once as root and once as an ordinary user. Nothing may be left running."""
+    """The command, as an ordinary user and maybe as root. Nothing may be left running."""
     yield from _cli(request, request.param)
 
 

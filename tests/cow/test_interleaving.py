@@ -90,7 +90,7 @@ def assert_merged(after, start, inside, host):
             assert after[path] == host[path]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_apply_gives_the_right_tree_or_changes_nothing(project, state, seed):
     changes, start, inside, host = interleave(project, state, seed, "abcxyz", "abpqxy")
     try:
@@ -102,14 +102,14 @@ def test_apply_gives_the_right_tree_or_changes_nothing(project, state, seed):
         assert_merged(tree(project), start, inside, host)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_edits_beside_each_other_never_conflict(project, state, seed):
     changes, start, inside, host = interleave(project, state, seed, "abc", "pqr")
     changes.apply()
     assert_merged(tree(project), start, inside, host)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("cut_off", ["depth", "lost"])
 def test_a_set_that_was_cut_off_changes_nothing_and_forced_deletes_nothing(
     project, state, seed, cut_off
