@@ -16,9 +16,9 @@ _SHORT_CUTS_UNTIL = 20241231
 class Command:
     """Where it can, this makes runsc's user and mount namespaces ahead of it.
 
-    That saves runsc from
-    starting over to make them, and lets `/usr` be bound into the bundle's root. gVisor caches its
-    root but asks the host about every other mount on each access, which slows compilers by a fifth.
+    That saves runsc from starting over to make them, and lets `/usr` be bound into the bundle's
+    root. gVisor caches its root but asks the host about every other mount on each access, which
+    slows compilers by a fifth.
     """
 
     def __init__(self, boot: BootSpec) -> None:

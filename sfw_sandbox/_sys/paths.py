@@ -12,7 +12,7 @@ _MAX_LINKS = 40
 
 
 def within(path: str, directory: str) -> bool:
-    """Whether `path` is `folder` or lies below it."""
+    """Whether `path` is `directory` or lies below it."""
     return path == directory or path.startswith(directory.rstrip("/") + "/")
 
 

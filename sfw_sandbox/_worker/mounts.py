@@ -28,7 +28,7 @@ def fill_scratch(links: dict[bytes, bytes]) -> None:
 
 
 def overlay(directory: bytes, keep: list[bytes]) -> int:
-    """Make `folder` copy-on-write, except the mounts in `keep`, and open the upper layer."""
+    """Make `directory` copy-on-write, except the mounts in `keep`, and open the upper layer."""
     base = layout.UPPER_LAYER.encode()
     upper, work = base + b"/upper", base + b"/work"
     make_directories(upper)
