@@ -60,8 +60,8 @@ class Pool:
         if config.toolchains:
             programs.append(sys.executable)
         self._for_commands = self._for_code = Replanner(config, programs, caller, reuse > 1)
-        if without_cwd(config) is not config:
-            self._for_code = Replanner(without_cwd(config), programs, caller, reuse > 1)
+        if (for_code := without_cwd(config)) is not config:
+            self._for_code = Replanner(for_code, programs, caller, reuse > 1)
         self._for_commands()  # A mistake in the config is raised here.
         self._fill()
 

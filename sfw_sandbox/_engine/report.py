@@ -58,8 +58,9 @@ class ReportFile:
             return
         self._is_refused = True
         self._named.check(plan.distrust)
+        view = plan.boot.view()
         for link in self._named.links:
-            if guards.writable_places(plan.boot.view(), link):
+            if guards.writable_places(view, link):
                 raise SandboxError(
                     f"--report is behind the link {link}, which the command can replace; "
                     "name a path without one"

@@ -47,7 +47,7 @@ class TooLargeError(SandboxError):
 
 def file_error(code: int, path: str, below: bytes = b"") -> FileError:
     full = os.path.join(path, os.fsdecode(below)) if below else path
-    return (MissingFileError if code == 2 else FileError)(code, os.strerror(code), full)
+    return (MissingFileError if code == errno.ENOENT else FileError)(code, os.strerror(code), full)
 
 
 class Caps(NamedTuple):

@@ -63,7 +63,8 @@ def make_command() -> click.Command:
         /tmp. It has no network and few of your variables. Its output, exit code, signals and
         terminal pass through unchanged. No shell is added.
         """
-        recall.remember(sys.argv[1:], Options(**given), list(argv))
-        return run(Options(**given), list(argv))
+        chosen = Options(**given)
+        recall.remember(sys.argv[1:], chosen, list(argv))
+        return run(chosen, list(argv))
 
     return command
