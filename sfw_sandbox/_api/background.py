@@ -14,11 +14,11 @@ from .._engine.sources import prepare
 from .._model.config import Config, checked_argv, signal_number
 from .._model.errors import SandboxError, UnknownIdError
 from .._model.limits import parse_limit
-from .._model.result import Result, failed
+from .._model.result import STREAMS, Result, failed
 from .._model.types import Argv, Notifier, StrPath
 from .._runsc import bundle
 from .._store import unchanged
-from .._store.records import STREAMS, DamagedRecordError
+from .._store.records import DamagedRecordError
 from .._store.registry import Registry
 from . import status
 from .status import Status

@@ -1,6 +1,5 @@
 """Making this machine able to run sandboxes, and checking that by running one."""
 
-from collections.abc import Callable
 from typing import Any
 
 import psutil
@@ -16,6 +15,7 @@ from .._plan import state
 from .._plan.caller import Caller
 from .._runsc import runsc as runtimes
 from .._runsc.install import install
+from .._runsc.upstream import Progress
 
 _SCRIPT = "ls -l / >/dev/null && echo ok >/tmp/probe && ! touch /usr/probe && cat /tmp/probe"
 
@@ -82,7 +82,7 @@ def setup(
     source: str = "auto",
     *,
     force: bool = False,
-    progress: Callable[[str, int, int | None], None] = lambda what, done, total: None,
+    progress: Progress = lambda what, done, total: None,
 ) -> dict[str, Any]:
     """Install runsc for this user from "apt" or "upstream". The report of `setup --json`."""
     if source not in ("auto", "apt", "upstream"):

@@ -7,9 +7,9 @@ from typing import Any
 
 from .._daemon import client
 from .._model.errors import SandboxError
-from .._model.result import REPORT_VERSION
+from .._model.result import REPORT_VERSION, STREAMS
 from .._model.value import Value
-from .._store.records import STREAMS, Record
+from .._store.records import Record
 
 _FIGURES = ("cpu_seconds", "peak_memory_mib", "memory_mib", "denied_hosts")
 

@@ -21,9 +21,7 @@ from . import client
 class Attached(Source):
     def __init__(self, record: Record) -> None:
         self._record = record
-        while (fields := record.read())["state"] == "starting":
-            cancellation.sleep(0.01)
-        if fields["kind"] != "sandbox":
+        if client.wait_while_starting(record)["kind"] != "sandbox":
             raise SandboxError(f"{record.id} is not a long-lived sandbox; make one with `create`")
         self._attach()
 

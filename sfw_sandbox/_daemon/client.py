@@ -76,11 +76,14 @@ def launch(
     return record, connection if created else None
 
 
-def _await_start(record: Record) -> None:
-    fields = record.read()
-    while fields["state"] == "starting":
+def wait_while_starting(record: Record) -> Fields:
+    while (fields := record.read())["state"] == "starting":
         cancellation.sleep(_POLL)
-        fields = record.read()
+    return fields
+
+
+def _await_start(record: Record) -> None:
+    fields = wait_while_starting(record)
     if "started_at" in fields:
         return
     if fields["state"] == "lost":

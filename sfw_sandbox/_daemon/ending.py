@@ -17,7 +17,7 @@ def remove(registry: Registry, record: Record, *, force: bool) -> bool:
     has_changes = force and _secure_changes(record)
     if force:
         # Before the stop, so that a start that is on its way finds it.
-        registry.add_tombstone(record.id)
+        registry.add_tombstone(record)
     elif not os.path.lexists(record.path) and not record.has_tombstone():
         raise record.unknown()
     live = record.is_owned()

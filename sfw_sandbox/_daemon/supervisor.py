@@ -20,13 +20,12 @@ from .._launch.io import Io
 from .._launch.outputs import ToDescriptor
 from .._launch.running import RunningJob
 from .._model.errors import SandboxError, describe, describe_failure
-from .._model.result import Result, ended_by, signaled
+from .._model.result import STREAMS, Result, ended_by, signaled
 from .._model.units import MIB
 
 # Loaded now, not after a failure: by then an upgrade may have replaced the package.
 from .._plan import hints  # noqa: F401
 from .._plan.plan import Plan
-from .._store.records import STREAMS
 from .._store.registry import Registry
 from .._sys import system
 from . import detach

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 REPORT_VERSION = 1
+STREAMS = ("stdout", "stderr")
 EXIT_CODES = {"timeout": 124, "error": 125, "memory": 137, "cpu": 152, "output": 153}
 
 

@@ -19,7 +19,6 @@ from .._sys.forking import FileLock
 
 VERSION = 1
 TOMBSTONE_SECONDS = 3600
-STREAMS = ("stdout", "stderr")
 _NUMBER, _NULL = (int, float), type(None)
 _FIELDS: dict[str, Any] = {
     "id": str,

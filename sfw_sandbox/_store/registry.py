@@ -7,11 +7,12 @@ from contextlib import contextmanager, suppress
 
 from .._model.errors import SandboxError, describe
 from .._model.ids import check_id, is_valid_id
+from .._model.result import STREAMS
 from .._plan import state
 from .._sys import host
 from .._sys.forking import FileLock
 from .._sys.removal import remove
-from .records import STREAMS, Fields, Record
+from .records import Fields, Record
 
 
 def _remove_record(directory: str) -> None:
@@ -72,16 +73,16 @@ class Registry:
         record.path, record.id = final.path, final.id
         return record
 
-    def add_tombstone(self, run_id: str) -> None:
+    def add_tombstone(self, record: Record) -> None:
         """From now on no start with this id will run."""
         with self._exclusively():
             self._expire_tombstones()
-            self._mark(check_id(run_id))
+            self._mark(record)
 
-    def _mark(self, run_id: str) -> None:
-        if run_id.startswith(state.SPARE_PREFIX):
+    def _mark(self, record: Record) -> None:
+        if record.id.startswith(state.SPARE_PREFIX):
             return  # The next spare for the same configuration takes the same id.
-        with open(f"{self._tombstones}/{run_id}", "ab", opener=state.open_stored) as tombstone:
+        with open(record.tombstone, "ab", opener=state.open_stored) as tombstone:
             os.utime(tombstone.fileno())
 
     def delete(self, record: Record, *, tombstone: bool = True) -> None:
@@ -92,12 +93,12 @@ class Registry:
         with self._exclusively():
             try:
                 if tombstone:
-                    self._mark(record.id)
+                    self._mark(record)
             except OSError:
                 # The disk is full, and this is the way to get space back.
                 for stream in STREAMS:
                     remove(record.log_path(stream))
-                self._mark(record.id)
+                self._mark(record)
             with suppress(FileNotFoundError):
                 os.rename(record.path, gone)
         remove(gone)

@@ -4,11 +4,10 @@ import click
 
 from ... import Run
 from ..._model.limits import parse_limit
+from ..._model.result import STREAMS
 from ..._schema import encoding
 from ..._wire.writing import write_all
 from .. import options, printing
-
-STREAMS = ("stdout", "stderr")
 
 
 @click.command("logs")
