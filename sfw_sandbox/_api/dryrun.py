@@ -37,6 +37,7 @@ def dry_run(argv: Sequence[str] | None, config: Config | None = None) -> dict[st
         "version": 1,
         "argv": list(argv or ()),
         "workdir": plan.job.workdir,
+        "user": "{}:{}".format(*plan.boot.user),
         "mounts": mounts,
         "files": sorted([*plan.boot.copied, *plan.boot.generated]),
         "links": plan.boot.links,

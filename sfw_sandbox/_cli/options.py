@@ -91,6 +91,9 @@ def sandbox(
             help="With host, the command reaches all that you can, local services too.",
         ),
         _value(
+            "--user", metavar="UID[:GID]", help="The ids inside.  [default: yours; 1000 for root]"
+        ),
+        _value(
             "-m",
             "--total-memory-mib",
             metavar="SIZE",

@@ -31,6 +31,7 @@ def show_plan(options: Options, argv: list[str] | None) -> int:
     limits = [f"{name.replace('_', '-')}={_limit(name, n)}" for name, n in facts["limits"].items()]
     for label, words in (
         ("Starts in", [facts["workdir"]]),
+        ("User", [facts["user"]]),
         ("Network", facts["allow_net"] or [facts["network"]]),
         ("Limits", limits),
         ("Variables", facts["env"]),

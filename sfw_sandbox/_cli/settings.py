@@ -9,7 +9,7 @@ from .._model.config import Config, parse_mount
 from .._model.errors import SandboxError
 from .._model.value import Value
 
-_SAME_NAME = ("workdir", "cwd", "hide", "env", "network", "allow_net", "cow")
+_SAME_NAME = ("workdir", "cwd", "hide", "env", "network", "allow_net", "cow", "user")
 
 
 class Options(Value):
@@ -24,6 +24,7 @@ class Options(Value):
     no_toolchains: bool = False
     allow_net: tuple[str, ...] = ()
     network: str | None = None
+    user: str | None = None
     total_memory_mib: str | None = None
     memory_mib: str | None = None
     tmp_mib: str | None = None

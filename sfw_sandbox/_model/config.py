@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     from .types import Argv, StrPath, Variables
 
+_LARGEST_ID = 2**32 - 2
+
 
 class Mount(Value):
     """A host file or directory to show inside, at its own path unless `destination` is given."""
@@ -58,6 +60,7 @@ class Config(Value):
     allow_net: "HOST[:PORT]" patterns that can be reached through a proxy.
     cow: make the caller's directory writable, keeping the writes as a change set.
     stop_signal, kill_after: what a timeout sends first, and how long until KILL follows.
+    user: the "UID[:GID]" inside. By default the caller's, or 1000:1000 for root.
     """
 
     mounts: Sequence[Mount | StrPath] = ()
@@ -73,6 +76,7 @@ class Config(Value):
     cow: bool = False
     stop_signal: str | int = "TERM"
     kill_after: float = 2.0
+    user: str | int | None = None
 
     _verb_defaults = frozenset(("stop_signal", "kill_after"))
 
@@ -86,6 +90,8 @@ class Config(Value):
             given["env"] = variable_list(given["env"])
         if "kill_after" in given:
             given["kill_after"] = parse_limit("delay", given["kill_after"], "--kill-after")
+        if given.get("user") is not None:
+            parse_user(given["user"])
         if "stop_signal" in given:
             signal_number(given["stop_signal"], "--stop-signal")
         if not isinstance(given.get("limits", self.limits), Limits):
@@ -104,6 +110,18 @@ class Config(Value):
     def __repr__(self) -> str:
         shown = self._asdict() | {"env": [entry.partition("=")[0] for entry in self.env]}
         return f"Config({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
+
+
+def parse_user(user: str | int) -> tuple[int, int]:
+    """The user's id and the group's, which is the same number unless it is given."""
+    uid, has_group, gid = str(user).partition(":")
+    try:
+        ids = units.parse_count(uid), units.parse_count(gid if has_group else uid)
+    except ValueError:
+        ids = (-1, -1)
+    if not all(0 <= number <= _LARGEST_ID for number in ids):
+        raise SandboxError(f"invalid --user {user!r}: write numbers, such as 1000 or 1000:100")
+    return ids
 
 
 def stop_settings(config: Config) -> dict[str, Any]:

@@ -70,6 +70,8 @@ class BootSpec(Value):
     identities: Mapping[str, tuple[int, ...]] = {}
     git_entries: Mapping[str, list[str]] = {}
     inherited: Sequence[object] = ()
+    # The ids that jobs have, and that the caller's files show.
+    user: tuple[int, int] = (0, 0)
 
     def view(self) -> View:
         view = View()

@@ -6,7 +6,7 @@ import os
 import sys
 
 from .._model import limits
-from .._model.config import Config, Mount, stop_settings
+from .._model.config import Config, Mount, parse_user, stop_settings
 from .._model.errors import SandboxError, describe
 from .._sys import host, paths
 from .._wire import layout
@@ -74,7 +74,8 @@ class _Planner:
         upstream = self._set_up_proxy()
         self._finish_environment(cow)
         copied = [path for path in system.copied_files(config.network) if self._is_free(path)]
-        generated = system.generated_files(caller)
+        user = system.default_user() if config.user is None else parse_user(config.user)
+        generated = system.generated_files(caller, *user)
         binds = view.sorted_binds()
         watched = [*self._watched, *(bind.source for bind in binds if bind.source), *copied]
         boot = BootSpec(
@@ -94,6 +95,7 @@ class _Planner:
             limits=limits.Limits(**{name: getattr(config.limits, name) for name in _BOOT_LIMITS}),
             asked=self._asked(),
             inherited=host.inherited_by_children(),
+            user=user,
         )
         job = JobSpec((), self._env, workdir, caller.umask, config.limits, **stop_settings(config))
         advice = Advice(self._notices, list(self._secrets), caller.repository)

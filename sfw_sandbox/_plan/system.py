@@ -27,6 +27,7 @@ _CERTIFICATE_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT"),
     *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
 )
+_FIRST_USER = (1000, 1000)
 _HOSTS = "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n"
 
 
@@ -46,12 +47,30 @@ def copied_files(network: str) -> list[str]:
     return [path for name in names if os.access(path := "/etc/" + name, os.R_OK)]
 
 
-def generated_files(caller: Caller) -> dict[str, str]:
-    """User 0 carries the caller's name: it is the caller, with the caller's rights over files."""
-    accounts = [f"{name}:x:0:0::{layout.HOME}:/bin/sh\n" for name in (caller.user, "root")]
+def default_user() -> tuple[int, int]:
+    """Root would have none of root's rights inside, and programs that see id 0 count on those."""
+    return (os.geteuid(), os.getegid()) if os.geteuid() else _FIRST_USER
+
+
+def _accounts(own: str, number: int, fixed: dict[str, int]) -> dict[str, int]:
+    """Ids by name. The caller's own comes first, so that it is the name of its id."""
+    if fixed.get(own, number) != number:
+        own = next((name for name in fixed if fixed[name] == number), "user")
+    return {own: number} | fixed
+
+
+def generated_files(caller: Caller, uid: int, gid: int) -> dict[str, str]:
+    """The user inside carries the caller's name, since it has the caller's rights over files."""
+    users = _accounts(caller.user, uid, {"root": 0, "nobody": 65534})
+    groups = _accounts(caller.user, gid, {"root": 0, "nogroup": 65534})
     return {
-        "/etc/passwd": "".join(dict.fromkeys(accounts)) + "nobody:x:65534:65534::/:/bin/false\n",
-        "/etc/group": f"{caller.user}:x:0:\nnogroup:x:65534:\n",
+        "/etc/passwd": "".join(
+            f"{name}:x:{number}:{gid}::{layout.HOME}:/bin/sh\n"
+            if number == uid
+            else f"{name}:x:{number}:{number}::/:/bin/false\n"
+            for name, number in users.items()
+        ),
+        "/etc/group": "".join(f"{name}:x:{number}:\n" for name, number in groups.items()),
         "/etc/hosts": _HOSTS,
         "/etc/hostname": "sandbox\n",
         "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",

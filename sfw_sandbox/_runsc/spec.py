@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 SCRATCH = ("/tmp", "/dev/shm")
 _CAPABILITIES = {"KILL": 5, "SETUID": 7, "SETPCAP": 8}
+# For writing the id maps of the jobs' user namespace, after which the worker drops them.
+_MAPPING_CAPABILITIES = ("SETGID", "SETFCAP")
 # For overlayfs, for telling several jobs apart, and for clearing up after one. runsc gives the
 # sentry the same capabilities in its own user namespace, so a plain run goes without.
 _MORE_CAPABILITIES = {"CHOWN": 0, "DAC_OVERRIDE": 1, "FOWNER": 3, "SYS_PTRACE": 19}
@@ -64,7 +66,8 @@ def oci_spec(boot: BootSpec, directory: str, sandbox_id: str, command: Command) 
         mounts.append(
             {"destination": bind.destination, "type": "bind", "source": source, "options": options}
         )
-    capabilities = [f"CAP_{name}" for name in _capabilities(boot)]
+    mapping = () if boot.user == (0, 0) else _MAPPING_CAPABILITIES
+    capabilities = [f"CAP_{name}" for name in (*_capabilities(boot), *mapping)]
     rlimits = {name: max(n, _WORKER_FLOORS.get(name, 0)) for name, n in _rlimits(boot).items()}
     # No user namespace: runsc makes its own, whereas one named here would need `newuidmap`.
     namespaces = ["pid", "mount", "ipc", "uts", *(["network"] if boot.network == "none" else [])]
@@ -98,6 +101,7 @@ def worker_setup(boot: BootSpec) -> Setup:
     keep = [b.destination for b in in_cow if b.named and b.destination != boot.cow]
     keep = [b.destination for b in in_cow if paths.within_any(b.destination, keep)]
     return {
+        "user": boot.user,
         "capabilities": list(_capabilities(boot).values()),
         "filter": seccomp.program(boot.runsc.date),
         "rlimits": {
@@ -112,7 +116,7 @@ def worker_setup(boot: BootSpec) -> Setup:
         },
         "mounts": [os.fsencode(bind.destination) for bind in boot.binds],
         "lasting": boot.lasting,
-        "cow": os.fsencode(boot.cow) if boot.cow else None,
+        "cow": {b"": os.fsencode(boot.cow)} if boot.cow else {},
         "keep": [os.fsencode(path) for path in keep],
         "covers": [os.fsencode(path) for path in boot.covers],
         "proxy": boot.has_proxy,

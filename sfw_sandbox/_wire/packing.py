@@ -34,14 +34,14 @@ class Packer:
 
     def total(self) -> Entry:
         size = count = 0
-        for entry, _, _ in self._walk(None, self._path, b"", 0):
+        for entry, _, _ in self._entries():
             if entry.kind == entries.FILE:
                 size += entry.size
             count += 1
         return Entry(entries.TOTAL, size=size, time=count)
 
     def chunks(self) -> "Iterator[bytes]":
-        for entry, directory, leaf in self._walk(None, self._path, b"", 0):
+        for entry, directory, leaf in self._entries():
             try:
                 if entry.kind == entries.FILE:
                     fd = self._open(directory, leaf, posix.O_NONBLOCK | posix.O_NOCTTY)
@@ -55,6 +55,9 @@ class Packer:
             else:
                 yield entry.encode() + (target if entry.kind == entries.LINK else b"")
         yield from self._ending()
+
+    def _entries(self) -> "Iterator[tuple[Entry, int | None, bytes]]":
+        return self._walk(None, self._path, b"", 0)
 
     def _open(self, directory: int | None, leaf: bytes, flags: int) -> int:
         follow = directory is None and self._follow

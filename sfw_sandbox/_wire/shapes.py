@@ -7,13 +7,14 @@ from typing import Any, TypedDict
 class Setup(TypedDict):
     """The channel's first packet."""
 
+    user: tuple[int, int]
     capabilities: list[int]
     filter: bytes
     rlimits: dict[int, int]
     links: dict[bytes, bytes]
     mounts: list[bytes]
     lasting: bool
-    cow: bytes | None
+    cow: dict[bytes, bytes]
     keep: list[bytes]
     covers: list[bytes]
     proxy: bool

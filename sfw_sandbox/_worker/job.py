@@ -12,6 +12,7 @@ from .relay import OutputRelay
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._wire.shapes import Order, Setup
+    from .overlay import Overlays
     from .terminal import Terminal
     from .wipe import Wiper
 
@@ -21,7 +22,7 @@ class Context:
 
     def __init__(self, setup: "Setup") -> None:
         self.setup = setup
-        self.upper = -1  # The open upper layer, with copy-on-write.
+        self.overlays: Overlays | None = None
         self.wiper: Wiper | None = None
 
 
@@ -93,7 +94,7 @@ class Job:
     def _start_task(self, order: "Order") -> int:
         from .tasks import start
 
-        return start(order["task"], self._streams(order), self._context.upper)
+        return start(order["task"], self._streams(order), self._context.overlays)
 
     def _start_command(self, order: "Order") -> int:
         keyboard = None

@@ -12,20 +12,25 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from .overlay import Overlays
+
 _CHUNK = 256 * 1024
-_OPAQUE = "trusted.overlay.opaque"
 _CHARACTER_DEVICE = 0o02
 
 
 class LayerPacker(Packer):
     """`room` bounds the sizes of all files together, since even a hole takes time to read."""
 
-    def __init__(self, upper: int, room: int) -> None:
-        super().__init__(b"/proc/self/fd/%d" % upper)
-        self._upper = upper
+    def __init__(self, overlays: "Overlays", room: int) -> None:
+        super().__init__(b"")
+        self._overlays = overlays
         self._room = room
         self._first_names: dict[int, bytes] = {}
         self._directory_times: dict[bytes, int] = {}
+
+    def _entries(self) -> "Iterator[tuple[Entry, int | None, bytes]]":
+        for name, upper in self._overlays.uppers.items():
+            yield from self._walk(None, b"/proc/self/fd/%d" % upper, name, 0)
 
     def _describe(self, name: bytes, status: posix.stat_result) -> Entry:
         entry = super()._describe(name, status)
@@ -37,7 +42,7 @@ class LayerPacker(Packer):
 
     def _on_directory(self, entry: Entry, fd: int) -> None:
         try:
-            if posix.getxattr(fd, _OPAQUE) == b"y":
+            if posix.getxattr(fd, self._overlays.opaque) == b"y":
                 entry.kind = entries.REPLACED
         except OSError:
             return
@@ -62,13 +67,18 @@ class LayerPacker(Packer):
         """A rename during the walk could show as a deletion alone, so own up to any."""
         for name, was in self._directory_times.items():
             try:
-                now = posix.stat(name or b".", dir_fd=self._upper, follow_symlinks=False)
-                is_same = now.st_ctime_ns == was
+                is_same = self._status(name).st_ctime_ns == was
             except OSError:
                 is_same = False
             if not is_same:
                 yield failure(name, errno.EAGAIN).encode()
         yield from super()._ending()
+
+    def _status(self, name: bytes) -> posix.stat_result:
+        uppers = self._overlays.uppers
+        top, _, below = name.partition(b"/")
+        upper, path = (uppers[top], below) if top in uppers else (uppers[b""], name)
+        return posix.stat(path or b".", dir_fd=upper, follow_symlinks=False)
 
 
 def _runs(fd: int, name: bytes, size: int) -> "Iterator[bytes]":

@@ -6,7 +6,7 @@ import posix
 
 from .._wire import layout, messages
 from .._wire.signals import signal
-from . import mounts, privileges
+from . import identity, mounts, privileges
 from .job import Context, Job
 from .loop import Loop
 
@@ -39,15 +39,20 @@ class Worker:
             from .probe import probe
 
             probe()
-        if setup["lasting"] and not setup["cow"]:
+        if setup["cow"]:
+            from .overlay import Overlays
+
+            self._context.overlays = Overlays(setup["cow"], setup["keep"])
+        for number, link in enumerate(setup["covers"]):
+            mounts.cover_link(link, layout.COVER % number)
+        identity.take(*setup["user"])  # After the mounts, which its namespace has no right to make.
+        if self._context.overlays:
+            self._context.overlays.check_marks()
+        elif setup["lasting"]:
             from .wipe import Wiper
 
             self._context.wiper = Wiper(setup)
         mounts.fill_scratch(setup["links"])
-        if setup["cow"]:
-            self._context.upper = mounts.overlay(setup["cow"], setup["keep"])
-        for number, link in enumerate(setup["covers"]):
-            mounts.cover_link(link, layout.COVER % number)
         if setup["proxy"]:
             from .forwarder import Forwarder
 

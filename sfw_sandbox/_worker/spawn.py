@@ -6,7 +6,7 @@ import sys
 
 from .._wire import libc
 from .._wire.signals import signal
-from . import privileges
+from . import identity
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,11 +44,11 @@ class Command:
             )
 
         # The child inherits the real user, so the worker must wear it for this moment.
-        privileges.become_job_user()
+        identity.become_job_user()
         try:
             return self._search(start)
         finally:
-            privileges.become_worker()
+            identity.become_worker()
 
     def fork(self, prepare: "Callable[[], None]", rlimits: dict[int, int]) -> int:
         """Start the command after steps that only the child itself can take."""
@@ -61,7 +61,7 @@ class Command:
                     posix.dup2(fd, number)
                 for ignored in _IGNORED_BY_PYTHON:
                     signal.signal(ignored, signal.SIG_DFL)
-                privileges.become_job_user()
+                identity.become_job_user()
                 signal.pthread_sigmask(signal.SIG_SETMASK, ())
                 for resource, value in rlimits.items():
                     libc.call("setrlimit", resource, value.to_bytes(8, sys.byteorder) * 2)

@@ -20,21 +20,23 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
     from typing import Any
 
+    from .overlay import Overlays
+
 _CHUNK = 256 * 1024
 
 
-def start(task: "Sequence[Any]", streams: dict[int, int], upper: int) -> int:
+def start(task: "Sequence[Any]", streams: dict[int, int], overlays: "Overlays | None") -> int:
     verb, *arguments = task
 
     def child() -> int:
         for number, fd in streams.items():
             posix.dup2(fd, number)
-        if verb == "changes":
-            spawn.keep_only(*streams, upper)
-            arguments.append(upper)
+        if verb == "changes" and overlays:
+            spawn.keep_only(*streams, *overlays.uppers.values())
+            arguments.append(overlays)
         else:
             spawn.keep_only(*streams)
-            privileges.drop_capabilities()
+            privileges.keep_capabilities([])
         try:
             _TASKS[verb](*arguments)
         except OSError as error:
@@ -119,8 +121,8 @@ def _remove(path: bytes, recursive: bool) -> None:
     posix.rmdir(path)
 
 
-def _changes(room: int, upper: int) -> None:
-    _answer(LayerPacker(upper, room).chunks())
+def _changes(room: int, overlays: "Overlays") -> None:
+    _answer(LayerPacker(overlays, room).chunks())
 
 
 _TASKS: "dict[str, Any]" = {
