@@ -110,7 +110,7 @@ class Foreground:
         system.accept_signals()
         config = checked_config(config)
         snippet = snippets.from_file(path, config, lang, args, interpreter, artifacts)
-        plan = prepare(snippets.without_cwd(config), snippet.programs())
+        plan = prepare(snippets.for_snippets(config), snippet.programs())
         directory = ArtifactDirectory(artifact_directory, plan) if artifact_directory else None
         result = self._run(snippet, Cold(self._announced(plan)))
         assert isinstance(result, snippets.CodeResult)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._code.artifacts import ArtifactRules
-from .._code.snippets import CodeResult, Snippet, without_cwd
+from .._code.snippets import CodeResult, Snippet, for_snippets
 from .._engine.commands import Command
 from .._engine.sources import Cold, prepare
 from .._launch.io import Captured
@@ -67,5 +67,5 @@ def run_code(
     """
     snippet = Snippet(code, lang, args, interpreter, artifacts, env, workdir, timeout, files)
     io = Captured(input, on_stdout, on_stderr)
-    plan = prepare(without_cwd(checked_config(config)), snippet.programs())
+    plan = prepare(for_snippets(checked_config(config)), snippet.programs())
     return snippet.run_on(Cold(plan), io)._delivered(check, text)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._code.artifacts import ArtifactRules
-from .._code.snippets import CodeResult, Snippet, without_cwd
+from .._code.snippets import CodeResult, Snippet, for_snippets
 from .._engine.commands import Command
 from .._engine.reserve import Ready, Replanner, Reserve
 from .._launch.io import Captured
@@ -60,7 +60,7 @@ class Pool:
         if config.toolchains:
             programs.append(sys.executable)
         self._for_commands = self._for_code = Replanner(config, programs, caller, reuse > 1)
-        if (for_code := without_cwd(config)) is not config:
+        if (for_code := for_snippets(config)) != config:
             self._for_code = Replanner(for_code, programs, caller, reuse > 1)
         self._for_commands()  # A mistake in the config is raised here.
         self._fill()

@@ -102,8 +102,9 @@ def sandbox(
         _value(
             "--memory-mib",
             metavar="SIZE",
-            help="Address space of each process.  [default: 3/4 of the host's memory]",
+            help="Address space of each process.  [default: none, while -m holds]",
         ),
+        _value("--stack-mib", metavar="SIZE", help="Stack size, up to 128.  [default: yours]"),
         _value("--tmp-mib", metavar="SIZE", help="Size of /tmp, and of any file.  [default: 2048]"),
         _value("--cpu-time", metavar="DURATION", help="CPU time of the whole sandbox, polled."),
         _value("--max-processes", metavar="N", help="Processes and threads.  [default: 1024]"),

@@ -31,6 +31,7 @@ class Options(Value):
     cpu_time: str | None = None
     max_processes: str | None = None
     max_open_files: str | None = None
+    stack_mib: str | None = None
     # The job.
     workdir: str | None = None
     env: tuple[str, ...] = ()

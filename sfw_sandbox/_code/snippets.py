@@ -32,6 +32,7 @@ LANGUAGES = {"python": "python", "python3": "python", "py": "python"} | dict.fro
     ("node", "nodejs", "javascript", "js", "mjs", "cjs"), "node"
 )
 _SUFFIXES = {"python": "py", "node": "js"}
+_MEMORY_MIB = 512
 LARGEST_CODE = _LARGEST_VALUE = 16 * MIB
 # Python's coding line (PEP 263). The groups are what leads up to the name, and the name.
 _CODING_LINE = re.compile(
@@ -159,14 +160,13 @@ class Snippet(Command):
         spec, own, suffix = super()._spec(container), self.private_directory, _SUFFIXES[self._lang]
         start = ["-c"] if self._lang == "python" else ["--trace-sigint", "-e"]
         arguments = f"{own}/.arguments.json"
-        limits = spec.limits._with_defaults(timeout=30, max_output=MIB)
         # In a long-lived sandbox, the config's choice is for its commands.
         stop = spec.replace if container.is_shared else spec._with_defaults
         return stop(stop_signal=int(signal.SIGINT), kill_after=0.25).replace(
             argv=[self._program(container), *start, _runner(suffix), arguments],
             env={"MPLBACKEND": "Agg", "PYTHONUNBUFFERED": "1", **spec.env},
             workdir=spec.workdir if self._workdir else own,
-            limits=limits if container.is_shared else limits._with_defaults(total_memory_mib=512),
+            limits=spec.limits._with_defaults(timeout=30, max_output=MIB),
             directories=[own, f"{own}/artifacts"],
             files={f"{own}/snippet.{suffix}": self._code, arguments: self._arguments},
             watch=f"{own}/artifacts",
@@ -206,8 +206,9 @@ class Snippet(Command):
         return {"value": answer.get("value"), "has_value": "value" in answer}
 
 
-def without_cwd(config: Config) -> Config:
-    """Snippets see the caller's directory only if asked."""
+def for_snippets(config: Config) -> Config:
+    """Snippets see the caller's directory only if asked, and have less memory."""
+    config = config.replace(limits=config.limits._with_defaults(total_memory_mib=_MEMORY_MIB))
     return config.replace(cwd=False) if config.cwd is None and not config.cow else config
 
 

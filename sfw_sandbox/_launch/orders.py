@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 
 from .._model.errors import SandboxError
+from .._model.limits import LARGEST_STACK_MIB
+from .._model.units import MIB
 from .._wire import layout
 
 TYPE_CHECKING = False
@@ -41,6 +43,7 @@ def order_for(job: JobSpec, sandbox_id: str, stdin: Input, outputs: Sequence[Out
         "terminal": stdin.terminal(),
         "stdin": stdin.mode,
         "outputs": [output.numbers for output in outputs],
+        "stack": (job.limits.stack_mib or LARGEST_STACK_MIB) * MIB,
     }
 
 

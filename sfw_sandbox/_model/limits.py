@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 CAPTURED_OUTPUT = 100 * MIB
 LARGEST_POOL = 1024
+# gVisor gives no program a larger one.
+LARGEST_STACK_MIB = 128
 _LONGEST = 10 * 365 * 24 * 3600
 # Kind, least and most of each limit.
 _RANGES: dict[str, tuple[str, float, float]] = {
@@ -29,6 +31,7 @@ _RANGES: dict[str, tuple[str, float, float]] = {
     "max_processes": ("count", 1, 1 << 22),
     "max_open_files": ("count", 8, 1 << 30),
     "max_output": ("bytes", 1, 1 << 50),
+    "stack_mib": ("mib", 1, LARGEST_STACK_MIB),
     # For other options that read the same way.
     "delay": ("duration", 0, _LONGEST),
     "offset": ("bytes", 0, 1 << 60),
@@ -38,15 +41,21 @@ _RANGES: dict[str, tuple[str, float, float]] = {
 
 
 class _HostDefault:
-    """A default that is worked out when it is first needed."""
+    """A default that is worked out when it is needed."""
 
-    def __init__(self, compute: Callable[[], int]) -> None:
+    def __init__(self, compute: Callable[[], int], *, once: bool = True) -> None:
         self._compute = compute
+        self._once = once
         self._value = 0
 
     def __get__(self, limits: object, owner: type) -> int:
-        self._value = self._value or self._compute()
+        self._value = (self._once and self._value) or self._compute()
         return self._value
+
+
+def _callers_stack_mib() -> int:
+    soft = resource.getrlimit(resource.RLIMIT_STACK)[0]
+    return min(-(-soft // MIB), LARGEST_STACK_MIB) if soft > 0 else LARGEST_STACK_MIB
 
 
 def host_open_files() -> int:
@@ -55,13 +64,15 @@ def host_open_files() -> int:
 
 _MOST_OF_MEMORY: Any = _HostDefault(lambda: max(64, host.memory_mib() * 3 // 4))
 _OPEN_FILES: Any = _HostDefault(lambda: min(4096, host_open_files()))
+_STACK: Any = _HostDefault(_callers_stack_mib, once=False)
 
 
 class Limits(Value):
     """What a sandbox may use. `None` lifts any limit but `tmp_mib`.
 
     Each field takes a number (seconds, MiB or bytes) or the text that its flag takes, such as
-    "90s" or "2g". `memory_mib` and `total_memory_mib` default to 3/4 of the host's memory.
+    "90s" or "2g". `memory_mib` and `total_memory_mib` default to 3/4 of the host's memory, but
+    left unset, `memory_mib` applies only without the other. `stack_mib` defaults to the caller's.
     Left unset, `max_output` is 100 MiB where output is captured or logged.
     """
 
@@ -73,8 +84,9 @@ class Limits(Value):
     max_processes: int | None = 1024
     max_open_files: int | None = _OPEN_FILES
     max_output: int | None = None
+    stack_mib: int | None = _STACK
 
-    _verb_defaults = frozenset(("timeout", "total_memory_mib", "max_output"))
+    _verb_defaults = frozenset(("timeout", "memory_mib", "total_memory_mib", "max_output"))
 
     def _checked(self, given: dict[str, Any]) -> dict[str, Any]:
         return {name: parse_limit(name, value, name) for name, value in given.items()}
@@ -83,6 +95,19 @@ class Limits(Value):
     def from_env(cls, environ: Mapping[str, str] | None = None) -> Limits:
         """The defaults, changed by `SFW_SANDBOX_TIMEOUT` and the other variables."""
         return from_flags({}, os.environ if environ is None else environ)
+
+
+def in_force(limits: Limits) -> Limits:
+    """Sanitizers, WebAssembly and Java reserve far more address space than they use."""
+    if limits.total_memory_mib:
+        limits = limits._with_defaults(memory_mib=None)
+    stack_mib = limits.stack_mib or LARGEST_STACK_MIB
+    # In gVisor, all of a stack counts as address space from the start.
+    if limits.memory_mib and not vars(limits).get("stack_mib"):
+        stack_mib = min(stack_mib, max(8, limits.memory_mib // 8))
+    if limits.memory_mib and stack_mib >= limits.memory_mib:
+        raise SandboxError("--stack-mib leaves no room within --memory-mib; lower it")
+    return limits.replace(stack_mib=stack_mib)
 
 
 def from_flags(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Limits:

@@ -55,7 +55,7 @@ class BootSpec(Value):
     python: str
     network: str
     cow: str | None
-    # Only those that gVisor enforces. The host enforces the others, job by job.
+    # Only those that gVisor enforces, and the total memory, which it shows as the machine's.
     limits: Limits
     runsc: Runsc = Runsc()
     # Whether it will serve more than one job.

@@ -37,6 +37,7 @@ def make_plan(
 class _Planner:
     def __init__(self, config: Config, caller: Caller) -> None:
         self._config = config
+        self._limits = limits.in_force(config.limits)
         self._caller = caller
         self._view = View()
         self._distrust = distrust_for(config, caller)
@@ -92,17 +93,23 @@ class _Planner:
             identities={p: identity(p, by_content=p in copied) for p in watched} | self._sources,
             git_entries=self._git_entries,
             has_proxy=bool(config.allow_net),
-            limits=limits.Limits(**{name: getattr(config.limits, name) for name in _BOOT_LIMITS}),
+            limits=self._boot_limits(),
             asked=self._asked(),
             inherited=host.inherited_by_children(),
             user=user,
         )
-        job = JobSpec((), self._env, workdir, caller.umask, config.limits, **stop_settings(config))
+        job = JobSpec((), self._env, workdir, caller.umask, self._limits, **stop_settings(config))
         advice = Advice(self._notices, list(self._secrets), caller.repository)
         distrust = Distrust(
             list(filter(None, (caller.project, *self._distrust.trees))), self._guarded
         )
         return Plan(boot, job, advice, distrust, list(config.allow_net), upstream)
+
+    def _boot_limits(self) -> limits.Limits:
+        fixed = {name: getattr(self._limits, name) for name in _BOOT_LIMITS}
+        if "total_memory_mib" not in self._limits._unchosen:
+            fixed["total_memory_mib"] = self._limits.total_memory_mib
+        return limits.Limits(**fixed)
 
     def _asked(self) -> dict[str, list[str]]:
         """The reach that was requested, which unlike the binds does not move with the files."""

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .._plan.plan import BootSpec
     from .command import Command
 
-_BUNDLE_FILES = ("root", "config.json", "output", "errors", "debug", "pid")
+_BUNDLE_FILES = ("root", "config.json", "output", "errors", "debug", "pid", "fstab", "meminfo")
 
 
 class Bundle:
@@ -52,6 +52,8 @@ class Bundle:
         for path, target in links.items():
             os.symlink(target, root + path)
         self._make_masks(boot)
+        for name, text in command.files().items():
+            files.write_new(f"{self.directory}/{name}", text.encode())
         oci_spec = spec.oci_spec(boot, self.directory, self._id, command)
         files.write_new(self.directory + "/config.json", os.fsencode(_json(oci_spec)))
 

@@ -10,34 +10,50 @@ from .._sys import host
 _UNSHARE, _MOUNT = "/usr/bin/unshare", "/bin/mount"
 _CAP_SYS_ADMIN = 21
 # The short cuts below rest on runsc's internals, so only builds like the tested one get them.
-_SHORT_CUTS_UNTIL = 20241231
+_SHORT_CUTS_UNTIL = 20260817
 
 
 class Command:
     """Where it can, this makes runsc's user and mount namespaces ahead of it.
 
-    That saves runsc from starting over to make them, and lets `/usr` be bound into the bundle's
-    root. gVisor caches its root but asks the host about every other mount on each access, which
-    slows compilers by a fifth.
+    That saves runsc from starting over to make them, and allows two mounts:
+
+    - `/usr`, into the bundle's root. gVisor caches its root but asks the host about every other
+      mount on each access, which slows compilers by a fifth.
+    - A file over `/proc/meminfo`, where runsc reads how much memory the sandbox is to show.
     """
 
     def __init__(self, boot: BootSpec) -> None:
         self._boot = boot
-        self._unshare = _unshare() if 0 < (boot.runsc.date or 0) <= _SHORT_CUTS_UNTIL else []
+        is_tested = 0 < (boot.runsc.date or 0) <= _SHORT_CUTS_UNTIL
+        has_chosen_memory = bool(vars(boot.limits).get("total_memory_mib"))
+        self._unshare = _unshare() if is_tested or has_chosen_memory else []
         is_plain = any(
             bind.source == bind.destination == "/usr" and not bind.named for bind in boot.binds
         )
         # Not for a lasting sandbox, whose jobs must see what the host installs in between.
-        self.usr_is_in_root = bool(self._unshare) and is_plain and not boot.lasting
+        self.usr_is_in_root = bool(self._unshare) and is_tested and is_plain and not boot.lasting
+        self._shown_mib = boot.limits.total_memory_mib if self._unshare else None
+
+    def files(self) -> dict[str, str]:
+        """What the command needs in the bundle's directory. One `mount` reads the whole table."""
+        files, table = {}, ""
+        if self.usr_is_in_root:
+            table += "/usr ./root/usr none rbind\n"
+        if self._shown_mib:
+            files["meminfo"] = f"MemTotal: {min(self._shown_mib, host.memory_mib()) * 1024} kB\n"
+            table += "./meminfo /proc/meminfo none bind\n"
+        return files | {"fstab": table} if table else {}
 
     def words(self, directory: str, sandbox_id: str, *, verbose: bool = False) -> list[str]:
         """Run the bundle in `directory`, attached, keeping all of runsc's state there too."""
-        steps = [f'{_MOUNT} -n --rbind /usr "$0/root/usr"'] if self.usr_is_in_root else []
+        steps = [f"{_MOUNT} -n -a -T fstab"] if self.usr_is_in_root or self._shown_mib else []
         root = directory
         if len(os.fsencode(f"{directory}/runsc-{sandbox_id}.sock")) > 100:
             # runsc would put an overlong socket in /run or /tmp instead, and leave it there.
-            root, steps = "/proc/self/cwd", [*steps, 'cd "$0"']
-        shell = ["/bin/sh", "-c", " && ".join([*steps, 'exec "$@"']), directory] if steps else []
+            root = "/proc/self/cwd"
+        script = " && ".join(['cd "$0"', *steps, 'exec "$@"'])
+        shell = ["/bin/sh", "-c", script, directory] if steps or root != directory else []
         options = [*self._options(), f"--root={root}", f"--log={directory}/errors"]
         if verbose:
             options.append(f"--debug-log={directory}/debug")

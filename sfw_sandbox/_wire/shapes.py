@@ -36,3 +36,4 @@ class Order(TypedDict):
     terminal: tuple[bytes, bytes] | None
     stdin: str
     outputs: list[list[int]]
+    stack: int

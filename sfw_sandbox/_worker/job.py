@@ -102,6 +102,7 @@ class Job:
             keyboard = self._open_terminal(*order["terminal"], order["alone"])
         command = spawn.Command(order["argv"], order["env"], self._streams(order))
         rlimits = self._context.setup["rlimits"]
+        spawn.set_stack_size(order["stack"])
         if self._terminal and keyboard is not None:
             try:
                 return command.fork(self._terminal.attach, rlimits)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     Started = TypeVar("Started")
 
+_RLIMIT_STACK = 3
 # Python ignores these at start-up, and an ignored signal stays ignored across exec.
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 # Naming all of them saves the C library from asking about each one first.
@@ -102,6 +103,12 @@ class Command:
                     raise
                 failure = error.errno
         raise OSError(failure, "exec failed")
+
+
+def set_stack_size(size: int) -> None:
+    """For the programs started from now on. The worker's own stack was fixed when it started."""
+    no_hard_limit = b"\xff" * 8
+    libc.call("setrlimit", _RLIMIT_STACK, size.to_bytes(8, sys.byteorder) + no_hard_limit)
 
 
 def _is_text(path: bytes) -> bool:
