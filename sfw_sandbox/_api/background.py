@@ -184,18 +184,20 @@ def prune(older_than: float | str = 0) -> list[str]:
     latest = time.time() - parse_limit("delay", older_than, "--older-than")
     registry = Registry()
     removed = []
+    still_used: set[str | None] = set()
     for record in registry.records():
         with suppress(DamagedRecordError, UnknownIdError):
             fields = record.read()
-            ended = fields.get("ended_at", fields["created_at"])
-            if fields["state"] in ("ended", "lost") and ended <= latest:
-                if record.is_ours():
-                    registry.delete(record)
-                    removed.append(record.id)
-            elif fields["kind"] == "spare" and ended <= latest:
+            is_old = fields.get("ended_at", fields["created_at"]) <= latest
+            if is_old and fields["state"] in ("ended", "lost") and record.is_ours():
+                registry.delete(record)
+                removed.append(record.id)
+            elif is_old and fields["kind"] == "spare":
                 client.retire(record)
                 removed.append(record.id)
-    unchanged.forget_all_but(entry.directory or "" for entry in ps())
+            else:
+                still_used |= {fields.get("directory"), fields.get("project")}
+    unchanged.forget_all_but(still_used)
     registry.tidy()
     bundle.sweep()
     return removed

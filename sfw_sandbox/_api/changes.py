@@ -221,7 +221,7 @@ def _latest(registry: Registry, directory: str) -> str:
     for record in registry.records():
         with suppress(DamagedRecordError, UnknownIdError):
             fields = record.read()
-            if fields.get("cow") and fields.get("directory") == directory:
+            if fields.get("cow") and directory in (fields.get("directory"), fields.get("project")):
                 found.append((fields["created_at"], record.id))
     if last := unchanged.latest(directory):
         found.append((last.created_at, last.id))

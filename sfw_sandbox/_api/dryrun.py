@@ -13,14 +13,14 @@ from .._wire import layout
 
 def dry_run(argv: Sequence[str] | None, config: Config | None = None) -> dict[str, Any]:
     """The object that `--dry-run --json` prints. With None for `argv`, of a long-lived sandbox."""
-    plan = prepare(config, lasting=argv is None)
+    plan = prepare(config, lasting=argv is None, is_dry_run=True)
     directory = f"{state.path()}/live/ID"
     command = Command(plan.boot)
     mounts = []
     for bind in plan.boot.binds:
         mode = "rw" if bind.writable else "ro"
         if not bind.source:
-            mode = "hidden"
+            mode = "tmpfs" if bind.is_tmpfs else "hidden"
         mounts.append(
             {
                 "source": bind.source or None,

@@ -72,9 +72,15 @@ def sandbox(
     """What is fixed when a sandbox boots."""
     return _all_of(
         _paths("--ro", metavar="SRC[:DST]", help="Mount a path read-only."),
-        _paths("--rw", metavar="SRC[:DST]", help="Mount a path writable: writes reach the host."),
+        _paths(
+            "--rw",
+            metavar="SRC[:DST]",
+            help="Mount a path writable, or make one in the project: writes reach the host.",
+        ),
         _paths("--hide", metavar="PATH", help="Make a mounted file or directory appear empty."),
+        _paths("--tmpfs", metavar="PATH", help="Add a private, writable, empty directory."),
         click.option("--cwd/--no-cwd", default=None, help="Mount the working directory, or not."),
+        flag("--repo", help="Mount the whole enclosing git repository, and start here."),
         flag("--cow", help="Let it write in the working directory, for diff and apply.")
         if cow
         else None,

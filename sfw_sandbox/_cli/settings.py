@@ -9,7 +9,10 @@ from .._model.config import Config, parse_mount
 from .._model.errors import SandboxError
 from .._model.value import Value
 
-_SAME_NAME = ("workdir", "cwd", "hide", "env", "network", "allow_net", "cow", "user")
+_SAME_NAME = (
+    *("workdir", "cwd", "repo", "hide", "tmpfs", "cow", "env", "network", "allow_net", "user"),
+    *("stop_signal", "kill_after"),
+)
 
 
 class Options(Value):
@@ -19,7 +22,9 @@ class Options(Value):
     ro: tuple[str, ...] = ()
     rw: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()
+    tmpfs: tuple[str, ...] = ()
     cwd: bool | None = None
+    repo: bool = False
     cow: bool = False
     no_toolchains: bool = False
     allow_net: tuple[str, ...] = ()
@@ -62,11 +67,7 @@ class Options(Value):
             env_files=self.env_file,
             toolchains=not self.no_toolchains,
             limits=limits.from_flags(given, os.environ),
-            **{
-                name: given[name]
-                for name in (*_SAME_NAME, "stop_signal", "kill_after")
-                if name in given
-            },
+            **{name: given[name] for name in _SAME_NAME if name in given},
         )
 
     def wants_warm(self) -> bool:

@@ -209,7 +209,8 @@ class Snippet(Command):
 def for_snippets(config: Config) -> Config:
     """Snippets see the caller's directory only if asked, and have less memory."""
     config = config.replace(limits=config.limits._with_defaults(total_memory_mib=_MEMORY_MIB))
-    return config.replace(cwd=False) if config.cwd is None and not config.cow else config
+    is_asked = config.cwd is not None or config.cow or config.repo
+    return config if is_asked else config.replace(cwd=False)
 
 
 def from_file(

@@ -52,6 +52,7 @@ class Recorder:
         self._plan = plan
         self._read_layer = read_layer
         self._directory = plan.boot.cow
+        self._started_in = plan.advice.cwd or self._directory
         self._owns_record = record is None
         self._lock = threading.Lock()
         self._is_final = False
@@ -67,7 +68,7 @@ class Recorder:
 
     def _claim(self, command: Sequence[str]) -> Record:
         fields: Fields = {"id": self._handle.id, "kind": "changes", "command": list(command)}
-        fields |= {"cow": True, "directory": self._directory}
+        fields |= {"cow": True, "directory": self._started_in, "project": self._directory}
         record = Registry().claim(fields | {"state": "running", "started_at": time.time()})
         assert record
         return record
@@ -133,9 +134,8 @@ class Recorder:
         record, is_needed = self._record, bool(result.changes)
         try:
             if not is_needed:
-                unchanged.note(
-                    unchanged.UnchangedRun(record.created_at, record.id, self._directory)
-                )
+                for directory in {self._directory, self._started_in}:
+                    unchanged.note(unchanged.UnchangedRun(record.created_at, record.id, directory))
         except (OSError, SandboxError):
             is_needed = True
         if self._owns_record:

@@ -53,6 +53,7 @@ def launch(
         "command": command,
         "directory": os.getcwd(),
         "cow": bool(plan.boot.cow),
+        "project": plan.boot.cow,
         "limits": plan.job.limits._asdict(),
         "reach": retries.reach(plan),
     }

@@ -34,13 +34,15 @@ def prepare(
     caller: Caller | None = None,
     *,
     lasting: bool = False,
+    is_dry_run: bool = False,
 ) -> Plan:
     if os.path.exists(layout.MARKER) and not os.access(layout.MARKER, os.W_OK):
         raise SandboxError(
             "already inside a sandbox, and gVisor does not nest; run the command directly"
         )
     caller = caller or Caller()
-    return make_plan(checked_config(config), caller, runsc.find(caller), programs, lasting=lasting)
+    config, runtime = checked_config(config), runsc.find(caller)
+    return make_plan(config, caller, runtime, programs, lasting=lasting, is_dry_run=is_dry_run)
 
 
 class Source:

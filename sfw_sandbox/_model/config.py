@@ -61,6 +61,8 @@ class Config(Value):
     cow: make the caller's directory writable, keeping the writes as a change set.
     stop_signal, kill_after: what a timeout sends first, and how long until KILL follows.
     user: the "UID[:GID]" inside. By default the caller's, or 1000:1000 for root.
+    tmpfs: paths inside for more private, writable, empty directories.
+    repo: mount the top of the enclosing git repository in place of the caller's directory.
     """
 
     mounts: Sequence[Mount | StrPath] = ()
@@ -77,11 +79,13 @@ class Config(Value):
     stop_signal: str | int = "TERM"
     kill_after: float = 2.0
     user: str | int | None = None
+    tmpfs: Sequence[StrPath] = ()
+    repo: bool = False
 
     _verb_defaults = frozenset(("stop_signal", "kill_after"))
 
     def _checked(self, given: dict[str, Any]) -> dict[str, Any]:
-        for name in ("mounts", "hide", "env_files", "allow_net"):
+        for name in ("mounts", "hide", "env_files", "allow_net", "tmpfs"):
             if name in given:
                 given[name] = tuple(_as_item(name, item) for item in as_list(given[name], name))
         if given.get("workdir") is not None:
@@ -96,15 +100,16 @@ class Config(Value):
             signal_number(given["stop_signal"], "--stop-signal")
         if not isinstance(given.get("limits", self.limits), Limits):
             raise SandboxError("limits must be a Limits object, such as Limits(timeout=30)")
-        _require_booleans(given, "toolchains", "cow")
+        _require_booleans(given, "toolchains", "cow", "repo")
         if not isinstance(given.get("cwd"), bool | None):
             raise SandboxError("cwd says whether to mount the caller's directory; set workdir")
         if given.get("network", "none") not in ("none", "host"):
             raise SandboxError(f"invalid --network {given['network']!r}: use none or host")
         if given.get("network") == "host" and given.get("allow_net"):
             raise SandboxError("--network host would bypass --allow-net; give only one of them")
-        if given.get("cow") and given.get("cwd") is False:
-            raise SandboxError("--cow needs the working directory; drop --no-cwd")
+        for name in ("cow", "repo"):
+            if given.get(name) and given.get("cwd") is False:
+                raise SandboxError(f"--{name} needs the working directory; drop --no-cwd")
         return given
 
     def __repr__(self) -> str:

@@ -183,6 +183,6 @@ def pin_ancestors(view: View, more: Iterable[str] = ()) -> None:
         directory for guard in (*guards, *more) for directory in paths.ancestors(guard)
     ]:
         outer = view.covering(directory)
-        if outer and outer.writable and outer.destination != directory:
+        if outer and outer.source and outer.writable and outer.destination != directory:
             source = paths.rebase(directory, outer.destination, outer.source)
             view.add(Bind(source, directory, "holds a protected path", writable=True))

@@ -125,6 +125,7 @@ class Advice(Value):
     notices: Sequence[str] = ()
     secrets: Sequence[str] = ()
     repository: str | None = None
+    cwd: str | None = None
 
 
 class Plan(Value):

@@ -6,13 +6,14 @@ import os
 import sys
 
 from .._model import limits
-from .._model.config import Config, Mount, parse_user, stop_settings
-from .._model.errors import SandboxError, describe
+from .._model.config import Config, parse_user, stop_settings
+from .._model.errors import SandboxError
 from .._sys import host, paths
 from .._wire import layout
 from . import environment, git, guards, state, system
 from .caller import Caller
-from .hostpath import Distrust, HostPath, distrust_for, open_directory, open_resolved
+from .hostpath import Distrust, distrust_for
+from .named import NamedMounts
 from .places import checked_mount_point, is_reserved
 from .plan import Advice, BootSpec, JobSpec, Plan, Runsc, identity
 from .toolchains import Toolchains, cache_redirects
@@ -22,31 +23,40 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-_CACHE_VARIABLE = "SFW_TYPE_CACHE"
 _BOOT_LIMITS = ("memory_mib", "tmp_mib", "max_processes", "max_open_files")
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
 def make_plan(
-    config: Config, caller: Caller, runsc: Runsc, programs: Sequence[str], *, lasting: bool
+    config: Config,
+    caller: Caller,
+    runsc: Runsc,
+    programs: Sequence[str],
+    *,
+    lasting: bool,
+    is_dry_run: bool,
 ) -> Plan:
     """`programs` are host paths to make runnable besides the toolchains, such as an interpreter."""
-    return _Planner(config, caller).plan(runsc, programs, lasting)
+    return _Planner(config, caller, is_dry_run).plan(runsc, programs, lasting)
 
 
 class _Planner:
-    def __init__(self, config: Config, caller: Caller) -> None:
+    def __init__(self, config: Config, caller: Caller, is_dry_run: bool) -> None:
+        if config.repo and not caller.repository:
+            raise SandboxError(f"--repo finds no git repository around {caller.cwd}; drop it")
         self._config = config
         self._limits = limits.in_force(config.limits)
         self._caller = caller
+        # The directory that is mounted unasked, and that `--cow` covers.
+        self._top = (config.repo and caller.repository) or caller.cwd
         self._view = View()
         self._distrust = distrust_for(config, caller)
+        self._named = NamedMounts(self._view, caller, self._distrust, makes=not is_dry_run)
         self._env = environment.base(caller.environ)
         self._notices: list[str] = []
         self._watched: list[str] = []
         self._guarded: list[str] = []
         self._secrets: dict[str, str] = {}
-        self._sources: dict[str, tuple[int, ...]] = {}
         self._git_entries: dict[str, list[str]] = {}
         self._covers: dict[str, str] = {}
 
@@ -59,13 +69,15 @@ class _Planner:
         python = toolchains.expose_worker_python()
         online = config.network == "host" or bool(config.allow_net)
         if config.toolchains:
-            self._env |= toolchains.expose_all(project=config.cwd is not False, offline=not online)
+            projects = [] if config.cwd is False else [self._top, caller.cwd]
+            self._env |= toolchains.expose_all(projects, offline=not online)
         for program in programs:
             toolchains.follow(os.path.dirname(program))
             toolchains.follow(program)
-        self._mount_cwd()
-        self._mount_named()
+        self._mount_project()
+        self._named.add_paths(config)
         self._drop_redundant()
+        self._named.add_scratch(config)
         self._guard(python)
         self._warn_of_writable_launcher(runsc.path, python)
         if online:
@@ -79,6 +91,7 @@ class _Planner:
         generated = system.generated_files(caller, *user)
         binds = view.sorted_binds()
         watched = [*self._watched, *(bind.source for bind in binds if bind.source), *copied]
+        identities = {path: identity(path, by_content=path in copied) for path in watched}
         boot = BootSpec(
             runsc=runsc,
             lasting=lasting,
@@ -90,7 +103,7 @@ class _Planner:
             network=config.network,
             cow=cow,
             covers=self._covers,
-            identities={p: identity(p, by_content=p in copied) for p in watched} | self._sources,
+            identities=identities | self._named.sources,
             git_entries=self._git_entries,
             has_proxy=bool(config.allow_net),
             limits=self._boot_limits(),
@@ -99,7 +112,7 @@ class _Planner:
             user=user,
         )
         job = JobSpec((), self._env, workdir, caller.umask, self._limits, **stop_settings(config))
-        advice = Advice(self._notices, list(self._secrets), caller.repository)
+        advice = Advice(self._notices, list(self._secrets), caller.repository, caller.cwd)
         distrust = Distrust(
             list(filter(None, (caller.project, *self._distrust.trees))), self._guarded
         )
@@ -113,16 +126,17 @@ class _Planner:
 
     def _asked(self) -> dict[str, list[str]]:
         """The reach that was requested, which unlike the binds does not move with the files."""
-        config, cwd = self._config, self._caller.cwd
+        config, top = self._config, self._top
         mounts = [
             (bind.source, bind.destination, "rw" if bind.writable else "ro")
             for bind in self._view.binds.values()
             if bind.is_asked_for
         ]
-        if config.cwd is not False and self._view.shows(cwd):
-            mounts.append((cwd, cwd, "cow" if config.cow else "ro"))
+        if config.cwd is not False and self._view.shows(top):
+            mounts.append((top, top, "cow" if config.cow else "ro"))
         sources = [source for source, _, _ in mounts]
         described = sorted(set(map(repr, mounts)))
+        described += sorted(f"tmpfs {path}" for path in config.tmpfs)
         if config.toolchains:
             described.append("toolchains")
         return {
@@ -148,83 +162,23 @@ class _Planner:
                 self._secrets[path] = reason
             self._guarded.append(path)
 
-    def _mount_cwd(self) -> None:
-        caller, view = self._caller, self._view
-        if self._config.cwd is False or not self._cwd_is_mountable():
+    def _mount_project(self) -> None:
+        caller, view, top = self._caller, self._view, self._top
+        if (
+            self._config.cwd is False
+            or caller.is_broad(top)
+            or paths.within_any(top, self._secrets)
+        ):
             return
-        view.expose(caller.cwd, "working directory")
-        view.add(Bind(caller.cwd, caller.cwd, "working directory"))
+        reason = "--repo" if self._config.repo else "working directory"
+        view.expose(top, reason)
+        view.add(Bind(top, top, reason))
         # Arguments such as "$PWD/file" name the directory the way the shell reached it.
         real, links = view.trace(caller.environ.get("PWD", ""))
         if real == caller.cwd:
             view.links.update(links)
-        if self._config.toolchains and (directory := git.outside_directory(caller.cwd)):
+        if self._config.toolchains and (directory := git.outside_directory(top)):
             view.expose(directory, "this worktree's git folder")
-
-    def _cwd_is_mountable(self) -> bool:
-        cwd = self._caller.cwd
-        return not self._caller.is_broad(cwd) and not paths.within_any(cwd, self._secrets)
-
-    def _mount_named(self) -> None:
-        mounts = [mount for mount in self._config.mounts if isinstance(mount, Mount)]
-        # Outer destinations first, since an inner one is resolved through them.
-        for mount in sorted(mounts, key=lambda mount: len(str(mount.destination or ""))):
-            self._mount(mount, "--rw" if mount.writable else "--ro")
-        if value := self._caller.environ.get(_CACHE_VARIABLE, "").strip():
-            self._mount_cache(value)
-
-    def _mount_cache(self, value: str) -> None:
-        mode, _, directory = value.partition(":")
-        if mode not in ("ro", "rw") or not directory:
-            raise SandboxError(f"invalid {_CACHE_VARIABLE} {value!r}: write rw:DIR or ro:DIR")
-        real = HostPath(
-            directory, _CACHE_VARIABLE, self._distrust, self._caller, writes=mode == "rw"
-        ).real
-        try:
-            if mode == "rw":
-                os.close(open_directory(real, create=True))
-        except OSError as error:
-            raise SandboxError(
-                f"cannot create {_CACHE_VARIABLE} ({describe(error)}); name another directory"
-            ) from None
-        if not os.path.isdir(real):
-            raise SandboxError(
-                f"{_CACHE_VARIABLE} {directory} is not a directory; create it or use rw:"
-            )
-        self._mount(Mount(directory, None, mode == "rw"), _CACHE_VARIABLE)
-        self._env[_CACHE_VARIABLE] = f"{mode}:{real}"
-
-    def _mount(self, mount: Mount, flag: str) -> None:
-        named = HostPath(
-            str(mount.source), flag, self._distrust, self._caller, writes=mount.writable
-        )
-        source, links = named.real, named.links
-        what = f"{flag} {mount.source}"
-        try:
-            fd = open_resolved(source, os.O_PATH)
-        except OSError as error:
-            raise SandboxError(f"{what}: {error.strerror}; check the path") from None
-        self._sources[source] = identity(fd)
-        os.close(fd)
-        if not os.path.isdir(source) and not os.path.isfile(source):
-            raise SandboxError(f"{what} is not a file or a directory; only those can be mounted")
-        if mount.destination is None:
-            destination = source
-            self._view.links.update(links)
-        elif os.path.isabs(mount.destination):
-            destination = self._view.resolve(str(mount.destination))
-        else:
-            raise SandboxError(f"{what}: the destination {mount.destination} must be absolute")
-        if is_reserved(destination) or (paths.within_any(source, ("/proc", "/sys"))):
-            raise SandboxError(
-                f"{what} would replace or expose {destination}, which the sandbox provides; "
-                f"mount something narrower, or elsewhere: {flag} SRC:/data"
-            )
-        earlier = self._view.binds.get(destination)
-        clashes = earlier and (earlier.source, earlier.writable) != (source, mount.writable)
-        if earlier and clashes and earlier.is_asked_for:
-            raise SandboxError(f"two different mounts are given for {destination}; keep one")
-        self._view.add(Bind(source, destination, flag, mount.writable, os.path.isdir(source), True))
 
     def _drop_redundant(self) -> None:
         """Drop each unasked mount under another mount: the outer one shows it, or replaces it."""
@@ -256,7 +210,8 @@ class _Planner:
                     f"a mount or --hide would replace the worker's {path}; choose another path"
                 )
         for bind in view.binds.values():
-            self._watched += checked_mount_point(view, bind)
+            if bind.source not in self._named.missing:
+                self._watched += checked_mount_point(view, bind)
 
     def _warn_of_writable_launcher(self, runsc: str, python: str) -> None:
         view = self._view
@@ -284,7 +239,7 @@ class _Planner:
         return start
 
     def _copy_on_write(self) -> str | None:
-        cwd = self._caller.cwd
+        cwd = self._top
         if not self._config.cow:
             return None
         bind = self._view.covering(cwd)
@@ -310,10 +265,14 @@ class _Planner:
         bind = self._view.covering(caller.cwd)
         if self._config.toolchains and bind and not bind.writable and not cow:
             self._env |= cache_redirects(caller)
-        self._env |= environment.asked_for(self._config, caller)
+        self._env |= self._named.env | environment.asked_for(self._config, caller)
 
     def _is_free(self, path: str) -> bool:
         return self._view.covering(path) is None
+
+    def _is_in_plain_scratch(self, path: str) -> bool:
+        bind = self._view.covering(path)
+        return bool(bind and bind.is_tmpfs and not self._view.above(bind.destination))
 
     def _needed_links(self, taken: list[str]) -> dict[str, str]:
         """The links that no mount already shows, and that stand in nothing's way."""
@@ -322,7 +281,7 @@ class _Planner:
         return {
             path: target
             for path, target in links.items()
-            if self._is_free(path)
+            if (self._is_free(path) or self._is_in_plain_scratch(path))
             and not is_reserved(path)
             and path not in occupied
             and path not in taken

@@ -47,7 +47,7 @@ class Toolchains:
             self._view.expose(path, "the worker's Python", named=True)
         return python
 
-    def expose_all(self, *, project: bool, offline: bool) -> dict[str, str]:
+    def expose_all(self, projects: list[str], *, offline: bool) -> dict[str, str]:
         """Mount every toolchain, and return the variables that locate them."""
         environ = self._caller.environ
         directories = [
@@ -67,10 +67,10 @@ class Toolchains:
             wanted = offline or not companion.is_cache
             if wanted and any(os.access(f"{f}/{companion.program}", os.X_OK) for f in directories):
                 variables |= self._expose_companion(companion)
-        if project:
+        for project in dict.fromkeys(projects):
             for name in ecosystems.PROJECT_VENVS:
-                if os.path.exists(f"{self._caller.cwd}/{name}/pyvenv.cfg"):
-                    self.follow(f"{self._caller.cwd}/{name}")
+                if os.path.exists(f"{project}/{name}/pyvenv.cfg"):
+                    self.follow(f"{project}/{name}")
         return variables
 
     def follow(self, path: str) -> bool:

@@ -9,7 +9,7 @@ from .._sys import paths
 
 
 class Bind(Value):
-    """`source` is a resolved host path, or empty for a mask, which shows nothing."""
+    """`source` is a resolved host path. Without one, this is a mask, or if writable a tmpfs."""
 
     source: str
     destination: str
@@ -18,6 +18,14 @@ class Bind(Value):
     is_directory: bool = True
     # Asked for by name, or needed by the worker: no guard removes it.
     named: bool = False
+
+    @property
+    def is_mask(self) -> bool:
+        return not self.source and not self.writable
+
+    @property
+    def is_tmpfs(self) -> bool:
+        return not self.source and self.writable
 
     @property
     def is_asked_for(self) -> bool:
@@ -64,8 +72,10 @@ class View:
 
     def writable_trees(self) -> list[str]:
         """The host directories that the user lets the command write in."""
-        binds = self.binds.values()
-        return [bind.source for bind in binds if bind.writable and bind.named and bind.is_directory]
+        return [bind.source for bind in self.writable_mounts() if bind.is_directory]
+
+    def writable_mounts(self) -> list[Bind]:
+        return [bind for bind in self.binds.values() if bind.writable and bind.is_asked_for]
 
     def above(self, inside: str) -> Bind | None:
         return self.covering(inside.rpartition("/")[0])

@@ -44,7 +44,8 @@ class Bundle:
         for path in boot.copied:
             with open(path, "rb") as file:
                 contents[path] = file.read()
-        links = {p: t for p, t in boot.links.items() if not paths.within_any(p, spec.SCRATCH)}
+        scratch = spec.scratch(boot)
+        links = {p: t for p, t in boot.links.items() if not paths.within_any(p, scratch)}
         for directory in {os.path.dirname(root + path) for path in (*contents, *links, "/usr/")}:
             os.makedirs(directory, 0o755, exist_ok=True)
         for path, content in contents.items():
@@ -60,9 +61,9 @@ class Bundle:
     def _make_masks(self, boot: BootSpec) -> None:
         view = boot.view()
         for bind in boot.binds:
-            if not bind.source:
+            if bind.is_mask:
                 _make_empty(f"{self.directory}/{spec.mask_name(boot, bind)}", bind.is_directory)
-            if (outer := view.above(bind.destination)) and not outer.source:
+            if (outer := view.above(bind.destination)) and outer.is_mask:
                 mask = f"{self.directory}/{spec.mask_name(boot, outer)}"
                 _make_empty(
                     paths.rebase(bind.destination, outer.destination, mask), bind.is_directory

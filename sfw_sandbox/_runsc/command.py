@@ -70,7 +70,7 @@ class Command:
         if "gofer-network-namespace" in self._boot.runsc.flags:
             # By default, newer builds leave a bind mount under --root.
             options.append("--gofer-network-namespace=new")
-        if any(not bind.source for bind in self._boot.binds):
+        if any(bind.is_mask for bind in self._boot.binds):
             # By default gVisor notices when the host replaces a file, and drops any mask over it.
             options.append("--file-access-mounts=exclusive")
             if self._boot.lasting:

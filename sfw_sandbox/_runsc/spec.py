@@ -48,24 +48,35 @@ def _rlimits(boot: BootSpec) -> dict[str, int]:
     return {"CORE": 0} | {name: value for name, value in values.items() if value}
 
 
+def scratch(boot: BootSpec) -> list[str]:
+    """Every tmpfs."""
+    return [*SCRATCH, *(bind.destination for bind in boot.binds if bind.is_tmpfs)]
+
+
 def mask_name(boot: BootSpec, bind: Bind) -> str:
     return f"mask-{boot.binds.index(bind)}"
 
 
+def _tmpfs(boot: BootSpec, path: str) -> dict[str, Any]:
+    # Programs such as PostgreSQL and ssh distrust a directory of their own that anyone can write.
+    mode = "1777" if path in (*SCRATCH, layout.VAR_TMP) else "700"
+    options = ["nosuid", "nodev", f"mode={mode}", f"size={boot.limits.tmp_mib * MIB}"]
+    return {"destination": path, "type": "tmpfs", "source": "tmpfs", "options": options}
+
+
+def _bind(bind: Bind, source: str) -> dict[str, Any]:
+    options = ["rbind", "rw" if bind.writable else "ro", "nosuid", "nodev"]
+    return {"destination": bind.destination, "type": "bind", "source": source, "options": options}
+
+
 def oci_spec(boot: BootSpec, directory: str, sandbox_id: str, command: Command) -> dict[str, Any]:
-    tmpfs = ["nosuid", "nodev", "mode=1777", f"size={boot.limits.tmp_mib * MIB}"]
-    mounts = [
-        {"destination": p, "type": "tmpfs", "source": "tmpfs", "options": tmpfs} for p in SCRATCH
-    ]
+    mounts = [_tmpfs(boot, path) for path in SCRATCH]
     for bind in boot.binds:
-        if bind.destination == "/usr" and command.usr_is_in_root:
-            continue
-        # runsc ignores maskedPaths and readonlyPaths, so those are binds too.
-        source = bind.source or f"{directory}/{mask_name(boot, bind)}"
-        options = ["rbind", "rw" if bind.writable else "ro", "nosuid", "nodev"]
-        mounts.append(
-            {"destination": bind.destination, "type": "bind", "source": source, "options": options}
-        )
+        if bind.is_tmpfs:
+            mounts.append(_tmpfs(boot, bind.destination))
+        elif bind.destination != "/usr" or not command.usr_is_in_root:
+            # runsc ignores maskedPaths and readonlyPaths, so those are binds too.
+            mounts.append(_bind(bind, bind.source or f"{directory}/{mask_name(boot, bind)}"))
     mapping = () if boot.user == (0, 0) else _MAPPING_CAPABILITIES
     capabilities = [f"CAP_{name}" for name in (*_capabilities(boot), *mapping)]
     rlimits = {name: max(n, _WORKER_FLOORS.get(name, 0)) for name, n in _rlimits(boot).items()}
@@ -95,7 +106,7 @@ def oci_spec(boot: BootSpec, directory: str, sandbox_id: str, command: Command) 
 
 
 def worker_setup(boot: BootSpec) -> Setup:
-    rlimits = _rlimits(boot)
+    rlimits, tmpfs = _rlimits(boot), scratch(boot)
     in_cow = [b for b in boot.binds if boot.cow and paths.within(b.destination, boot.cow)]
     # Masks need no keeping: the host's side of the lower layer shows them too.
     keep = [b.destination for b in in_cow if b.named and b.destination != boot.cow]
@@ -112,9 +123,10 @@ def worker_setup(boot: BootSpec) -> Setup:
         "links": {
             os.fsencode(path): os.fsencode(target)
             for path, target in boot.links.items()
-            if paths.within_any(path, SCRATCH)
+            if paths.within_any(path, tmpfs)
         },
-        "mounts": [os.fsencode(bind.destination) for bind in boot.binds],
+        "mounts": [os.fsencode(bind.destination) for bind in boot.binds if not bind.is_tmpfs],
+        "scratch": [os.fsencode(path) for path in tmpfs],
         "lasting": boot.lasting,
         "cow": {b"": os.fsencode(boot.cow)} if boot.cow else {},
         "keep": [os.fsencode(path) for path in keep],

@@ -47,6 +47,7 @@ class Fields(TypedDict, total=False):
     state: str
     command: list[str]
     directory: str
+    project: str | None
     cow: bool
     limits: dict[str, float | None]
     reach: dict[str, Any]

@@ -47,7 +47,7 @@ def note(run: UnchangedRun) -> None:
         files.write_atomically(_path(run.directory), data)
 
 
-def forget_all_but(directories: Iterable[str]) -> None:
+def forget_all_but(directories: Iterable[str | None]) -> None:
     kept, notes = set(directories), state.directory("unchanged")
     for name in host.list_directory(notes):
         run = _read(f"{notes}/{name}")

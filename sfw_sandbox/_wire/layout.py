@@ -8,6 +8,7 @@ MARKER = PRIVATE + "/id"
 PROGRAM = PRIVATE + "/worker"
 COVER = PRIVATE + "/cover-%d"
 HOME = "/tmp/home"
+VAR_TMP = "/var/tmp"
 UPPER_LAYER = "/tmp/.sfw-cow"
 PROXY_PORT = 61080
 

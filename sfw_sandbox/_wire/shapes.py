@@ -13,6 +13,7 @@ class Setup(TypedDict):
     rlimits: dict[int, int]
     links: dict[bytes, bytes]
     mounts: list[bytes]
+    scratch: list[bytes]
     lasting: bool
     cow: dict[bytes, bytes]
     keep: list[bytes]

@@ -31,13 +31,15 @@ class Wiper:
         self._mounts = set(setup["mounts"])
         self._directories: dict[bytes, tuple[tuple[int, int], int]] = {}
         self._others: list[bytes] = []
-        for top in (b"/tmp", b"/dev"):
+        for top in (b"/dev", *setup["scratch"]):
             self._note(top)
         self._kernel_files = _kernel_files(b"/proc")
         self._new = self._fingerprint()
 
     def _note(self, path: bytes) -> None:
         status = posix.lstat(path)
+        if path in self._directories:
+            return  # One tmpfs lies within another.
         if path in self._mounts or status.st_mode >> 12 != _DIRECTORY:
             self._others.append(path)
             return
