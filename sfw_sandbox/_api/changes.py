@@ -15,7 +15,7 @@ from .._daemon import client
 from .._model.config import as_list
 from .._model.errors import ConflictError, SandboxError, UnknownIdError, describe, printable
 from .._model.result import REPORT_VERSION
-from .._plan import hostpath, state
+from .._plan import git, state
 from .._plan.caller import Caller
 from .._store import unchanged
 from .._store.records import DamagedRecordError, Fields
@@ -133,12 +133,12 @@ class Changes:
                 yield from tree.chunks(path)
 
     def _tree(self) -> HostTree:
-        try:
-            return HostTree(hostpath.open_directory(self.directory), self.id.encode())
-        except OSError:
-            raise SandboxError(
-                f"{self.directory} has been moved or replaced; put it back first"
-            ) from None
+        git_directory = self._set.git_directory
+        with suppress(OSError):
+            if git_directory in (None, git.outside_directory(self.directory)):
+                return HostTree.open(self.directory, git_directory, self.id.encode())
+        what = self.directory + (" or its git directory" if git_directory else "")
+        raise SandboxError(f"{what} has been moved or replaced; put it back first")
 
     def mark_reviewed(self) -> None:
         """Remember that a person has seen this set, as `diff` does."""

@@ -25,7 +25,7 @@ def dry_run(argv: Sequence[str] | None, config: Config | None = None) -> dict[st
             {
                 "source": bind.source or None,
                 "destination": bind.destination,
-                "mode": "cow" if bind.destination == plan.boot.cow else mode,
+                "mode": "cow" if bind.destination in (plan.boot.cow, plan.boot.cow_git) else mode,
                 "reason": bind.reason,
             }
         )

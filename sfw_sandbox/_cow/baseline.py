@@ -28,9 +28,9 @@ class _Listing(NamedTuple):
 
 
 class Baseline:
-    def __init__(self, root: int) -> None:
-        """Takes over `root`, the open project. The job may start once `wait_for_clock` returns."""
-        self.root = root
+    def __init__(self, tree: HostTree) -> None:
+        """Takes over the project's tree. The job may start once `wait_for_clock` returns."""
+        self.tree = tree
         self.listings: dict[str, _Listing] = {}
         # The host may make a file, and delete it again after the command has changed it.
         self.seen_changed: set[str] = set()
@@ -53,7 +53,7 @@ class Baseline:
         while pending and count < _MOST_NAMES and not self._stopping:
             path = pending.popleft()
             try:
-                names, status = self._list(path)
+                names, status = self.tree.listing(path)
             except OSError:
                 continue
             count += len(names)
@@ -63,22 +63,13 @@ class Baseline:
                 continue  # It may have been moved here, with all that is below it.
             pending += (os.path.join(path, name[:-1]) for name in names if name.endswith("/"))
 
-    def _list(self, path: str) -> tuple[list[str], os.stat_result]:
-        fd = os.open(path or ".", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=self.root)
-        try:
-            with os.scandir(fd) as found:
-                names = [e.name + "/" if e.is_dir(follow_symlinks=False) else e.name for e in found]
-            return names, os.fstat(fd)
-        finally:
-            os.close(fd)
-
     def stop(self) -> None:
         self._stopping = True
         self._walker.join()
 
     def close(self) -> None:
         self.stop()
-        os.close(self.root)
+        self.tree.close()
 
 
 class HostChanges:

@@ -57,7 +57,7 @@ class Change(NamedTuple):
 class ChangeSet(NamedTuple):
     """hidden: relative paths that are protected. prefix: the directory's place in its repository.
     left_out: what could not be kept, each with a `path` and a `reason`. incomplete: why this is
-    not all that the run did, if it is not.
+    not all that the run did, if it is not. git_directory: in a worktree, where `.git` leads.
     """
 
     directory: str
@@ -66,6 +66,7 @@ class ChangeSet(NamedTuple):
     changes: list[Change]
     left_out: list[dict[str, str]]
     incomplete: str | None = None
+    git_directory: str | None = None
 
     def guard_of(self, path: str) -> str | None:
         return guards.guard_of(path, self.hidden)
@@ -151,6 +152,8 @@ def decode(data: bytes) -> ChangeSet:
         found = ChangeSet(
             str(fields["directory"]), str(fields["prefix"]), hidden, changes, left_out
         )
+        if git_directory := fields.get("git_directory"):
+            found = found._replace(git_directory=str(git_directory))
         if fields["version"] == 1:
             # It had no mark, but its notes tell.
             gaps = [item["reason"] for item in left_out if item["reason"] != SPECIAL_FILE]

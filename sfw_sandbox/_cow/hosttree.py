@@ -5,7 +5,9 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import ExitStack
 
+from .._plan.hostpath import open_directory
 from .._wire.unpacking import Tree
 from .changeset import Node, essence
 
@@ -14,7 +16,49 @@ _TYPES = {stat.S_IFREG: "file", stat.S_IFLNK: "link", stat.S_IFDIR: "folder"}
 
 
 class HostTree(Tree):
-    """A path below a link or a file counts as absent."""
+    """A path below a link or a file counts as absent.
+
+    With a worktree's `git_directory`, that directory stands where the `.git` file is.
+    """
+
+    def __init__(self, root: int, label: bytes = b"", git_directory: int | None = None) -> None:
+        super().__init__(root, label)
+        self._git = None if git_directory is None else HostTree(git_directory, label)
+
+    @classmethod
+    def open(cls, directory: str, git_directory: str | None, label: bytes = b"") -> "HostTree":
+        with ExitStack() as stack:
+            stack.callback(os.close, root := open_directory(directory))
+            tree = cls(root, label, open_directory(git_directory) if git_directory else None)
+            stack.pop_all()
+        return tree
+
+    def copy(self) -> "HostTree":
+        """The same directories, for another thread."""
+        return HostTree(os.dup(self._root), b"", os.dup(self._git._root) if self._git else None)
+
+    def close(self) -> None:
+        super().close()
+        if self._git:
+            self._git.close()
+
+    def locate(self, name: bytes, *, create: bool = False) -> tuple[int, bytes]:
+        top, _, below = name.partition(b"/")
+        if self._git and top == b".git":
+            return self._git.locate(below or b".", create=create)
+        return super().locate(name, create=create)
+
+    def listing(self, path: str) -> tuple[list[str], os.stat_result]:
+        """The names in a directory, with a slash after those of directories, and its status."""
+        fd = self._open(path or ".", os.O_DIRECTORY)
+        try:
+            with os.scandir(fd) as found:
+                names = [e.name + "/" if e.is_dir(follow_symlinks=False) else e.name for e in found]
+            if self._git and not path:
+                names = [".git/" if name == ".git" else name for name in names]
+            return names, os.fstat(fd)
+        finally:
+            os.close(fd)
 
     def status(self, path: str) -> os.stat_result | None:
         try:

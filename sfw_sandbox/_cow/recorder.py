@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from .._model.errors import SandboxError, describe_failure
 from .._model.result import Result, ended_by, failed
 
 # Loaded now, not after a failure: by then an upgrade may have replaced the package.
-from .._plan import guards, hints, hostpath  # noqa: F401
+from .._plan import guards, hints  # noqa: F401
 from .._plan.plan import Plan
 from .._store import unchanged
 from .._store.records import Fields, Record
@@ -31,6 +32,7 @@ from .storage import Storage
 LayerReader = Callable[[Callable[[entries.Reader], None]], bool]
 
 _ATTEMPTS = 3
+_INDEX = re.compile(r"\.git/(worktrees/[^/]+/)?index")
 
 
 class Recorder:
@@ -56,7 +58,7 @@ class Recorder:
         self._owns_record = record is None
         self._lock = threading.Lock()
         self._is_final = False
-        self._baseline = Baseline(hostpath.open_directory(self._directory))
+        self._baseline = Baseline(HostTree.open(self._directory, plan.boot.cow_git))
         try:
             self._hidden = self._protected_paths()
             self._record = record or self._claim(command)
@@ -154,10 +156,10 @@ class Recorder:
             with ExitStack() as stack:
                 if skip_what_does_not_fit:
                     stack.enter_context(self._storage.room_for_a_listing())
-                tree = stack.enter_context(HostTree(os.dup(self._baseline.root)))
+                tree = stack.enter_context(self._baseline.tree.copy())
                 found = self._collect(tree, skip_what_does_not_fit)
             # Even `git status` rewrites the index.
-            is_empty = not found.left_out and all(c.path == ".git/index" for c in found.changes)
+            is_empty = not found.left_out and all(_INDEX.fullmatch(c.path) for c in found.changes)
             self._storage.commit(None if is_empty else found)
         except BaseException:
             self._storage.sweep(self._storage.load())
@@ -179,7 +181,9 @@ class Recorder:
         hidden = self._hidden + [path for path in git if not guards.guard_of(path, ())]
         changes = collector.changes(self._baseline, Journal(self._record.path), hidden)
         prefix = top[len(self._plan.advice.repository or top) + 1 :]
-        found = ChangeSet(top, prefix, hidden, changes, collector.left_out)
+        found = ChangeSet(
+            top, prefix, hidden, changes, collector.left_out, None, self._plan.boot.cow_git
+        )
         return found.cut_off(collector.incomplete) if collector.incomplete else found
 
 

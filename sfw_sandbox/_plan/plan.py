@@ -72,6 +72,8 @@ class BootSpec(Value):
     inherited: Sequence[object] = ()
     # The ids that jobs have, and that the caller's files show.
     user: tuple[int, int] = (0, 0)
+    # A worktree's git directory, which is copy-on-write along with it.
+    cow_git: str | None = None
 
     def view(self) -> View:
         view = View()
@@ -82,8 +84,7 @@ class BootSpec(Value):
     def is_current(self) -> bool:
         """Whether planning again would give an equal spec. This is far quicker than trying."""
         unchanged = all(
-            identity(path, by_content=path in self.copied) == was
-            for path, was in self.identities.items()
+            identity(path, by_content=any(was[2:])) == was for path, was in self.identities.items()
         )
         return unchanged and self.git_entries == guards.git_entries(self.view().writable_trees())
 

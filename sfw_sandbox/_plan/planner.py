@@ -12,6 +12,7 @@ from .._sys import host, paths
 from .._wire import layout
 from . import environment, git, guards, state, system
 from .caller import Caller
+from .gitconfig import GitSettings
 from .hostpath import Distrust, distrust_for
 from .named import NamedMounts
 from .places import checked_mount_point, is_reserved
@@ -84,14 +85,19 @@ class _Planner:
             self._env |= system.certificate_variables(view, caller)
         workdir = self._workdir()
         cow = self._copy_on_write()
+        cow_git = self._copy_git_on_write() if cow else None
         upstream = self._set_up_proxy()
         self._finish_environment(cow)
         copied = [path for path in system.copied_files(config.network) if self._is_free(path)]
         user = system.default_user() if config.user is None else parse_user(config.user)
-        generated = system.generated_files(caller, *user)
+        git_settings = self._git_settings()
+        generated = system.generated_files(caller, *user) | git_settings.files
         binds = view.sorted_binds()
-        watched = [*self._watched, *(bind.source for bind in binds if bind.source), *copied]
-        identities = {path: identity(path, by_content=path in copied) for path in watched}
+        watched = [*self._watched, *(bind.source for bind in binds if bind.source)]
+        identities = {path: identity(path) for path in watched}
+        identities |= {
+            path: identity(path, by_content=True) for path in copied + git_settings.watched
+        }
         boot = BootSpec(
             runsc=runsc,
             lasting=lasting,
@@ -102,6 +108,7 @@ class _Planner:
             python=python,
             network=config.network,
             cow=cow,
+            cow_git=cow_git,
             covers=self._covers,
             identities=identities | self._named.sources,
             git_entries=self._git_entries,
@@ -117,6 +124,18 @@ class _Planner:
             list(filter(None, (caller.project, *self._distrust.trees))), self._guarded
         )
         return Plan(boot, job, advice, distrust, list(config.allow_net), upstream)
+
+    def _git_settings(self) -> GitSettings:
+        """The user's name is nobody's business where none of the user's directories is shown."""
+
+        def may_copy(path: str) -> bool:
+            real, links = self._view.trace(path)
+            untrusted = list(filter(None, (self._caller.project, *self._distrust.trees)))
+            is_steered = any(paths.within_any(step, untrusted) for step in (real, *links))
+            return not is_steered and not paths.within_any(real, self._guarded)
+
+        is_wanted = self._config.cwd is not False or self._config.mounts
+        return GitSettings(self._caller, may_copy if is_wanted else None)
 
     def _boot_limits(self) -> limits.Limits:
         fixed = {name: getattr(self._limits, name) for name in _BOOT_LIMITS}
@@ -250,6 +269,18 @@ class _Planner:
         if bind.writable:
             raise SandboxError("--cow and --rw both cover the working directory; keep one")
         return cwd
+
+    def _copy_git_on_write(self) -> str | None:
+        """A change set has that directory's changes under `.git`, so the file there must stay."""
+        view, pointer = self._view, self._top + "/.git"
+        directory = git.outside_directory(self._top)
+        outer = view.covering(directory) if directory else None
+        if not directory or not outer or outer.writable or not view.shows(directory):
+            return None
+        if os.path.islink(pointer) or pointer in view.binds:
+            return None
+        view.add(Bind(pointer, pointer, "git folder", is_directory=False, named=True))
+        return directory
 
     def _set_up_proxy(self) -> dict[str, str]:
         if not self._config.allow_net:

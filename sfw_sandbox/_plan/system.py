@@ -74,8 +74,6 @@ def generated_files(caller: Caller, uid: int, gid: int) -> dict[str, str]:
         "/etc/hosts": _HOSTS,
         "/etc/hostname": "sandbox\n",
         "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
-        # Git distrusts another user's repository in case it runs code; here that is the point.
-        "/etc/gitconfig": "[safe]\n\tdirectory = *\n",
     }
 
 

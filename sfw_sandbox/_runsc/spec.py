@@ -107,9 +107,10 @@ def oci_spec(boot: BootSpec, directory: str, sandbox_id: str, command: Command) 
 
 def worker_setup(boot: BootSpec) -> Setup:
     rlimits, tmpfs = _rlimits(boot), scratch(boot)
-    in_cow = [b for b in boot.binds if boot.cow and paths.within(b.destination, boot.cow)]
+    cow = {name: path for name, path in (("", boot.cow), (".git", boot.cow_git)) if path}
+    in_cow = [b for b in boot.binds if paths.within_any(b.destination, cow.values())]
     # Masks need no keeping: the host's side of the lower layer shows them too.
-    keep = [b.destination for b in in_cow if b.named and b.destination != boot.cow]
+    keep = [b.destination for b in in_cow if b.named and b.destination not in cow.values()]
     keep = [b.destination for b in in_cow if paths.within_any(b.destination, keep)]
     return {
         "user": boot.user,
@@ -128,7 +129,7 @@ def worker_setup(boot: BootSpec) -> Setup:
         "mounts": [os.fsencode(bind.destination) for bind in boot.binds if not bind.is_tmpfs],
         "scratch": [os.fsencode(path) for path in tmpfs],
         "lasting": boot.lasting,
-        "cow": {b"": os.fsencode(boot.cow)} if boot.cow else {},
+        "cow": {os.fsencode(name): os.fsencode(path) for name, path in cow.items()},
         "keep": [os.fsencode(path) for path in keep],
         "covers": [os.fsencode(path) for path in boot.covers],
         "proxy": boot.has_proxy,

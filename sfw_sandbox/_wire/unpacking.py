@@ -27,6 +27,9 @@ class Tree:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._hold(None)
         posix.close(self._root)
 

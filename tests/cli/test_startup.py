@@ -14,8 +14,8 @@ ON_THE_WAY = {
     "_engine": "cancellation commands container execute sources",
     "_launch": "boot foreground handle inputs io meter orders outputs running verdicts watchdog",
     "_runsc": "bundle command program runsc seccomp spec",
-    "_plan": "cache caller ecosystems environment git guards hostpath named places plan planner "
-    "state system toolchains view",
+    "_plan": "cache caller ecosystems environment git gitconfig guards hostpath named places "
+    "plan planner state system toolchains view",
     "_model": "config errors limits result units value",
     "_sys": "cpython exits files forking host paths removal system",
     "_wire": "layout messages signals writing",

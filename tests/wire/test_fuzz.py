@@ -111,7 +111,7 @@ def test_change_sets(tmp_path_factory, reader, force):
         collector = Collector(host, blobs)
         with contextlib.suppress(messages.ProtocolError, entries.TooLarge):
             collector.read(reader)
-        with contextlib.closing(Baseline(os.open(target, os.O_PATH))) as baseline:
+        with contextlib.closing(Baseline(host.copy())) as baseline:
             changes = collector.changes(baseline, journal, [])
         listing = changeset.ChangeSet(str(target), "", [], changes, []).encode()
         selected, _ = apply.select(changeset.decode(listing), [])
