@@ -67,6 +67,7 @@ class Foreground:
         """
         system.accept_signals()
         command, source = Command(argv), Cold
+        config = self._with_named_descriptors(checked_config(config), command.argv)
         if warm:
             from .._daemon.warm import Warm
 
@@ -84,7 +85,7 @@ class Foreground:
         config = checked_config(config)
         command = Command(argv, environment.asked_for(config, Caller()), config.workdir)
         source = Attached(Registry().record(id))
-        source.take_job_settings(config)
+        source.take_job_settings(self._with_named_descriptors(config, command.argv))
         if self._report:
             self._report.watch(source.plan)
         return self._run(command, source)
@@ -117,6 +118,15 @@ class Foreground:
         if directory:
             self.left_out = directory.save(result.artifacts)
         return result
+
+    def _with_named_descriptors(self, config: Config, argv: list[str]) -> Config:
+        if not any("/fd/" in word for word in argv):
+            return config
+        from .._launch.descriptors import named_in
+
+        report = self._report
+        named = [fd for fd in named_in(argv) if not report or not report.is_written_through(fd)]
+        return config.replace(pass_fds=[*config.pass_fds, *named])
 
     def _announced(self, plan: Plan) -> Plan:
         plan = self._report.protect(plan) if self._report else plan

@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import click
 
+from .._wire.messages import HIGHEST_PASSED
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Options end at the command's first word.
@@ -127,6 +129,13 @@ def complete_id(context: click.Context, parameter: click.Parameter, typed: str) 
 id_argument = click.argument("run_id", metavar="ID", shell_complete=complete_id)
 optional_id = click.argument("run_id", metavar="[ID]", required=False, shell_complete=complete_id)
 run_id = _value("--id", metavar="ID", help="Name it. Starting the same id again starts nothing.")
+pass_fd = click.option(
+    "--pass-fd",
+    multiple=True,
+    type=click.IntRange(0, HIGHEST_PASSED),
+    metavar="N",
+    help="Relay this descriptor. One that an argument names as /dev/fd/N needs no flag.",
+)
 dry_run = flag("--dry-run", help="Show what would be exposed and why; run nothing.")
 report = click.option("--report", type=PATH, metavar="FILE", help="Write the verdict as JSON.")
 reporting = _all_of(

@@ -35,6 +35,7 @@ def show_plan(options: Options, argv: list[str] | None) -> int:
         ("Network", facts["allow_net"] or [facts["network"]]),
         ("Limits", limits),
         ("Variables", facts["env"]),
+        ("Passes", [str(number) for number in (0, 1, 2, *facts["pass_fds"])]),
         ("Files", facts["files"]),
         ("OCI spec", ["shown with --json"]),
     ):

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 
 from .._model import limits
-from .._model.config import Config, parse_mount
+from .._model.config import Config, not_open, parse_mount
 from .._model.errors import SandboxError
 from .._model.value import Value
+from .._sys import system
 
 _SAME_NAME = (
     *("workdir", "cwd", "repo", "hide", "tmpfs", "cow", "env", "network", "allow_net", "user"),
@@ -41,6 +42,7 @@ class Options(Value):
     workdir: str | None = None
     env: tuple[str, ...] = ()
     env_file: tuple[str, ...] = ()
+    pass_fd: tuple[int, ...] = ()
     timeout: str | None = None
     max_output: str | None = None
     stop_signal: str | None = None
@@ -61,10 +63,14 @@ class Options(Value):
     def config(self) -> Config:
         mounts = [parse_mount(text, writable=False) for text in self.ro]
         mounts += [parse_mount(text, writable=True) for text in self.rw]
+        for number in self.pass_fd:
+            if number > 2 and not system.is_inherited(number):
+                raise not_open(number)
         given = {name: value for name, value in vars(self).items() if value is not None}
         return Config(
             mounts=mounts,
             env_files=self.env_file,
+            pass_fds=self.pass_fd,
             toolchains=not self.no_toolchains,
             limits=limits.from_flags(given, os.environ),
             **{name: given[name] for name in _SAME_NAME if name in given},

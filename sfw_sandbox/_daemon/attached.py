@@ -10,12 +10,14 @@ from .._engine.container import Container, Hints
 from .._engine.sources import Source
 from .._launch.handle import Handle
 from .._launch.running import RunningJob
-from .._model.config import Config, stop_settings
+from .._model.config import Config, open_descriptors, stop_settings
 from .._model.errors import SandboxError
 from .._model.result import Result, Verdict, ended_by
 from .._plan.plan import Plan
 from .._store.records import Record
 from . import client
+
+_JOB_LIMITS = ("timeout", "max_output", "stack_mib")
 
 
 class Attached(Source):
@@ -41,10 +43,12 @@ class Attached(Source):
 
     def take_job_settings(self, config: Config) -> None:
         """Let what was chosen in a config replace the sandbox's defaults for its jobs."""
-        own = {n: v for n, v in vars(config.limits).items() if n in ("timeout", "max_output")}
+        own = {n: v for n, v in vars(config.limits).items() if n in _JOB_LIMITS}
         limits = self.plan.job.limits.replace(**own)
         self.plan = self.plan.replace(
-            job=self.plan.job.replace(limits=limits, **stop_settings(config))
+            job=self.plan.job.replace(
+                limits=limits, pass_fds=open_descriptors(config), **stop_settings(config)
+            )
         )
 
     def acquire(self, command: Sequence[str] = (), record: Record | None = None) -> Container:

@@ -44,6 +44,8 @@ def launch(
     Returns once it has started, with a connection if it is new. If `tied`, it lasts only while
     that is open.
     """
+    if plan.job.pass_fds:
+        raise SandboxError("a background run holds none of your descriptors; drop --pass-fd")
     run_id = host.new_id() if run_id is None else check_id(run_id)
     if run_id.startswith(state.SPARE_PREFIX):
         raise SandboxError(f"ids that start with {state.SPARE_PREFIX} are for --warm; use another")

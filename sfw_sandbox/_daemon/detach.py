@@ -52,15 +52,8 @@ def start(module: str, *, with_proxy: bool = False) -> Connection:
         raise SandboxError(f"cannot start a supervisor ({describe(error)}); try again") from None
     finally:
         theirs.close()
-    system.Task(lambda: _reap(pid))
+    system.Task(lambda: system.reap(pid))
     return Connection(ours)
-
-
-def _reap(pid: int) -> None:
-    try:
-        os.waitpid(pid, 0)
-    except ChildProcessError:
-        return
 
 
 def parent_connection() -> Connection:

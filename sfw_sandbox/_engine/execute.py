@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from .._launch.inputs import Input
 from .._launch.io import Io
-from .._launch.outputs import Capture
+from .._launch.outputs import Capture, Output
 from .._launch.running import RunningJob
 from .._model.errors import SandboxError, describe
 from .._model.limits import CAPTURED_OUTPUT
@@ -19,9 +20,9 @@ def execute(container: Container, spec: JobSpec, io: Io) -> Result:
         spec.limits._with_defaults(max_output=CAPTURED_OUTPUT) if io.keeps_output else spec.limits
     )
     spec = spec.replace(alone=not container.is_shared, limits=limits)
-    stdin, outputs = io.streams()
     try:
-        job = RunningJob(container.handle, spec, stdin, [*outputs, *container.outputs])
+        inputs, outputs = _streams(container, spec, io)
+        job = RunningJob(container.handle, spec, inputs, [*outputs, *container.outputs])
     except OSError as error:
         raise SandboxError(
             f"cannot start the job ({describe(error)}); check this process's `ulimit -n`"
@@ -36,3 +37,19 @@ def execute(container: Container, spec: JobSpec, io: Io) -> Result:
     for attachment in container.attachments:
         result = attachment.after_job(result, job)
     return result
+
+
+def _streams(container: Container, spec: JobSpec, io: Io) -> tuple[dict[int, Input], list[Output]]:
+    stdin, outputs = io.streams()
+    is_old = container.handle.boot.worker_version < 2
+    inputs = {0: stdin if is_old else stdin.seekable()}
+    if not spec.pass_fds:
+        return inputs, list(outputs)
+    if is_old:
+        raise SandboxError("a sandbox of an earlier release takes no descriptors; create a new one")
+    if taken := [n for output in container.outputs for n in output.numbers if n in spec.pass_fds]:
+        raise SandboxError(f"this job needs descriptor {taken[0]} itself; pass another number")
+    from .._launch.descriptors import relay
+
+    more_inputs, outputs = relay(spec.pass_fds, outputs)
+    return inputs | more_inputs, outputs

@@ -52,6 +52,9 @@ class ReportFile:
     def __del__(self, close: Callable[[int], None] = os.close) -> None:
         close(self.fd)
 
+    def is_written_through(self, fd: int) -> bool:
+        return self.is_stream and os.path.sameopenfile(self.fd, fd)
+
     def check_against(self, plan: Plan) -> None:
         """Refuse a report behind a symlink that is untrusted, or that this sandbox can replace."""
         if not self._named:

@@ -1,4 +1,4 @@
-"""A job's standard input.
+"""A job's input.
 
 runsc never gets the caller's own descriptor: it would read a file from the start, could change
 its mode, and would leave O_NONBLOCK set. Input that the job does not read stays unread.
@@ -26,6 +26,15 @@ class Input:
     """No input. A subclass supplies the descriptor that the job reads."""
 
     mode = "null"
+    # Where the job starts, if it gets a file and not a pipe.
+    offset: int | None = None
+
+    def seekable(self) -> Input:
+        """The same input as a file, if it is one."""
+        return self
+
+    def read_to(self, offset: int) -> None:
+        """The job says where in that file it stopped."""
 
     def open(self) -> int | None:
         """The descriptor to pass inside. The caller closes it."""
@@ -125,12 +134,37 @@ class _File(Fed):
         self._fd = fd
         self._offset = os.lseek(fd, 0, os.SEEK_CUR)
 
+    def seekable(self) -> Input:
+        from . import readonly
+
+        protected = readonly.reopen(self._fd)
+        return self if protected is None else _Seekable(self._fd, protected)
+
     def _feed(self) -> None:
         while not self._ended.is_set and (data := os.pread(self._fd, _CHUNK, self._offset)):
             self._offset += self._put(data)
 
     def _give_back(self, unread: int) -> None:
         os.lseek(self._fd, self._offset - unread, os.SEEK_SET)
+
+
+class _Seekable(Input):
+    mode = "passed"
+
+    def __init__(self, fd: int, protected: int) -> None:
+        self._fd = fd
+        self._protected = protected
+        self.offset = os.lseek(fd, 0, os.SEEK_CUR)
+
+    def open(self) -> int:
+        return os.dup(self._protected)
+
+    def read_to(self, offset: int) -> None:
+        if offset != self.offset:
+            os.lseek(self._fd, min(offset, os.fstat(self._fd).st_size), os.SEEK_SET)
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        close(self._protected)
 
 
 class _Peeked(Fed):

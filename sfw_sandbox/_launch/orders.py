@@ -11,7 +11,7 @@ from .._wire import layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Mapping, Sequence
 
     from .._plan.plan import JobSpec
     from .._wire.shapes import Order
@@ -24,7 +24,9 @@ _LONGEST_STRING = 128 * 1024
 _LARGEST_TOTAL = 2 * 1024 * 1024
 
 
-def order_for(job: JobSpec, sandbox_id: str, stdin: Input, outputs: Sequence[Output]) -> Order:
+def order_for(
+    job: JobSpec, sandbox_id: str, inputs: Mapping[int, Input], outputs: Sequence[Output]
+) -> Order:
     argv = [os.fsencode(word) for word in job.argv]
     variables = {**job.env, layout.ID_VARIABLE: sandbox_id}
     env = {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
@@ -40,8 +42,10 @@ def order_for(job: JobSpec, sandbox_id: str, stdin: Input, outputs: Sequence[Out
         "folders": [os.fsencode(directory) for directory in job.directories],
         "files": {os.fsencode(path): content for path, content in job.files.items()},
         "watch": os.fsencode(job.watch) if job.watch else None,
-        "terminal": stdin.terminal(),
-        "stdin": stdin.mode,
+        "terminal": inputs[0].terminal(),
+        "stdin": inputs[0].mode,
+        "inputs": [number for number in inputs if number],
+        "offsets": {n: source.offset for n, source in inputs.items() if source.offset is not None},
         "outputs": [output.numbers for output in outputs],
         "stack": (job.limits.stack_mib or LARGEST_STACK_MIB) * MIB,
     }

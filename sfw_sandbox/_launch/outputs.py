@@ -49,6 +49,9 @@ class Output:
         self._write = write
         self._bulk = False
 
+    def leads_to(self, fd: int) -> bool:
+        return False
+
     def pump(self, pipe: int, budget: Budget, abandoned: system.Flag) -> None:
         """Run until the stream ends, the budget is spent or the job is abandoned."""
         self._abandoned = abandoned
@@ -99,6 +102,11 @@ class ToDescriptor(Output):
         self._enlarged = False
         self._is_pipe = stat.S_ISFIFO(os.fstat(fd).st_mode)
 
+    def leads_to(self, fd: int) -> bool:
+        status = os.fstat(fd)
+        is_null = stat.S_ISCHR(status.st_mode) and status.st_rdev == os.makedev(1, 3)
+        return os.path.sameopenfile(self._fd, fd) and not is_null
+
     def pump(self, pipe: int, budget: Budget, abandoned: system.Flag) -> None:
         try:
             super().pump(pipe, budget, abandoned)
@@ -141,9 +149,9 @@ class ToDescriptor(Output):
 
 def to_descriptors(stdout: int | None, stderr: int | None) -> list[Output]:
     """One pipe serves both where they are the same file, which keeps their order."""
-    if stdout is not None and stderr is not None:
-        status = os.fstat(stdout)
-        is_null = stat.S_ISCHR(status.st_mode) and status.st_rdev == os.makedev(1, 3)
-        if os.path.sameopenfile(stdout, stderr) and not is_null:
-            return [ToDescriptor([1, 2], stdout)]
-    return [ToDescriptor([n], fd) for n, fd in ((1, stdout), (2, stderr)) if fd is not None]
+    outputs: list[Output] = [
+        ToDescriptor([n], fd) for n, fd in ((1, stdout), (2, stderr)) if fd is not None
+    ]
+    if stdout is not None and stderr is not None and outputs[0].leads_to(stderr):
+        return [ToDescriptor([1, 2], stdout)]
+    return outputs

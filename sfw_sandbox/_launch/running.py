@@ -19,7 +19,7 @@ from .watchdog import Watchdog
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Mapping, Sequence
 
     from .._plan.plan import JobSpec
     from .._wire.shapes import Order
@@ -43,7 +43,7 @@ class RunningJob:
     """
 
     def __init__(
-        self, handle: Handle, spec: JobSpec, stdin: Input, outputs: Sequence[Output]
+        self, handle: Handle, spec: JobSpec, inputs: Mapping[int, Input], outputs: Sequence[Output]
     ) -> None:
         self.handle = handle
         self.spec = spec
@@ -53,7 +53,7 @@ class RunningJob:
         self.could_not_start = False
         self.left_files = False
         self.watchdog = Watchdog(handle.meter, spec.limits)
-        self._stdin = stdin
+        self._inputs = inputs
         self._budget = Budget(spec.limits.max_output)
         self._events = messages.EventDecoder()
         self._wake, self._abandoned = system.Flag(), system.Flag()
@@ -77,9 +77,10 @@ class RunningJob:
     def _start(self, control: int) -> None:
         passed = [control]
         try:
-            order = order_for(self.spec, self.handle.id, self._stdin, self.outputs)
-            if (stdin := self._stdin.open()) is not None:
-                passed.append(stdin)
+            order = order_for(self.spec, self.handle.id, self._inputs, self.outputs)
+            for source in self._inputs.values():
+                if (fd := source.open()) is not None:
+                    passed.append(fd)
             readers = []
             try:
                 for _ in self.outputs:
@@ -244,6 +245,9 @@ class RunningJob:
             self.on_started()
         elif name == "stopped":
             self.on_stopped()
+        elif name == "read-to":
+            if source := self._inputs.get(numbers[0]):
+                source.read_to(numbers[1])
         elif not self._over:
             self.could_not_start = name != "exited"
             self.left_files = name == "exited" and bool(numbers[1])
@@ -289,4 +293,5 @@ class RunningJob:
         # These refer back to us, and would keep descriptors open until a garbage collection.
         self._next_step = None
         self.on_started = self.on_stopped = lambda: None
-        self._stdin.close()
+        for source in self._inputs.values():
+            source.close()

@@ -26,7 +26,7 @@ def too_much_output(limits: Limits) -> Verdict:
 
 def undelivered(number: int, error: BaseException) -> Verdict:
     reason = getattr(error, "strerror", None) or error
-    stream = "stderr" if number == 2 else "stdout"
+    stream = {1: "stdout", 2: "stderr"}.get(number, f"descriptor {number}")
     return ended_by(
         "error", f"cannot write the command's {stream}: {reason}; free space or write elsewhere"
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from .._wire.messages import HIGHEST_PASSED, MOST_PASSED
 from . import units
 from .errors import SandboxError
 from .limits import Limits, parse_limit
@@ -63,6 +64,7 @@ class Config(Value):
     user: the "UID[:GID]" inside. By default the caller's, or 1000:1000 for root.
     tmpfs: paths inside for more private, writable, empty directories.
     repo: mount the top of the enclosing git repository in place of the caller's directory.
+    pass_fds: descriptors of this process that the command gets under the same numbers.
     """
 
     mounts: Sequence[Mount | StrPath] = ()
@@ -81,6 +83,7 @@ class Config(Value):
     user: str | int | None = None
     tmpfs: Sequence[StrPath] = ()
     repo: bool = False
+    pass_fds: Sequence[int] = ()
 
     _verb_defaults = frozenset(("stop_signal", "kill_after"))
 
@@ -94,6 +97,8 @@ class Config(Value):
             given["env"] = variable_list(given["env"])
         if "kill_after" in given:
             given["kill_after"] = parse_limit("delay", given["kill_after"], "--kill-after")
+        if "pass_fds" in given:
+            given["pass_fds"] = descriptor_numbers(given["pass_fds"])
         if given.get("user") is not None:
             parse_user(given["user"])
         if "stop_signal" in given:
@@ -115,6 +120,30 @@ class Config(Value):
     def __repr__(self) -> str:
         shown = self._asdict() | {"env": [entry.partition("=")[0] for entry in self.env]}
         return f"Config({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
+
+
+def descriptor_numbers(numbers: Any) -> tuple[int, ...]:
+    """Without 0, 1 and 2, which every command gets."""
+    for number in (numbers := as_list(numbers, "pass_fds")):
+        if type(number) is not int or not 0 <= number <= HIGHEST_PASSED:
+            raise SandboxError(
+                f"invalid --pass-fd {number!r}: give a descriptor's number, up to {HIGHEST_PASSED}"
+            )
+    if len(passed := sorted(set(numbers) - {0, 1, 2})) > MOST_PASSED:
+        raise SandboxError(f"at most {MOST_PASSED} descriptors can be passed; mount files instead")
+    return tuple(passed)
+
+
+def open_descriptors(config: Config) -> list[int]:
+    """Checked before a boot, whose own descriptors could take a number that is free."""
+    for number in config.pass_fds:
+        if not os.path.lexists(f"/proc/self/fd/{number}"):
+            raise not_open(number)
+    return list(config.pass_fds)
+
+
+def not_open(number: int) -> SandboxError:
+    return SandboxError(f"--pass-fd {number} is not open; redirect it, as in {number}>file")
 
 
 def parse_user(user: str | int) -> tuple[int, int]:

@@ -74,6 +74,7 @@ class BootSpec(Value):
     user: tuple[int, int] = (0, 0)
     # A worktree's git directory, which is copy-on-write along with it.
     cow_git: str | None = None
+    worker_version: int = 1
 
     def view(self) -> View:
         view = View()
@@ -116,6 +117,8 @@ class JobSpec(Value):
     directories: Sequence[str] = ()
     files: Mapping[str, bytes] = {}
     watch: str | None = None
+    # Descriptors of the caller's, besides its streams.
+    pass_fds: Sequence[int] = ()
 
     _verb_defaults = frozenset(("stop_signal", "kill_after"))
 

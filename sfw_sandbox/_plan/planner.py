@@ -6,10 +6,10 @@ import os
 import sys
 
 from .._model import limits
-from .._model.config import Config, parse_user, stop_settings
+from .._model.config import Config, open_descriptors, parse_user, stop_settings
 from .._model.errors import SandboxError
 from .._sys import host, paths
-from .._wire import layout
+from .._wire import layout, messages
 from . import environment, git, guards, state, system
 from .caller import Caller
 from .gitconfig import GitSettings
@@ -117,8 +117,10 @@ class _Planner:
             asked=self._asked(),
             inherited=host.inherited_by_children(),
             user=user,
+            worker_version=messages.WORKER_VERSION,
         )
         job = JobSpec((), self._env, workdir, caller.umask, self._limits, **stop_settings(config))
+        job = job.replace(pass_fds=open_descriptors(config))
         advice = Advice(self._notices, list(self._secrets), caller.repository, caller.cwd)
         distrust = Distrust(
             list(filter(None, (caller.project, *self._distrust.trees))), self._guarded

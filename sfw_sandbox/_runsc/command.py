@@ -7,7 +7,7 @@ import os
 from .._plan.plan import BootSpec
 from .._sys import host
 
-_UNSHARE, _MOUNT = "/usr/bin/unshare", "/bin/mount"
+_UNSHARE, MOUNT = "/usr/bin/unshare", "/bin/mount"
 _CAP_SYS_ADMIN = 21
 # The short cuts below rest on runsc's internals, so only builds like the tested one get them.
 _SHORT_CUTS_UNTIL = 20260817
@@ -27,7 +27,7 @@ class Command:
         self._boot = boot
         is_tested = 0 < (boot.runsc.date or 0) <= _SHORT_CUTS_UNTIL
         has_chosen_memory = bool(vars(boot.limits).get("total_memory_mib"))
-        self._unshare = _unshare() if is_tested or has_chosen_memory else []
+        self._unshare = unshare_words() if is_tested or has_chosen_memory else []
         is_plain = any(
             bind.source == bind.destination == "/usr" and not bind.named for bind in boot.binds
         )
@@ -47,7 +47,7 @@ class Command:
 
     def words(self, directory: str, sandbox_id: str, *, verbose: bool = False) -> list[str]:
         """Run the bundle in `directory`, attached, keeping all of runsc's state there too."""
-        steps = [f"{_MOUNT} -n -a -T fstab"] if self.usr_is_in_root or self._shown_mib else []
+        steps = [f"{MOUNT} -n -a -T fstab"] if self.usr_is_in_root or self._shown_mib else []
         root = directory
         if len(os.fsencode(f"{directory}/runsc-{sandbox_id}.sock")) > 100:
             # runsc would put an overlong socket in /run or /tmp instead, and leave it there.
@@ -79,8 +79,9 @@ class Command:
         return options
 
 
-def _unshare() -> list[str]:
-    if not all(os.access(program, os.X_OK) for program in (_UNSHARE, _MOUNT)):
+def unshare_words() -> list[str]:
+    """What starts a program in a mount namespace of its own, or nothing where that may fail."""
+    if not all(os.access(program, os.X_OK) for program in (_UNSHARE, MOUNT)):
         return []
     capabilities = host.read_text("/proc/self/status").partition("CapEff:")[2].split()
     if os.geteuid() == 0 and capabilities and int(capabilities[0], 16) >> _CAP_SYS_ADMIN & 1:

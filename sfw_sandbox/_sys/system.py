@@ -96,15 +96,23 @@ def spawn(command: list[str], env: dict[str, str], stdin: int, log: str, *more: 
                 os.close(fd)
 
 
+def reap(pid: int) -> None:
+    try:
+        os.waitpid(pid, 0)
+    except ChildProcessError:
+        return  # The caller ignores SIGCHLD, or reaps every child.
+
+
+def is_inherited(fd: int) -> bool:
+    """Whether this descriptor is open and none of ours, which all close on exec."""
+    try:
+        return os.get_inheritable(fd)
+    except OSError:
+        return False
+
+
 def _inheritable() -> list[int]:
-    found = []
-    for name in os.listdir("/proc/self/fd"):
-        try:
-            if os.get_inheritable(int(name)):
-                found.append(int(name))
-        except OSError:
-            continue
-    return found
+    return list(filter(is_inherited, map(int, os.listdir("/proc/self/fd"))))
 
 
 def poll(interests: Mapping[int, int], timeout: float | None) -> dict[int, int]:

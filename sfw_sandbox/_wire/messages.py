@@ -25,15 +25,20 @@ DIAL = b"dial"
 MAX_SETUP = 128 * 1024
 # Under the size at which malloc maps fresh memory, which in gVisor would slow each job by a sixth.
 READ_SIZE = 32 * 1024
-_MAX_DESCRIPTORS = 8
+# A sandbox outlives an upgrade. Version 2 takes `stack`, `inputs` and `offsets` in an order.
+WORKER_VERSION = 2
+# A job's further descriptors. Each takes up to two on the way, and the worker may open only 1,024.
+MOST_PASSED, HIGHEST_PASSED = 32, 1023
+_MAX_DESCRIPTORS = 8 + 2 * MOST_PASSED
 _MAX_EVENT = 64
-# The numbers that each event carries.
+# The most digits of each number that an event carries.
 _EVENTS = {
-    "started": 0,
-    "stopped": 0,
-    "exited": 2,  # wait status; 1 if the watched directory holds something
-    "no-program": 1,  # errno
-    "no-folder": 1,  # errno
+    "started": (),
+    "stopped": (),
+    "read-to": (4, 19),  # descriptor; offset
+    "exited": (5, 5),  # wait status; 1 if the watched directory holds something
+    "no-program": (5,),  # errno
+    "no-folder": (5,),  # errno
 }
 
 
@@ -93,7 +98,12 @@ class EventDecoder:
 def _decode_event(line: bytes) -> tuple[str, list[int]]:
     word, *fields = line.split(b" ")
     name = word.decode("ascii", "replace")
-    well_formed = all(field.isdigit() and len(field) <= 5 for field in fields)
-    if not well_formed or _EVENTS.get(name) != len(fields):
+    digits = _EVENTS.get(name)
+    well_formed = digits is not None and len(digits) == len(fields)
+    if not well_formed or not all(map(_is_number, fields, digits or ())):
         raise ProtocolError("a malformed event")
     return name, [int(field) for field in fields]
+
+
+def _is_number(field: bytes, most_digits: int) -> bool:
+    return field.isdigit() and len(field) <= most_digits

@@ -38,3 +38,6 @@ class Order(TypedDict):
     stdin: str
     outputs: list[list[int]]
     stack: int
+    # The numbers of further inputs, and where to start in each input that is a file.
+    inputs: list[int]
+    offsets: dict[int, int]

@@ -7,7 +7,7 @@ from .._wire import messages
 from .._wire.signals import signal
 from . import members, spawn
 from .loop import Loop
-from .relay import OutputRelay
+from .streams import Streams
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,11 +29,11 @@ class Context:
 class Job:
     def __init__(self, loop: Loop, descriptors: list[int], context: Context) -> None:
         self._loop = loop
-        self._control, *self._passed = descriptors
+        self._control, *passed = descriptors
+        self._streams = Streams(loop, passed)
         self._context = context
         self._orders = messages.OrderDecoder()
         self._members: members.Everyone | members.Tagged = members.Everyone()
-        self._outputs: list[OutputRelay] = []
         self._terminal: Terminal | None = None
         self._watched: bytes | None = None
         self._status: int | None = None
@@ -89,18 +89,19 @@ class Job:
             self._tell("started")
         finally:
             posix.chdir("/")
-            self._close_passed()
+            self._streams.let_go()
 
     def _start_task(self, order: "Order") -> int:
         from .tasks import start
 
-        return start(order["task"], self._streams(order), self._context.overlays)
+        return start(order["task"], self._streams.connect(order, None), self._context.overlays)
 
     def _start_command(self, order: "Order") -> int:
         keyboard = None
         if order["terminal"]:
             keyboard = self._open_terminal(*order["terminal"], order["alone"])
-        command = spawn.Command(order["argv"], order["env"], self._streams(order))
+        streams = self._streams.connect(order, self._terminal)
+        command = spawn.Command(order["argv"], order["env"], streams)
         rlimits = self._context.setup["rlimits"]
         spawn.set_stack_size(order["stack"])
         if self._terminal and keyboard is not None:
@@ -116,35 +117,7 @@ class Job:
         from .terminal import Terminal
 
         self._terminal = Terminal(self._loop, settings, size, alone)
-        return self._passed.pop(0)
-
-    def _streams(self, order: "Order") -> dict[int, int]:
-        """The descriptors for the job. What stays in `_passed` is closed once it has started."""
-        streams = {}
-        if self._terminal:
-            streams[0] = self._terminal.replica
-        elif order["stdin"] != "closed":
-            if order["stdin"] == "null":
-                self._passed.insert(0, posix.open("/dev/null", posix.O_RDONLY))
-            streams[0] = self._passed[0]
-            posix.set_blocking(streams[0], True)
-        first = len(self._passed) - len(order["outputs"])
-        for numbers in order["outputs"]:
-            sink = self._passed[first]
-            if order["task"]:
-                posix.set_blocking(sink, True)
-                end, first = sink, first + 1
-            else:
-                source, end = self._output_pair(numbers)
-                self._outputs.append(OutputRelay(self._loop, source, self._passed.pop(first)))
-                self._passed.append(end)
-            streams.update(dict.fromkeys(numbers, end))
-        return streams
-
-    def _output_pair(self, numbers: list[int]) -> tuple[int, int]:
-        if self._terminal and 1 in numbers:
-            return posix.dup(self._terminal.master), posix.dup(self._terminal.replica)
-        return posix.pipe()
+        return self._streams.passed.pop(0)
 
     def _on_signal(self, number: int, scope: str) -> None:
         if scope == "all":
@@ -185,17 +158,13 @@ class Job:
 
     def _finish(self, event: str = "", *numbers: int) -> None:
         self.done = True
-        self._close_passed()
+        self._streams.let_go()
         self._close_terminal()
-        for output in self._outputs:
-            output.finish()
+        for number, offset in self._streams.finish().items():
+            self._tell("read-to", number, offset)
         if event:
             self._tell(event, *numbers)
         self._loop.close(self._control)
-
-    def _close_passed(self) -> None:
-        while self._passed:
-            posix.close(self._passed.pop())
 
     def _close_terminal(self) -> None:
         if self._terminal:

@@ -27,7 +27,6 @@ class Worker:
         self._context = Context(
             marshal.loads(messages.receive_packet(self._channel, messages.MAX_SETUP)[0])
         )
-        # These take descriptors 3 and 4 for good, so no job's stream is overwritten by another.
         self._children, wake = posix.pipe2(posix.O_NONBLOCK | posix.O_CLOEXEC)
         signal.signal(signal.SIGCHLD, lambda number, frame: None)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)

@@ -54,6 +54,10 @@ class Command:
     def fork(self, prepare: "Callable[[], None]", rlimits: dict[int, int]) -> int:
         """Start the command after steps that only the child itself can take."""
         failure, report = posix.pipe()
+        in_the_way = []
+        while report in self._streams:
+            in_the_way.append(report)
+            report = posix.dup(report)
 
         def child() -> int:
             try:
@@ -75,7 +79,8 @@ class Command:
             try:
                 pid = fork(child)
             finally:
-                posix.close(report)
+                for fd in (report, *in_the_way):
+                    posix.close(fd)
             if code := posix.read(failure, 1):
                 raise OSError(code[0], "exec failed")
             return pid

@@ -12,6 +12,7 @@ from ..settings import Options
 
 @click.command("exec", context_settings={**options.TAKES_COMMAND, "allow_extra_args": True})
 @options.job(output="the sandbox's")
+@options.pass_fd
 @options.reporting
 @options.captured_json
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="ID [--] CMD [ARG]...")

@@ -45,6 +45,7 @@ def make_command() -> click.Command:
     @click.command("run", context_settings=options.TAKES_COMMAND)
     @options.sandbox()
     @options.job()
+    @options.pass_fd
     @options.reporting
     @options.flag("-d", "--detach", help="Run in the background, and print the id.")
     @options.run_id
