@@ -15,10 +15,15 @@ from .._runsc import bundle, spec
 from .._runsc.command import Command
 from .._sys import forking, host, system
 from .._sys.cpython import sockets
+from .._sys.exits import ExitStack
 from .._wire import messages
 from .._wire.signals import signal
 from . import meter
 from .handle import Handle
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 BOOT_SECONDS = 30.0
 _TEARDOWN_SECONDS = 10.0
@@ -48,6 +53,8 @@ class RunscProcess:
         self._channel: sockets.socket | None = None
         self._lifeline: int | None = None
         self._pid = 0
+        # What serves runsc from our side for as long as it runs.
+        self._helpers = ExitStack()
         try:
             self._start()
         except BaseException as error:
@@ -65,15 +72,29 @@ class RunscProcess:
         self._bundle.fill(self.boot, command)
         words = command.words(self._bundle.directory, self.id, verbose=self._verbose)
         self._channel, inner = forking.private_socket_pair(sockets.SOCK_SEQPACKET)
+        log = self._bundle.directory + "/output"
         try:
-            self._spawn(words, inner.fileno(), self._bundle.directory + "/output")
+            allows_setgid = self._guard_setgid(lambda: self._spawn(words, inner.fileno(), log))
         finally:
             inner.close()
-        setup = spec.worker_setup(self.boot)
+        setup = spec.worker_setup(self.boot, allows_setgid=allows_setgid)
         try:
             messages.send_packet(self._channel, marshal.dumps(setup))  # type: ignore[arg-type]
         except (BrokenPipeError, ConnectionResetError):
             return  # runsc has failed already, and `ready` will say why.
+
+    def _guard_setgid(self, spawn: Callable[[], None]) -> bool:
+        """Call `spawn`, and say whether the worker may let setgid modes through."""
+        reaches_host = any(bind.writable and bind.source for bind in self.boot.binds)
+        if self.boot.has_setgid and reaches_host:
+            from .setgid import SetgidGuard
+
+            guard = SetgidGuard()
+            self._helpers.callback(guard.close)
+            if guard.guard(spawn):
+                return True
+        spawn()
+        return self.boot.has_setgid and not reaches_host
 
     def _spawn(self, command: list[str], channel: int, log: str) -> None:
         """Start runsc so that it cannot outlive this process.
@@ -175,6 +196,7 @@ class RunscProcess:
             system.readable(pidfd, deadline - time.monotonic())
             os.close(pidfd)
         self._reap()
+        self._helpers.close()
         if self._handle:
             self._handle.close()
         if self._channel:

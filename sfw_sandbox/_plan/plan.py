@@ -75,6 +75,8 @@ class BootSpec(Value):
     # A worktree's git directory, which is copy-on-write along with it.
     cow_git: str | None = None
     worker_version: int = 1
+    # Whether the project, or a mount that was named, is a setgid directory.
+    has_setgid: bool = False
 
     def view(self) -> View:
         view = View()

@@ -118,6 +118,7 @@ class _Planner:
             inherited=host.inherited_by_children(),
             user=user,
             worker_version=messages.WORKER_VERSION,
+            has_setgid=self._has_setgid(),
         )
         job = JobSpec((), self._env, workdir, caller.umask, self._limits, **stop_settings(config))
         job = job.replace(pass_fds=open_descriptors(config))
@@ -138,6 +139,10 @@ class _Planner:
 
         is_wanted = self._config.cwd is not False or self._config.mounts
         return GitSettings(self._caller, may_copy if is_wanted else None)
+
+    def _has_setgid(self) -> bool:
+        shown = filter(self._view.shows, (self._top, self._caller.cwd))
+        return any(map(host.is_setgid_directory, (*shown, *self._named.sources)))
 
     def _boot_limits(self) -> limits.Limits:
         fixed = {name: getattr(self._limits, name) for name in _BOOT_LIMITS}

@@ -3,6 +3,10 @@
 It closes two holes. A new user namespace would escape the process limit and could mount its own
 tmpfs. And a setuid or setgid mode reaches the host's file even through a `nosuid` mount.
 
+A filter cannot tell a file from a directory, whose setgid bit is harmless and which `chmod` and
+`cp -a` keep. So in a setgid project that one bit is let through, and a second filter, on runsc
+itself, has the host judge each such call.
+
 The OCI spec's own seccomp section will not do: runsc can only answer EPERM there, and C libraries
 fall back from `clone3`, whose flags no filter can read, only on ENOSYS.
 """
@@ -16,7 +20,8 @@ import sys
 from .._model.errors import SandboxError
 
 _NEW_USER = 0x10000000
-_SET_ID = 0o6000
+_SET_UID, _SET_GID = 0o4000, 0o2000
+_SET_ID = _SET_UID | _SET_GID
 _CREATES = os.O_CREAT | (os.O_TMPFILE & ~os.O_DIRECTORY)
 
 # A call is refused when each listed argument has one of the listed bits.
@@ -51,7 +56,9 @@ _NUMBERS = {
 _LGETXATTR = {"x86_64": 192, "aarch64": 9}
 _LGETXATTR_MENDED = 20241021
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
-_ALLOW, _FAIL = 0x7FFF0000, 0x00050000
+_ALLOW, _FAIL, _ASK = 0x7FFF0000, 0x00050000, 0x7FC00000
+_SECCOMP = {"x86_64": 317, "aarch64": 277}
+NEW_LISTENER = 8
 _NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16
 
 
@@ -64,25 +71,47 @@ def _step(code: int, value: int, if_true: int = 0, if_false: int = 0) -> bytes:
     )
 
 
-def program(runsc_date: int | None) -> bytes:
+def _machine() -> str:
     machine = os.uname().machine
     if machine not in _NUMBERS:
         raise SandboxError(f"gVisor does not run on {machine}; use an x86-64 or ARM64 machine")
-    architecture, numbers = _NUMBERS[machine]
-    absent = _step(_RETURN, _FAIL | errno.ENOSYS)
-    steps = [_step(_LOAD, _ARCHITECTURE_AT), _step(_IF_EQUAL, architecture, 1), absent]
-    steps.append(_step(_LOAD, _NUMBER_AT))
-    for number in _ABSENT:
-        steps += [_step(_IF_EQUAL, number, 0, 1), absent]
+    return machine
+
+
+def _rule(number: int, arguments: dict[int, int], action: int) -> list[bytes]:
+    """Take `action` on this call if each listed argument has one of the listed bits."""
+    checks = [_step(_RETURN, action), _step(_RETURN, _ALLOW)]
+    for argument, bits in arguments.items():
+        test = _step(_IF_ANY_BIT, bits, 0, len(checks) - 1)
+        checks = [_step(_LOAD, _ARGUMENTS_AT + 8 * argument), test, *checks]
+    return [_step(_IF_EQUAL, number, 0, len(checks)), *checks]
+
+
+def _assemble(rules: list[bytes]) -> bytes:
+    architecture = _NUMBERS[_machine()][0]
+    steps = [_step(_LOAD, _ARCHITECTURE_AT), _step(_IF_EQUAL, architecture, 1)]
+    steps += [_step(_RETURN, _FAIL | errno.ENOSYS), _step(_LOAD, _NUMBER_AT)]
+    return b"".join([*steps, *rules, _step(_RETURN, _ALLOW)])
+
+
+def program(runsc_date: int | None, *, allows_setgid: bool) -> bytes:
+    rules = [step for number in _ABSENT for step in _rule(number, {}, _FAIL | errno.ENOSYS)]
     if runsc_date and runsc_date < _LGETXATTR_MENDED:
-        steps += [
-            _step(_IF_EQUAL, _LGETXATTR[machine], 0, 1),
-            _step(_RETURN, _FAIL | errno.ENOTSUP),
-        ]
-    for name, number in numbers.items():
-        checks = [_step(_RETURN, _FAIL | errno.EPERM), _step(_RETURN, _ALLOW)]
-        for argument, bits in _REFUSED[name].items():
-            test = _step(_IF_ANY_BIT, bits, 0, len(checks) - 1)
-            checks = [_step(_LOAD, _ARGUMENTS_AT + 8 * argument), test, *checks]
-        steps += [_step(_IF_EQUAL, number, 0, len(checks)), *checks]
-    return b"".join([*steps, _step(_RETURN, _ALLOW)])
+        rules += _rule(_LGETXATTR[_machine()], {}, _FAIL | errno.ENOTSUP)
+    for name, number in _NUMBERS[_machine()][1].items():
+        arguments = _REFUSED[name]
+        if allows_setgid and "chmod" in name:
+            arguments = dict.fromkeys(arguments, _SET_UID)
+        rules += _rule(number, arguments, _FAIL | errno.EPERM)
+    return _assemble(rules)
+
+
+def program_for_runsc() -> tuple[int, bytes]:
+    """The number of the call that installs a filter, and one that asks about each setgid mode."""
+    # A process can have one listener. Told that the kernel has none, runsc does without its own.
+    rules = _rule(_SECCOMP[_machine()], {1: NEW_LISTENER}, _FAIL | errno.EINVAL)
+    for name, number in _NUMBERS[_machine()][1].items():
+        if "chmod" in name:
+            action = _ASK if name == "fchmod" else _FAIL | errno.EPERM
+            rules += _rule(number, dict.fromkeys(_REFUSED[name], _SET_GID), action)
+    return _SECCOMP[_machine()], _assemble(rules)

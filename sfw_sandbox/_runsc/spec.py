@@ -105,7 +105,7 @@ def oci_spec(boot: BootSpec, directory: str, sandbox_id: str, command: Command) 
     }
 
 
-def worker_setup(boot: BootSpec) -> Setup:
+def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
     rlimits, tmpfs = _rlimits(boot), scratch(boot)
     cow = {name: path for name, path in (("", boot.cow), (".git", boot.cow_git)) if path}
     in_cow = [b for b in boot.binds if paths.within_any(b.destination, cow.values())]
@@ -115,7 +115,7 @@ def worker_setup(boot: BootSpec) -> Setup:
     return {
         "user": boot.user,
         "capabilities": list(_capabilities(boot).values()),
-        "filter": seccomp.program(boot.runsc.date),
+        "filter": seccomp.program(boot.runsc.date, allows_setgid=allows_setgid),
         "rlimits": {
             getattr(resource, f"RLIMIT_{name}"): rlimits[name]
             for name, floor in _WORKER_FLOORS.items()

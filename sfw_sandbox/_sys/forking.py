@@ -28,6 +28,13 @@ def keep_private(fd: int) -> int:
     return fd
 
 
+def close_private(fd: int) -> None:
+    """For anything but a pipe or a socket, whose identity another file may come to share."""
+    with lock:
+        _private.pop(fd, None)
+        os.close(fd)
+
+
 class FileLock:
     """An open file or directory to take an flock on, which ends with `close` or a `with` block."""
 
@@ -46,8 +53,7 @@ class FileLock:
     def close(self) -> None:
         with lock:
             if self.fd >= 0:
-                _private.pop(self.fd, None)
-                os.close(self.fd)
+                close_private(self.fd)
                 self.fd = -1
 
     def __enter__(self) -> FileLock:

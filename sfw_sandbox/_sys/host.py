@@ -28,6 +28,14 @@ def list_directory(path: str) -> list[str]:
         return []
 
 
+def is_setgid_directory(path: str) -> bool:
+    try:
+        mode = os.stat(path).st_mode
+    except OSError:
+        return False
+    return stat.S_ISDIR(mode) and bool(mode & stat.S_ISGID)
+
+
 def memory_mib(root: str = "") -> int:
     """Physical memory, or the lowest limit among the caller's cgroup and its ancestors."""
     lowest = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
