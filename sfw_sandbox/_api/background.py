@@ -17,7 +17,7 @@ from .._model.limits import parse_limit
 from .._model.result import STREAMS, Result, failed
 from .._model.types import Argv, Notifier, StrPath
 from .._runsc import bundle
-from .._store import unchanged
+from .._store import unchanged, writers
 from .._store.records import DamagedRecordError
 from .._store.registry import Registry
 from . import status
@@ -76,9 +76,13 @@ def _launch(
     if on_notice:
         for notice in plan.advice.notices:
             on_notice(notice)
+    about_sharing = writers.notices(plan)
     record, connection = client.launch(plan, command, run_id, report=report, on_notice=on_notice)
     if connection:
         connection.close()
+        if on_notice:  # Not on a retry, which would find the run's own claim.
+            for notice in about_sharing:
+                on_notice(notice)
     return Run(record.id)
 
 
@@ -200,4 +204,5 @@ def prune(older_than: float | str = 0) -> list[str]:
     unchanged.forget_all_but(still_used)
     registry.tidy()
     bundle.sweep()
+    writers.claimed_paths()
     return removed

@@ -72,7 +72,7 @@ class Foreground:
             from .._daemon.warm import Warm
 
             source = Warm
-        return self._run(command, source(self._announced(prepare(config, interpreters))))
+        return self._run(command, source(self._guarding_report(prepare(config, interpreters))))
 
     def exec(self, id: str, argv: Argv, config: Config | None = None) -> Result:
         """Run a command in a long-lived sandbox. Of `config`, only what a job has counts."""
@@ -113,7 +113,7 @@ class Foreground:
         snippet = snippets.from_file(path, config, lang, args, interpreter, artifacts)
         plan = prepare(snippets.for_snippets(config), snippet.programs())
         directory = ArtifactDirectory(artifact_directory, plan) if artifact_directory else None
-        result = self._run(snippet, Cold(self._announced(plan)))
+        result = self._run(snippet, Cold(self._guarding_report(plan)))
         assert isinstance(result, snippets.CodeResult)
         if directory:
             self.left_out = directory.save(result.artifacts)
@@ -128,11 +128,8 @@ class Foreground:
         named = [fd for fd in named_in(argv) if not report or not report.is_written_through(fd)]
         return config.replace(pass_fds=[*config.pass_fds, *named])
 
-    def _announced(self, plan: Plan) -> Plan:
-        plan = self._report.protect(plan) if self._report else plan
-        for notice in plan.advice.notices:
-            self._on_notice(notice)
-        return plan
+    def _guarding_report(self, plan: Plan) -> Plan:
+        return self._report.protect(plan) if self._report else plan
 
     def _run(self, command: Command, source: Source) -> Result:
         self._io.hold_signals()
@@ -143,6 +140,9 @@ class Foreground:
             self._io.raise_if_interrupted()
             raise
         with container:
+            if not container.is_shared:  # Or they were said when the sandbox was created.
+                for notice in container.notices:
+                    self._on_notice(notice)
             self.result = command.run_in(container, self._io)
         return self.result
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from .._daemon import client
 from .._model.errors import SandboxError
-from .._model.result import REPORT_VERSION, STREAMS
+from .._model.result import REPORT_VERSION, STREAMS, without_absent_parts
 from .._model.value import Value
 from .._store.records import Record
 
-_FIGURES = ("cpu_seconds", "peak_memory_mib", "memory_mib", "denied_hosts")
+_FIGURES = ("cpu_seconds", "peak_memory_mib", "memory_mib", "denied_hosts", "trace")
 
 
 class Status(Value):
@@ -44,14 +44,11 @@ class Status(Value):
     hints: Sequence[str] = ()
     denied_hosts: Sequence[str] | None = None
     changes: dict[str, Any] | None = None
+    trace: dict[str, Any] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `status --json` prints."""
-        report = {"version": REPORT_VERSION, **self._asdict()}
-        for name in ("denied_hosts", "changes"):
-            if report[name] is None:
-                del report[name]
-        return report
+        return without_absent_parts({"version": REPORT_VERSION, **self._asdict()})
 
 
 def of(record: Record) -> Status:

@@ -22,7 +22,12 @@ def in_foreground(options: Options, work: Callable[[Foreground], object]) -> int
 
     def explain(result: Result) -> None:
         unsaid = [hint for hint in result.hints if hint not in said]
-        printing.explain(result.replace(hints=unsaid), stats=options.stats, quiet=options.quiet)
+        printing.explain(
+            result.replace(hints=unsaid),
+            stats=options.stats,
+            quiet=options.quiet,
+            is_reported=options.as_json or options.report is not None,
+        )
 
     foreground = Foreground(capture=options.as_json, report=options.report, on_notice=say_now)
     try:

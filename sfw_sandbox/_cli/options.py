@@ -101,6 +101,7 @@ def sandbox(
         _value(
             "--user", metavar="UID[:GID]", help="The ids inside.  [default: yours; 1000 for root]"
         ),
+        flag("--trace", help="Report the paths refused, programs run and addresses dialled."),
         _value(
             "-m",
             "--total-memory-mib",

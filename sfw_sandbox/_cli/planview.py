@@ -33,6 +33,7 @@ def show_plan(options: Options, argv: list[str] | None) -> int:
         ("Starts in", [facts["workdir"]]),
         ("User", [facts["user"]]),
         ("Network", facts["allow_net"] or [facts["network"]]),
+        ("Trace", ["on" if facts["trace"] else "off"]),
         ("Limits", limits),
         ("Variables", facts["env"]),
         ("Passes", [str(number) for number in (0, 1, 2, *facts["pass_fds"])]),

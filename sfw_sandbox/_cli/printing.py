@@ -64,10 +64,15 @@ def print_json(value: object) -> None:
         print(piece, end="", flush=True)
 
 
-def explain(result: Result, *, stats: bool = False, quiet: bool = False) -> None:
-    """Say how a run ended, unless it speaks for itself."""
+def explain(
+    result: Result, *, stats: bool = False, quiet: bool = False, is_reported: bool = False
+) -> None:
+    """Say how a run ended, unless it speaks for itself. `is_reported`: it goes out as JSON too."""
     if result.message:
         say(result.message)
+    if result.trace and not quiet and (os.isatty(2) or not is_reported):
+        for line in result.trace["summary"]:
+            say(f"trace: {line}")
     if not quiet and os.isatty(2):
         for hint in result.hints:
             say(f"hint: {hint}")

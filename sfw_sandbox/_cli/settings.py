@@ -12,7 +12,7 @@ from .._sys import system
 
 _SAME_NAME = (
     *("workdir", "cwd", "repo", "hide", "tmpfs", "cow", "env", "network", "allow_net", "user"),
-    *("stop_signal", "kill_after"),
+    *("stop_signal", "kill_after", "trace"),
 )
 
 
@@ -31,6 +31,7 @@ class Options(Value):
     allow_net: tuple[str, ...] = ()
     network: str | None = None
     user: str | None = None
+    trace: bool = False
     total_memory_mib: str | None = None
     memory_mib: str | None = None
     tmp_mib: str | None = None

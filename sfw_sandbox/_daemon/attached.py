@@ -58,7 +58,7 @@ class Attached(Source):
         if handle is None or not handle.is_alive():
             raise self._ended()
         container = Container(self.plan, handle, is_shared=True)
-        container.attachments += [Hints(self.plan), _SupervisorsView(self._record, self.plan)]
+        container.attachments += [Hints(container), _SupervisorsView(self._record, self.plan)]
         return container
 
     def _ended(self) -> SandboxError:
@@ -69,19 +69,20 @@ class Attached(Source):
 
 
 class _SupervisorsView:
-    """Adds what only the supervisor knows: refused hosts, and why the whole sandbox ended."""
+    """Adds what only the supervisor knows: refused hosts, the trace, and why it all ended."""
 
     def __init__(self, record: Record, plan: Plan) -> None:
         self._record = record
-        self._has_proxy = bool(plan.allow_net)
+        self._has_findings = bool(plan.allow_net) or plan.boot.trace
         self._began = time.monotonic()
 
     def after_job(self, result: Result, job: RunningJob) -> Result:
         result = result.replace(id=self._record.id)
-        if result.ok and not self._has_proxy:
+        if result.ok and not self._has_findings:
             return result
         progress = client.progress(self._record, self._began)
         result = result._with_denials(progress.get("denied_hosts"))
+        result = result.replace(trace=progress.get("trace"))
         if plain := progress.get("ending"):
             ending = Verdict._from_plain(plain)
         elif result.status in ("error", "signaled") and not job.handle.is_alive():

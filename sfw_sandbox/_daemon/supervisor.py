@@ -158,6 +158,7 @@ def _progress(container: Container, job: RunningJob, since: float) -> Reply:
         "memory_mib": round(job.watchdog.memory / MIB, 1),
         "ending": job.cut_short._asdict() if job.cut_short else None,
         "denied_hosts": container.proxy.routes.denied_since(since) if container.proxy else None,
+        "trace": container.trace.since(since) if container.trace else None,
     }
 
 

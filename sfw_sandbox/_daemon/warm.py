@@ -28,6 +28,8 @@ class Warm(Cold):
     """The keeper's sandbox, if it has the right one, and otherwise one booted now."""
 
     def supply(self, exits: ExitStack) -> tuple[Plan, Callable[[], Handle]]:
+        if self.plan.boot.trace:
+            return super().supply(exits)  # Its events would go to the keeper.
         wanted = self.plan.boot._to_plain()
         spare_id = _spare_id(wanted)
         try:

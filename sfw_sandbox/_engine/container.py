@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .._model.result import Result
     from .._net.proxy import Proxy
     from .._plan.plan import Plan
+    from .._trace.sink import Trace
 
     class Attachment(Protocol):
         def after_job(self, result: Result, job: RunningJob) -> Result:
@@ -39,7 +40,10 @@ class Container:
         self.attachments: list[Attachment] = []
         # Streams that attachments want from the job, besides stdout and stderr.
         self.outputs: list[Output] = []
-        # A supervisor answers for these two while the job runs.
+        # The plan's notices, and those that hold for this moment only.
+        self.notices = list(plan.advice.notices)
+        # A supervisor answers for these while the job runs.
+        self.trace: Trace | None = None
         self.proxy: Proxy | None = None
         self.recorder: Recorder | None = None
 
@@ -52,17 +56,19 @@ class Container:
 
 
 class Hints:
-    """The attachment that adds the plan's notices, and after a failure the flags that may help."""
+    """The attachment that adds the notices, and after a failure the flags that may help."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, container: Container) -> None:
+        self._plan = container.plan
+        self._notices = container.notices
 
     def after_job(self, result: Result, job: RunningJob) -> Result:
-        found = list(self._plan.advice.notices)
+        found = list(self._notices)
         output = b"\n".join(stream.tail for stream in job.outputs)
         program = job.spec.argv[0] if job.could_not_start and job.spec.argv else None
         if not result.ok and (output.strip() or program or result.signal):
             from .._plan import hints
 
-            found += hints.for_failure(self._plan, program, os.fsdecode(output), result.signal)
+            plan = self._plan.replace(job=job.spec)
+            found += hints.for_failure(plan, program, os.fsdecode(output), result.signal)
         return result.replace(hints=found)

@@ -61,13 +61,20 @@ class Source:
             if plan.boot.cow:
                 from .._cow.recorder import Recorder
                 from .tasks import layer_reader
+            notices = _claim_writable_mounts(plan, exits)
             container = Container(plan, wait_for_boot(), exits)
+            container.notices += notices
             if plan.job.limits.total_memory_mib and not container.handle.meter.memory_files:
                 raise SandboxError(
                     "cannot measure memory under this runsc, so its limit would not hold; "
                     "run `sfw-sandbox setup --force`, or add -m none"
                 )
-            container.attachments.append(Hints(plan))
+            container.attachments.append(Hints(container))
+            if container.handle.sink:
+                from .._trace.sink import Trace
+
+                container.trace = Trace(container.handle.sink, plan)
+                container.attachments.append(container.trace)
             if plan.allow_net:
                 container.proxy = Proxy(container.handle, plan)
                 container.attachments.append(container.proxy)
@@ -82,6 +89,17 @@ class Source:
             exits.close(failed=True)
             raise
         return container
+
+
+def _claim_writable_mounts(plan: Plan, exits: ExitStack) -> list[str]:
+    """Notices about whoever else uses them."""
+    if not plan.boot.view().writable_mounts():
+        return []
+    from .._store import writers
+
+    claim = writers.Claim(plan)
+    exits.callback(claim.close)
+    return writers.notices(plan, claim)
 
 
 class Cold(Source):

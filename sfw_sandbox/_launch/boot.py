@@ -25,6 +25,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from .._trace.sink import Sink
+
 BOOT_SECONDS = 30.0
 _TEARDOWN_SECONDS = 10.0
 _F_SETSIG = 10
@@ -53,6 +55,7 @@ class RunscProcess:
         self._channel: sockets.socket | None = None
         self._lifeline: int | None = None
         self._pid = 0
+        self._sink: Sink | None = None
         # What serves runsc from our side for as long as it runs.
         self._helpers = ExitStack()
         try:
@@ -70,6 +73,11 @@ class RunscProcess:
         self._bundle = bundle.Bundle(self.id)
         command = Command(self.boot)
         self._bundle.fill(self.boot, command)
+        if self.boot.trace:
+            from .._trace.sink import Sink
+
+            self._sink = Sink(self.boot, self._bundle.directory)
+            self._helpers.callback(self._sink.close)
         words = command.words(self._bundle.directory, self.id, verbose=self._verbose)
         self._channel, inner = forking.private_socket_pair(sockets.SOCK_SEQPACKET)
         log = self._bundle.directory + "/output"
@@ -156,6 +164,7 @@ class RunscProcess:
         sentry = system.open_pidfd(pid)
         gauge = meter.Meter(self._pid, meter.open_memory_files(pid))
         handle = Handle(self.id, self.boot, channel, sentry, gauge)
+        handle.sink = self._sink
         # Checked after the pidfd was opened, this also proves that the pid was not reused.
         if pid not in gauge.processes() or not handle.is_alive():
             handle.close()

@@ -16,6 +16,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from .._trace.sink import Sink
+
 _PATIENCE = 10.0
 
 
@@ -28,6 +30,8 @@ class Handle:
         self.channel = channel
         self.sentry = sentry
         self.meter = meter
+        # Of a traced sandbox, in the process that booted it.
+        self.sink: Sink | None = None
         self._open = True
 
     def request(self, message: bytes, descriptors: Sequence[int]) -> None:

@@ -65,6 +65,7 @@ class Config(Value):
     tmpfs: paths inside for more private, writable, empty directories.
     repo: mount the top of the enclosing git repository in place of the caller's directory.
     pass_fds: descriptors of this process that the command gets under the same numbers.
+    trace: report the paths that were refused, the programs run and the addresses dialled.
     """
 
     mounts: Sequence[Mount | StrPath] = ()
@@ -84,6 +85,7 @@ class Config(Value):
     tmpfs: Sequence[StrPath] = ()
     repo: bool = False
     pass_fds: Sequence[int] = ()
+    trace: bool = False
 
     _verb_defaults = frozenset(("stop_signal", "kill_after"))
 
@@ -105,7 +107,7 @@ class Config(Value):
             signal_number(given["stop_signal"], "--stop-signal")
         if not isinstance(given.get("limits", self.limits), Limits):
             raise SandboxError("limits must be a Limits object, such as Limits(timeout=30)")
-        _require_booleans(given, "toolchains", "cow", "repo")
+        _require_booleans(given, "toolchains", "cow", "repo", "trace")
         if not isinstance(given.get("cwd"), bool | None):
             raise SandboxError("cwd says whether to mount the caller's directory; set workdir")
         if given.get("network", "none") not in ("none", "host"):

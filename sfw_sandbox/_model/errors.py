@@ -30,6 +30,10 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else _escape(char) for char in text)
 
 
+def shortened(text: str, most: int = 512) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."
+
+
 def _escape(char: str) -> str:
     if 0xDC80 <= ord(char) <= 0xDCFF:  # A byte that is not UTF-8.
         return f"\\x{ord(char) - 0xDC00:02x}"

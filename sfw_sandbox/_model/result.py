@@ -41,6 +41,7 @@ class Result(Value):
     stdout, stderr: what was captured, as bytes, or as str after `text=True`.
     denied_hosts: with `allow_net`, each "host:port" that was refused.
     changes: with `cow`, the change set's `id` and counts, if anything changed.
+    trace: with `trace`, the lists `refused`, `programs`, `connections` and `summary`.
     """
 
     status: str
@@ -59,6 +60,9 @@ class Result(Value):
     changes: dict[str, Any] | None = None
     stdout: Any = b""
     stderr: Any = b""
+    trace: dict[str, Any] | None = None
+
+    _added_later = ("trace",)
 
     @property
     def ok(self) -> bool:
@@ -68,12 +72,9 @@ class Result(Value):
     def to_dict(self) -> dict[str, Any]:
         """The object that `--report` writes. It holds no output."""
         report: dict[str, Any] = {"version": REPORT_VERSION, "id": self.id}
-        report |= {name: getattr(self, name) for name in Result._fields[:-2]}
+        report |= {name: getattr(self, name) for name in Result._fields if name not in STREAMS}
         report |= {"limits": self.limits and self.limits._asdict(), "hints": list(self.hints)}
-        for name in ("denied_hosts", "changes"):
-            if report[name] is None:
-                del report[name]
-        return report
+        return without_absent_parts(report)
 
     def _with_denials(self, denied: list[str] | None) -> Self:
         if denied is None:
@@ -106,6 +107,12 @@ class CommandError(SandboxError):
 
     def __reduce__(self) -> tuple[type[CommandError], tuple[Result]]:
         return type(self), (self.result,)
+
+
+def without_absent_parts(report: dict[str, Any]) -> dict[str, Any]:
+    """A feature's part is there only if the feature was used."""
+    optional = ("denied_hosts", "changes", "trace")
+    return {name: part for name, part in report.items() if part is not None or name not in optional}
 
 
 def from_report(report: dict[str, Any]) -> Result:

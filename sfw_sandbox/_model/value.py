@@ -38,10 +38,13 @@ class Value:
     _fields: tuple[str, ...] = ()
     _required = list[str]()
     _verb_defaults = frozenset[str]()
+    # Fields that go after those of any subclass, whose positions were released first.
+    _added_later: tuple[str, ...] = ()
     __dataclass_fields__ = _DataclassFields()
 
     def __init_subclass__(cls) -> None:
-        cls._fields = (*cls._fields, *cls.__annotations__)
+        fields = (*cls._fields, *cls.__annotations__)
+        cls._fields = tuple(sorted(fields, key=lambda name: name in cls._added_later))
         defaults = {name for base in cls.__mro__ for name in vars(base)}
         cls._required = [name for name in cls._fields if name not in defaults]
 

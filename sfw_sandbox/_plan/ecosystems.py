@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .._model.value import Value
+from .._wire import layout
 
 
 class Installation(Value):
@@ -31,6 +32,18 @@ class Companion(Value):
     is_cache: bool = False
     # A variable that moves the first directory of `default`.
     parent_variable: str = ""
+
+
+class Redirect(Value):
+    """In a project with one of `markers`, `variables` move what a tool would write at `default`.
+
+    is_read: later commands read that file, so one that exists is linked at the new place.
+    """
+
+    markers: tuple[str, ...]
+    default: str
+    variables: dict[str, str]
+    is_read: bool = False
 
 
 PREFIX_PARTS = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share", "man", "ssl")
@@ -81,16 +94,21 @@ PROJECT_VENVS = (".venv", "venv", "env")
 # Files in an installation that may hold tokens. Their neighbours are mounted one by one instead.
 SECRETS = (".condarc", "condarc", ".mambarc", "pip.conf", ".npmrc", ".env", "conf/settings.xml")
 
-# In a read-only project with one of these files, tools write their caches to scratch instead.
+_PYTHON = ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini", "conftest.py", "tests", "test")
+_CACHE = layout.HOME + "/.cache"
 REDIRECTS = (
-    (("Cargo.toml",), {"CARGO_TARGET_DIR": "/tmp/target"}),
-    (
-        ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini", "conftest.py", "tests", "test"),
+    Redirect(("Cargo.toml",), "target", {"CARGO_TARGET_DIR": "/tmp/target"}),
+    # `-o cache_dir` would be an error without the cache plugin, but pytest keeps its cache in tox's
+    # directory if it is told of one. The filter is for a project that names its own place.
+    Redirect(
+        _PYTHON,
+        ".pytest_cache",
         {
-            "PYTEST_ADDOPTS": "-o cache_dir=/tmp/home/.cache/pytest",
-            "COVERAGE_FILE": "/tmp/home/.coverage",
-            "MYPY_CACHE_DIR": "/tmp/home/.cache/mypy",
-            "RUFF_CACHE_DIR": "/tmp/home/.cache/ruff",
+            "TOX_ENV_DIR": _CACHE + "/pytest",
+            "PYTEST_ADDOPTS": "-W ignore::pytest.PytestCacheWarning",
         },
     ),
+    Redirect(_PYTHON, ".coverage", {"COVERAGE_FILE": layout.HOME + "/.coverage"}, is_read=True),
+    Redirect(_PYTHON, ".mypy_cache", {"MYPY_CACHE_DIR": _CACHE + "/mypy"}),
+    Redirect(_PYTHON, ".ruff_cache", {"RUFF_CACHE_DIR": _CACHE + "/ruff"}),
 )

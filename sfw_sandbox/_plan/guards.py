@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from .._sys import host, paths
+from .._wire import layout
 from . import git, state
 from .caller import KERNEL_DIRECTORIES
 from .view import Bind
@@ -73,6 +74,15 @@ def credential_stores(caller: Caller) -> list[str]:
         if any(sign in host.read_text(path) for sign in ("_auth", "_password", "@", "key=")):
             stores.append(path)
     return [*stores, *_SYSTEM_SECRETS]
+
+
+def is_credential_store(path: str, stores: Iterable[str]) -> bool:
+    """Whether a path is in one of `stores`, or where any home directory would have a secret."""
+    user = path.removeprefix("/home/").partition("/")[0]
+    for home in (layout.HOME, "/root", f"/home/{user}"):
+        if path.startswith(home + "/") and paths.within_any(path[len(home) + 1 :], _HOME_SECRETS):
+            return True
+    return paths.within_any(path, stores)
 
 
 def protected_paths(caller: Caller, tree: str) -> list[str]:

@@ -77,6 +77,9 @@ class BootSpec(Value):
     worker_version: int = 1
     # Whether the project, or a mount that was named, is a setgid directory.
     has_setgid: bool = False
+    # Whether gVisor reports what jobs try; and if so, the paths that it is worst to try.
+    trace: bool = False
+    credential_stores: Sequence[str] = ()
 
     def view(self) -> View:
         view = View()

@@ -17,7 +17,7 @@ from .hostpath import Distrust, distrust_for
 from .named import NamedMounts
 from .places import checked_mount_point, is_reserved
 from .plan import Advice, BootSpec, JobSpec, Plan, Runsc, identity
-from .toolchains import Toolchains, cache_redirects
+from .toolchains import Toolchains, redirect_caches
 from .view import Bind, View
 
 TYPE_CHECKING = False
@@ -119,6 +119,8 @@ class _Planner:
             user=user,
             worker_version=messages.WORKER_VERSION,
             has_setgid=self._has_setgid(),
+            trace=config.trace,
+            credential_stores=guards.credential_stores(caller) if config.trace else (),
         )
         job = JobSpec((), self._env, workdir, caller.umask, self._limits, **stop_settings(config))
         job = job.replace(pass_fds=open_descriptors(config))
@@ -302,7 +304,7 @@ class _Planner:
         caller = self._caller
         bind = self._view.covering(caller.cwd)
         if self._config.toolchains and bind and not bind.writable and not cow:
-            self._env |= cache_redirects(caller)
+            self._env |= redirect_caches(self._view, caller)
         self._env |= self._named.env | environment.asked_for(self._config, caller)
 
     def _is_free(self, path: str) -> bool:

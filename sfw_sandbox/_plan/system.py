@@ -11,18 +11,25 @@ from .view import View
 
 DIRECTORIES = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 
-# Copied into the bundle, which is cheaper than a mount each.
+# Nothing here may be a place where people put tokens, as they do in pip.conf, npmrc and wgetrc.
+# Files are copied into the bundle, which is cheaper than a mount each. A `*` ends a name.
 _ETC_FILES = (
-    *("ld.so.cache", "os-release", "debian_version", "lsb-release", "timezone", "protocols"),
-    *("services", "mime.types", "inputrc", "shells", "locale.alias", "manpath.config"),
-    *("matplotlibrc", "papersize", "ssl/openssl.cnf", "pki/tls/openssl.cnf", "maven/m2.conf"),
+    *("ld.so.cache", "ld.so.conf", "ld.so.conf.d/*", "os-release", "debian_version", "lsb-release"),
+    *("timezone", "protocols", "services", "rpc", "networks", "netconfig", "gai.conf", "host.conf"),
+    *("mime.types", "magic", "magic.mime", "inputrc", "shells", "locale.alias", "manpath.config"),
+    *("login.defs", "xattr.conf", "mke2fs.conf", "dpkg/origins/*", "dpkg/shlibs.default"),
+    *("matplotlibrc", "papersize", "ssl/openssl.cnf", "pki/tls/openssl.cnf", "gnutls/config"),
+    *("maven/m2.conf", "gdb/gdbinit", "python3/debian_config", "xml/catalog", "sgml/catalog"),
+    *("xml/docbook*", "xml/xml-core.xml", "chromium.d/*", "chromium/master_preferences"),
+    *("postgresql-common/supported_versions", "postgresql-common/user_clusters", "nanorc"),
 )
 _ETC_MOUNTS = (
     *("alternatives", "ssl/certs", "ssl/cert.pem", "ca-certificates/extracted", "crypto-policies"),
     *("pki/ca-trust/extracted", "pki/tls/certs", "pki/tls/cert.pem", "pki/java", "fonts"),
-    *("terminfo", "vim", "groff", "texmf", "R", "java", "maven/logging"),
+    *("terminfo", "vim", "groff", "texmf", "R", "java", "maven/logging", "ghostscript", "emacs"),
+    *("libreoffice", "firefox-esr", "mono", "octave", "ant", "groovy"),
 )
-_ETC_PREFIXES = ("java-", "python3.")
+_ETC_PREFIXES = ("java-", "python3.", "ImageMagick-", "scala-")
 _CERTIFICATE_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT"),
     *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
@@ -44,7 +51,9 @@ def expose(view: View) -> None:
 
 def copied_files(network: str) -> list[str]:
     names = (*_ETC_FILES, *(("resolv.conf", "hosts") if network == "host" else ()))
-    return [path for name in names if os.access(path := "/etc/" + name, os.R_OK)]
+    found = [path for name in names for path in host.matches("/etc", name)]
+    readable = [path for path in found if os.access(path, os.R_OK) and os.path.isfile(path)]
+    return [path for path in readable if path != "/etc/chromium.d/apikeys"]
 
 
 def default_user() -> tuple[int, int]:

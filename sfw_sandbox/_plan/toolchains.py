@@ -40,7 +40,7 @@ class Toolchains:
         before = set(self._view.binds)
         if not self._view.shows(python) and not self.follow(f"{sys.base_prefix}/bin/{version}"):
             # Installed straight into a directory such as ~/.local, which is never mounted whole.
-            for path in (python, *_matches(prefix, "lib/libpython3*")):
+            for path in (python, *host.matches(prefix, "lib/libpython3*")):
                 self._view.expose(path, "Python")
         self._view.expose(os.path.dirname(os.__file__), "Python")
         for path in set(self._view.binds) - before:
@@ -105,7 +105,8 @@ class Toolchains:
         if directory not in self._kinds:
             kinds = ecosystems.INSTALLATIONS if os.path.isdir(directory) else ()
             self._kinds[directory] = next(
-                (kind for kind in kinds if all(_matches(directory, m) for m in kind.markers)), None
+                (kind for kind in kinds if all(host.matches(directory, m) for m in kind.markers)),
+                None,
             )
         return self._kinds[directory]
 
@@ -201,7 +202,7 @@ class Toolchains:
             return {}
         found = False
         for part in companion.parts:
-            for path in _matches(directory, part):
+            for path in host.matches(directory, part):
                 real, links = self._view.trace(path)
                 if not self._caller.is_broad(real) and not any(map(self._caller.in_project, links)):
                     self._mount_without(real, companion.program, (), ecosystems.SECRETS)
@@ -239,25 +240,16 @@ def _links_in(directory: str) -> list[tuple[str, str]]:
         return []
 
 
-def _matches(directory: str, pattern: str) -> list[str]:
-    """The existing paths for a relative pattern, in which one `*` may end a name."""
-    head, star, tail = pattern.partition("*")
-    found = [f"{directory}/{head}".rstrip("/")]
-    if star:
-        parent, _, prefix = found[0].rpartition("/")
-        found = [f"{parent}/{n}{tail}" for n in host.list_directory(parent) if n.startswith(prefix)]
-    return [path for path in found if os.access(path, os.F_OK)]
-
-
-def cache_redirects(caller: Caller) -> dict[str, str]:
+def redirect_caches(view: View, caller: Caller) -> dict[str, str]:
     """Variables that keep tools from failing on a read-only project."""
-    directories = {caller.cwd, caller.repository or caller.cwd}
+    directories = dict.fromkeys((caller.cwd, caller.repository or caller.cwd))
     variables: dict[str, str] = {}
-    for markers, redirect in ecosystems.REDIRECTS:
-        if any(
-            os.access(f"{directory}/{marker}", os.F_OK)
-            for directory in directories
-            for marker in markers
-        ):
-            variables |= redirect
+    for redirect in ecosystems.REDIRECTS:
+        markers = (f"{top}/{marker}" for top in directories for marker in redirect.markers)
+        defaults = [f"{top}/{redirect.default}" for top in directories]
+        is_writable = any(bind and bind.writable for bind in map(view.covering, defaults))
+        if not is_writable and any(os.access(marker, os.F_OK) for marker in markers):
+            variables |= redirect.variables
+            if redirect.is_read and os.path.isfile(defaults[0]):
+                view.links |= dict.fromkeys(redirect.variables.values(), defaults[0])
     return variables

@@ -14,13 +14,17 @@ from .._sys.forking import FileLock
 from .._sys.removal import remove
 from .._wire import layout
 from . import program, spec
+from .command import TRACE_SETTINGS, TRACE_SOCKET
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._plan.plan import BootSpec
     from .command import Command
 
-_BUNDLE_FILES = ("root", "config.json", "output", "errors", "debug", "pid", "fstab", "meminfo")
+_BUNDLE_FILES = (
+    *("root", "config.json", "output", "errors", "debug", "pid", "fstab", "meminfo"),
+    *(TRACE_SETTINGS, TRACE_SOCKET),
+)
 
 
 class Bundle:

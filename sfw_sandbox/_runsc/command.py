@@ -8,6 +8,8 @@ from .._plan.plan import BootSpec
 from .._sys import host
 
 _UNSHARE, MOUNT = "/usr/bin/unshare", "/bin/mount"
+# In the bundle's directory, where runsc then starts.
+TRACE_SETTINGS, TRACE_SOCKET = "trace.json", "trace.sock"
 _CAP_SYS_ADMIN = 21
 # The short cuts below rest on runsc's internals, so only builds like the tested one get them.
 _SHORT_CUTS_UNTIL = 20260817
@@ -53,7 +55,8 @@ class Command:
             # runsc would put an overlong socket in /run or /tmp instead, and leave it there.
             root = "/proc/self/cwd"
         script = " && ".join(['cd "$0"', *steps, 'exec "$@"'])
-        shell = ["/bin/sh", "-c", script, directory] if steps or root != directory else []
+        starts_there = steps or root != directory or self._boot.trace
+        shell = ["/bin/sh", "-c", script, directory] if starts_there else []
         options = [*self._options(), f"--root={root}", f"--log={directory}/errors"]
         if verbose:
             options.append(f"--debug-log={directory}/debug")
@@ -67,6 +70,8 @@ class Command:
             "--overlay2=none",
             f"--network={self._boot.network}",
         ]
+        if self._boot.trace:
+            options.append(f"--pod-init-config={TRACE_SETTINGS}")
         if "gofer-network-namespace" in self._boot.runsc.flags:
             # By default, newer builds leave a bind mount under --root.
             options.append("--gofer-network-namespace=new")

@@ -30,6 +30,8 @@ _MORE_CAPABILITIES = {"CHOWN": 0, "DAC_OVERRIDE": 1, "FOWNER": 3, "SYS_PTRACE": 
 _MORE_CAPABILITIES |= {"SYS_ADMIN": 21, "MKNOD": 27}
 # The worker itself needs this much. Tighter limits are put on each job as it starts.
 _WORKER_FLOORS = {"AS": 128 * MIB, "NOFILE": 1024}
+# The first build that was seen to send SIGWINCH itself. A second one does less harm than none.
+_SIGNALS_RESIZE_FROM = 20260817
 
 
 def _capabilities(boot: BootSpec) -> dict[str, int]:
@@ -133,5 +135,6 @@ def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
         "keep": [os.fsencode(path) for path in keep],
         "covers": [os.fsencode(path) for path in boot.covers],
         "proxy": boot.has_proxy,
+        "signals_resize": (boot.runsc.date or 0) >= _SIGNALS_RESIZE_FROM,
         "probe": not boot.runsc.is_supported,
     }

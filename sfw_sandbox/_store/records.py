@@ -180,11 +180,18 @@ class Record:
 
     def end(self, result: Result) -> None:
         self._fields |= {"state": "ended", "ended_at": time.time(), "result": result.to_dict()}
+        try:
+            self._fill_reserve()
+        except OSError:
+            self._fields["result"].pop("trace", None)  # The one part that can outgrow it.
+            self._fill_reserve()
+        os.rename(self.path + "/reserve", self.path + "/record.json")
+
+    def _fill_reserve(self) -> None:
         with open(self.path + "/reserve", "r+b") as file:
             file.write(self._encoded())
             file.truncate()
             os.fsync(file.fileno())
-        os.rename(self.path + "/reserve", self.path + "/record.json")
 
     @property
     def created_at(self) -> float:

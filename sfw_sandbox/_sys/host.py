@@ -28,6 +28,16 @@ def list_directory(path: str) -> list[str]:
         return []
 
 
+def matches(directory: str, pattern: str) -> list[str]:
+    """The existing paths for a relative pattern, in which one `*` may end a name."""
+    head, star, tail = pattern.partition("*")
+    found = [f"{directory}/{head}".rstrip("/")]
+    if star:
+        parent, _, prefix = f"{directory}/{head}".rpartition("/")
+        found = [f"{parent}/{n}{tail}" for n in list_directory(parent) if n.startswith(prefix)]
+    return [path for path in found if os.access(path, os.F_OK)]
+
+
 def is_setgid_directory(path: str) -> bool:
     try:
         mode = os.stat(path).st_mode

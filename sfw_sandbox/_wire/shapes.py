@@ -20,6 +20,7 @@ class Setup(TypedDict):
     covers: list[bytes]
     proxy: bool
     probe: bool
+    signals_resize: bool
 
 
 class Order(TypedDict):

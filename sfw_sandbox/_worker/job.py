@@ -137,6 +137,8 @@ class Job:
     def _on_resize(self, size: bytes) -> None:
         if self._terminal:
             self._terminal.resize(size)
+            if not self._context.setup["signals_resize"]:
+                self._terminal.signal_foreground(signal.SIGWINCH)
 
     def reaped(self, status: int) -> None:
         """The first process has ended or stopped."""

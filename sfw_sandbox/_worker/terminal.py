@@ -92,7 +92,6 @@ class Terminal:
 
     def resize(self, size: bytes) -> None:
         libc.call("ioctl", self.master, _TIOCSWINSZ, size)
-        self.signal_foreground(signal.SIGWINCH)
 
     def close(self) -> None:
         if self._keys:

@@ -12,7 +12,8 @@ def machine_allows_it(sfw):
     version = sfw.json("doctor", "--json")["runsc"]["version"]
     is_root = sfw.uid is None and os.geteuid() == 0
     restricted = APPARMOR.exists() and APPARMOR.read_text().strip() == "1"
-    return bool(re.search(r"\b202[34]\d{4}\b", version)) and (is_root or not restricted)
+    date = re.search(r"\b20\d{6}\b", version)
+    return bool(date and int(date[0]) <= 20260817) and (is_root or not restricted)
 
 
 def test_the_variants_really_differ(sfw, request):

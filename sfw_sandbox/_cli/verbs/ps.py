@@ -6,6 +6,7 @@ import time
 import click
 
 from ... import Status, ps
+from ..._model.errors import shortened
 from .. import options, printing, tables
 
 _STYLES = {"running": "green", "exited": ""}
@@ -38,7 +39,7 @@ def _row(entry: Status) -> list[str]:
         tables.Styled(state(entry), _STYLES.get(entry.status, "red")),
         _age(entry.created_at),
         f"{memory:.0f} MiB" if isinstance(memory, int | float) and memory else "-",
-        command if len(command) <= _WIDEST_COMMAND else command[: _WIDEST_COMMAND - 3] + "...",
+        shortened(command, _WIDEST_COMMAND),
     ]
 
 

@@ -17,7 +17,7 @@ def command(run_id: str, timeout: str | None, as_json: bool) -> int:
     run = Run(run_id)
     try:
         result = run.wait(None if timeout == "none" else timeout, output=False)
-        printing.explain(result)
+        printing.explain(result, is_reported=as_json)
         code = result.exit_code
     except SandboxError as error:
         timed_out = isinstance(error, WaitTimeoutError)
