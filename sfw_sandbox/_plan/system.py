@@ -11,6 +11,7 @@ from .view import View
 
 DIRECTORIES = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 
+_ETC = "/etc"
 # Nothing here may be a place where people put tokens, as they do in pip.conf, npmrc and wgetrc.
 # Files are copied into the bundle, which is cheaper than a mount each. A `*` ends a name.
 _ETC_FILES = (
@@ -41,19 +42,19 @@ _HOSTS = "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n"
 def expose(view: View) -> None:
     for directory in DIRECTORIES:
         view.expose(directory, "system")
-    versioned = [name for name in host.list_directory("/etc") if name.startswith(_ETC_PREFIXES)]
-    for name in (*_ETC_MOUNTS, *versioned):
-        if os.access("/etc/" + name, os.R_OK) and host.list_directory("/etc/" + name) != ["README"]:
-            view.expose("/etc/" + name, "system settings")
+    versioned = [name for name in host.list_directory(_ETC) if name.startswith(_ETC_PREFIXES)]
+    for path in (f"{_ETC}/{name}" for name in (*_ETC_MOUNTS, *versioned)):
+        if os.access(path, os.R_OK) and host.list_directory(path) != ["README"]:
+            view.expose(path, "system settings")
     view.expose("/etc/localtime", "time zone")
     view.links["/etc/mtab"] = "/proc/self/mounts"
 
 
 def copied_files(network: str) -> list[str]:
     names = (*_ETC_FILES, *(("resolv.conf", "hosts") if network == "host" else ()))
-    found = [path for name in names for path in host.matches("/etc", name)]
+    found = [path for name in names for path in host.matches(_ETC, name)]
     readable = [path for path in found if os.access(path, os.R_OK) and os.path.isfile(path)]
-    return [path for path in readable if path != "/etc/chromium.d/apikeys"]
+    return [path for path in readable if not path.endswith("/apikeys")]
 
 
 def default_user() -> tuple[int, int]:

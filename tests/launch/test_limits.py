@@ -167,3 +167,13 @@ def test_a_command_that_ended_in_time_has_not_timed_out_for_a_late_launcher(own_
         eventually(lambda: (own_sfw.project / "done").exists() and time.monotonic() > overdue)
         run.send_signal(signal.SIGCONT)
         assert (run.stdout.read(), run.wait()) == (b"last\n", 0)
+
+
+def test_only_a_chosen_address_space_limit_applies_and_the_stack_is_the_callers(own_sfw):
+    done = own_sfw.bash(
+        "show() { sfw-sandbox run \"$@\" sh -c 'echo $(ulimit -v) $(ulimit -s)'; }\n"
+        "ulimit -Ss 20480; show; SFW_SANDBOX_MEMORY_MIB=512 show --stack-mib 4; show -m none"
+    )
+    default, chosen, uncapped = (line.split() for line in done.stdout.splitlines())
+    assert (default, chosen) == (["unlimited", "20480"], ["524288", "4096"])
+    assert uncapped[0].isdigit()

@@ -49,16 +49,71 @@ def test_a_loader_that_is_not_mounted(own_sfw):
 def test_a_command_cannot_fish_for_a_secret_or_write_escapes(own_sfw):
     key = own_sfw.write(own_sfw.home / ".ssh/id")
     odd = own_sfw.write(own_sfw.home / "a\x1bc")
-    assert own_sfw.report("cat", key)["hints"] == []
+    (hint,) = own_sfw.report("cat", key)["hints"]
+    assert "add --trace" in hint
     (hint,) = own_sfw.report("sh", "-c", f"echo {odd}: No such file; exit 1")["hints"]
     assert "a\\x1bc" in hint
 
 
-def test_success_has_no_hints(own_sfw):
+def test_success_and_an_ordinary_failure_have_no_hints(own_sfw):
     assert own_sfw.report("echo", "Read-only file system")["hints"] == []
+    assert own_sfw.report("sh", "-c", "echo 1 test failed; exit 1")["hints"] == []
 
 
-@pytest.mark.parametrize("unit", ["a", "/a", "/ld.so", " /a", "WebAssembly", "WebAssembly "])
+REPOSITORY = "git init -q; git -c user.name=a -c user.email=a commit -q --allow-empty -m m"
+PACKAGE = """mkdir d; echo '{"name": "d", "version": "1.0.0"}' >d/package.json
+echo '{"dependencies": {"d": "file:d"}}' >package.json; npm install --package-lock-only --offline"""
+
+
+@pytest.mark.parametrize(
+    ("before", "directory", "command", "flags"),
+    [
+        ("echo 'project(x NONE)' >CMakeLists.txt", ".", "cmake -B build", "--cow"),
+        (PACKAGE, ".", "npm ci --offline", "--rw ."),
+        (f"{REPOSITORY}; mkdir a node_modules; touch node_modules/d.js", "a", "git log", "--repo"),
+        (
+            f"{REPOSITORY}; mkdir -p a node_modules/d; touch node_modules/d/index.js",
+            "a",
+            "node -r d -e 1",
+            "--repo",
+        ),
+        (f"{REPOSITORY}; git worktree add -q ../w", "../w", "git add .", "--rw . --rw .git"),
+        ("", ".", "mkdir -p /workspace", "--tmpfs /workspace"),
+    ],
+    ids=["cmake", "npm", "git", "hoisted", "worktree", "mkdir"],
+)
+def test_following_a_hint_works(own_sfw, before, directory, command, flags):
+    own_sfw.host("sh", "-c", before)
+    cwd = own_sfw.project / directory
+    (hint,) = own_sfw.report(*command.split(), cwd=cwd)["hints"]
+    assert flags in hint
+    assert own_sfw("run", *flags.split(), *command.split(), cwd=cwd).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("output", "advice"),
+    [
+        ("Could not find a version that satisfies it (from versions: none)", "--allow-net"),
+        ("ModuleNotFoundError: No module named 'there'", ". .venv/bin/activate"),
+        ("sh: 1: tool: not found", ". .venv/bin/activate"),
+        ("ModuleNotFoundError: No module named 'absent'\nsh: 1: absent: not found", "--trace"),
+        ("ERROR:zygote_host_impl_linux.cc:130] No usable sandbox! If this", "--no-sandbox"),
+        ("ptrace: Operation not permitted.", "start the program under it"),
+        (
+            "fatal: could not create leading directories of '../x/.git': Read-only file system",
+            "make it on the host and add --rw {home}/x ",
+        ),
+        ("/usr/bin/touch: cannot touch '/etc/a': Read-only file system", "write to /tmp instead"),
+    ],
+)
+def test_what_programs_say(project, output, advice):
+    for name in (".git", ".venv/bin/tool", ".venv/lib/python3.11/site-packages/there"):
+        (project / name).mkdir(parents=True)
+    (hint,) = hints.for_failure(prepare(sfw.Config()), None, output, None)
+    assert advice.format(home=project.parent) in hint
+
+
+@pytest.mark.parametrize("unit", ["a", "/a", "/ld.so", " /a", " ../", "WebAssembly ", "attach"])
 def test_hostile_output_takes_bounded_work(project, monkeypatch, unit):
     """At this size a quadratic pattern would never finish."""
     plan, text, calls, stat = prepare(sfw.Config()), unit * 300_000, [], os.stat

@@ -142,7 +142,7 @@ def test_git_in_a_repository_a_worktree_and_a_subfolder(sfw):
         sfw.write(cwd / "new")
         assert sfw("run", "git", "status", "-s", cwd=cwd).stdout == "?? new\n"
     (hint,) = sfw.report("git", "status", cwd=sfw.project / "sub")["hints"]
-    assert hint.endswith(f"--ro {sfw.project}")
+    assert hint.endswith("--repo")
     assert sfw("run", "--ro", sfw.project, "git", "status", cwd=sfw.project / "sub").returncode == 0
 
 

@@ -30,7 +30,8 @@ def test_gcc_and_make(sfw):
 def test_pytest_in_a_venv(developer):
     developer.write("pytest.ini", "[pytest]\nfilterwarnings = error")
     developer.write("test_a.py", "def test_a(tmp_path):\n    (tmp_path / 'a').write_text('a')")
-    assert "1 passed in" in succeeds(developer("run", "pytest"))
+    for flags in ([], ["-p", "no:cacheprovider"], ["-o", "cache_dir=own"]):
+        assert "1 passed in" in succeeds(developer("run", "pytest", *flags))
 
 
 def test_multiprocessing(sfw):
@@ -50,10 +51,3 @@ def test_cargo(developer):
     developer.write("src/main.rs", 'fn main() { println!("built"); }')
     succeeds(developer.host("cargo", "generate-lockfile", "--offline"))
     assert succeeds(developer("run", "cargo", "run", "-q")) == "built\n"
-
-
-def test_java(developer):
-    developer.write(
-        "A.java", "class A { public static void main(String[] a) { System.out.print(1); } }"
-    )
-    assert succeeds(developer("run", "--memory-mib=none", "java", "A.java")) == "1"

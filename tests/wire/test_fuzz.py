@@ -5,6 +5,7 @@ import io
 import json
 import os
 import socket
+import struct
 
 from harness import tree
 from hypothesis import given, settings
@@ -24,6 +25,7 @@ from sfw_sandbox._net.duplex import Duplex
 from sfw_sandbox._net.request import Refusal
 from sfw_sandbox._plan import netrules
 from sfw_sandbox._sys.system import Flag
+from sfw_sandbox._trace import events
 from sfw_sandbox._wire import entries, messages
 
 fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", "200")))
@@ -165,3 +167,28 @@ def test_values(data):
     with contextlib.suppress(ValueError):
         value = parse_json(data)
         assert json.loads(json.dumps(value, allow_nan=False)) == value
+
+
+def protobuf_fields(values):
+    def encode(number, value):
+        return bytes([number << 3 | 2, len(value[:127])]) + value[:127]
+
+    return st.lists(st.builds(encode, st.integers(1, 8), values), max_size=5).map(b"".join)
+
+
+@fuzz
+@given(
+    st.sampled_from([0, 8, 8, 8, 9999]),
+    st.sampled_from([3, 7, 10, 99]),
+    st.recursive(
+        pieces(b"/", b"..", b"\0", b"\xff" * 10, b"\x01\0", b"\x02\0", b"\x0a\0", b"\x10\x02"),
+        protobuf_fields,
+    ),
+    st.integers(0, 400),
+)
+def test_trace_events(header_size, kind, body, cut):
+    with contextlib.suppress(ValueError):
+        _, event = events.decode((struct.pack("=HHI", header_size, kind, 0) + body)[: 400 - cut])
+        if event and event.kind != "connect":
+            assert event.subject == os.path.abspath(event.subject)
+            assert "\0" not in event.subject

@@ -1,0 +1,52 @@
+import socket
+
+import pytest
+from harness import assert_refused
+
+MEDDLE = """
+import mmap, os, sys
+print(os.fstat(0).st_size, mmap.mmap(0, 0, prot=mmap.PROT_READ)[:2], os.read(0, 2))
+for change in (
+    lambda: os.fchmod(0, 0o777),
+    lambda: os.utime(0, (0, 0)),
+    lambda: os.write(os.open("/dev/stdin", os.O_WRONLY), b"changed"),
+    lambda: os.truncate("/dev/stdin", 0),
+):
+    try:
+        change()
+    except OSError:
+        pass
+"""
+
+
+def test_substitutions_and_passed_descriptors(own_sfw):
+    own_sfw.write("in", "read\n")
+    done = own_sfw.bash(
+        "sfw-sandbox run cat <(echo one) <(echo two)\n"
+        "sfw-sandbox run --pass-fd 3 --pass-fd 9 sh -c 'cat <&9 >&3' 3>out 9<in; cat out\n"
+        "sfw-sandbox run sh -c 'cat /dev/fd/9' 9<in 2>/dev/null || echo not-passed"
+    )
+    assert done.stdout.split() == ["one", "two", "read", "not-passed"]
+    assert_refused(own_sfw("run", "--pass-fd=7", "true"), "--pass-fd 7 is not open")
+
+
+@pytest.mark.parametrize("size", [6, 17 << 20])
+def test_a_file_on_stdin_is_a_file_that_cannot_be_changed(sfw, size):
+    path = sfw.write(sfw.home / "input", b"abcdef".ljust(size), 0o640)
+    sfw.write("meddle.py", MEDDLE)
+    before = path.stat()
+    done = sfw.bash("{ head -c1; sfw-sandbox run python3 meddle.py; head -c3; } <../input")
+    assert done.stdout == f"a{size} b'ab' b'bc'\ndef"
+    after = path.stat()
+    assert (after.st_mode, after.st_mtime_ns) == (before.st_mode, before.st_mtime_ns)
+    assert path.read_bytes() == b"abcdef".ljust(size)
+
+
+def test_a_passed_socket_goes_both_ways(own_sfw):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.sendall(b"ping\n")
+        fd = theirs.fileno()
+        code = f"import os; os.write({fd}, os.read({fd}, 5).upper())"
+        assert own_sfw.py(code, f"--pass-fd={fd}", pass_fds=[fd]).returncode == 0
+        assert ours.recv(9) == b"PING\n"

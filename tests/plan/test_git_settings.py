@@ -1,0 +1,40 @@
+import pytest
+
+SETTINGS = """
+[user]
+name = "A \\"quoted\\" name"
+signingkey = hunter2
+[credential]
+helper = "!echo password=hunter2"
+[http]
+extraheader = Authorization: hunter2
+[url "https://hunter2@example.com/"]
+insteadof = https://example.com/
+[core]
+sshcommand = ssh -i hunter2
+excludesfile = ~/.netrc
+[include]
+path = more
+"""
+
+
+def test_only_listed_keys_come_along(own_sfw):
+    own_sfw.write(own_sfw.home / ".gitconfig", SETTINGS)
+    own_sfw.write(own_sfw.home / ".netrc", "hunter2")
+    for eol in ("lf", "crlf"):  # The second time, the cached answer is out of date.
+        own_sfw.write(own_sfw.home / "more", f"[core]\neol = {eol}")
+        shown = own_sfw.sh("git config --list; cat /etc/git/*").stdout
+        assert 'user.name=A "quoted" name\n' in shown
+        assert f"core.eol={eol}\n" in shown
+        assert "hunter2" not in shown
+    assert "quoted" not in own_sfw("run", "--no-cwd", "git", "config", "--list").stdout
+
+
+@pytest.mark.parametrize("has_lfs", [True, False])
+def test_raw_data_is_never_staged_in_place_of_an_lfs_pointer(own_sfw, has_lfs):
+    own_sfw.write("big.bin", "raw data")
+    own_sfw.bash("git init -q; git lfs install --skip-repo; git lfs track '*.bin'")
+    flags = [] if has_lfs else ["--hide", "/usr/bin/git-lfs"]
+    done = own_sfw.sh("git add big.bin && git show :big.bin", "--cow", *flags)
+    assert (done.returncode == 0, "oid sha256:" in done.stdout) == (has_lfs, has_lfs)
+    assert "raw data" not in done.stdout
