@@ -11,6 +11,7 @@ from .._daemon import client, ending
 from .._engine import cancellation
 from .._engine.report import ReportFile
 from .._engine.sources import prepare
+from .._launch import descriptors
 from .._model.config import Config, checked_argv, signal_number
 from .._model.errors import SandboxError, UnknownIdError
 from .._model.limits import parse_limit
@@ -66,6 +67,11 @@ def _launch(
         if report and report.is_stream:
             raise SandboxError("a background run holds none of your streams; give --report a file")
         command = get_command()
+        if named := descriptors.named_in(command):
+            raise SandboxError(
+                f"a background run holds none of your descriptors, such as /dev/fd/{named[0]}; "
+                "save that input in a file"
+            )
         plan = prepare(config, lasting=not command)
         if report:
             report.check_against(plan)

@@ -160,7 +160,8 @@ class _Seekable(Input):
         return os.dup(self._protected)
 
     def read_to(self, offset: int) -> None:
-        if offset != self.offset:
+        # Never backwards: a shell that reads its script from here would run that text again.
+        if offset > (self.offset or 0):
             os.lseek(self._fd, min(offset, os.fstat(self._fd).st_size), os.SEEK_SET)
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:

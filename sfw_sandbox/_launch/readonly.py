@@ -1,7 +1,8 @@
 """A file as input that the job can measure, seek and map, but in no way change.
 
 A read-only descriptor is not enough, since it still allows `fchmod`. So the job gets a sealed copy,
-or for a large file one that was opened through a read-only mount.
+or for a large file one that was opened through a read-only mount. What the caller has read already
+is not the job's input, and reads as zeros.
 """
 
 import fcntl
@@ -27,10 +28,11 @@ def reopen(fd: int) -> int | None:
     # Files in /proc claim to be empty.
     if not stat.S_ISREG(status.st_mode) or not _is_readable_to_its_size(fd, status.st_size):
         return None
-    protected = _mounted_read_only(fd) if status.st_size > _QUICK_COPY else None
-    if protected is None and status.st_size <= _LARGEST_COPY:
+    start = min(os.lseek(fd, 0, os.SEEK_CUR), status.st_size)
+    protected = _mounted_read_only(fd) if status.st_size > _QUICK_COPY and not start else None
+    if protected is None and status.st_size - start <= (_QUICK_COPY if start else _LARGEST_COPY):
         with suppress(OSError):
-            protected = _sealed_copy(fd, status)
+            protected = _sealed_copy(fd, start, status)
     return protected
 
 
@@ -41,9 +43,9 @@ def _is_readable_to_its_size(fd: int, size: int) -> bool:
         return False
 
 
-def _sealed_copy(fd: int, status: os.stat_result) -> int:
+def _sealed_copy(fd: int, start: int, status: os.stat_result) -> int:
     with open(os.memfd_create("input", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "wb", 0) as copy:
-        done = 0
+        done = copy.seek(copy.truncate(start))
         while sent := os.sendfile(copy.fileno(), fd, done, status.st_size - done):
             done += sent
         os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))

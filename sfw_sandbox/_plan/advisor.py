@@ -40,7 +40,9 @@ class Advisor:
         if not os.path.exists(path):
             return False
         real = paths.trace(path)[0]
-        is_seen = self.view.host_path(self.view.resolve(path)) or self.view.covering(real)
+        bind = self.view.covering(real)
+        is_covered = bind and (bind.named or not bind.is_tmpfs)
+        is_seen = self.view.host_path(self.view.resolve(path)) or is_covered
         return not is_seen and self.may_suggest(real)
 
     def for_read(self, path: str) -> str:
@@ -80,6 +82,8 @@ class Advisor:
         return shlex.quote(os.path.relpath(path, self.cwd))
 
     def _for_write_elsewhere(self, path: str, is_directory: bool) -> str:
+        # A mount follows symlinks, so what they lead to is what must be judged and named.
+        path = paths.trace(path)[0]
         steps = [path, *paths.ancestors(path)]
         nearest = next(filter(os.path.isdir, steps), "/")
         missing = [step for step in steps if len(step) > len(nearest)]

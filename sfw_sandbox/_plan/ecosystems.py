@@ -37,7 +37,7 @@ class Companion(Value):
 class Redirect(Value):
     """In a project with one of `markers`, `variables` move what a tool would write at `default`.
 
-    is_read: later commands read that file, so one that exists is linked at the new place.
+    is_read: later commands read that file, so one that exists is copied to the new place.
     """
 
     markers: tuple[str, ...]
@@ -108,7 +108,7 @@ REDIRECTS = (
             "PYTEST_ADDOPTS": "-W ignore::pytest.PytestCacheWarning",
         },
     ),
-    Redirect(_PYTHON, ".coverage", {"COVERAGE_FILE": layout.HOME + "/.coverage"}, is_read=True),
+    Redirect(_PYTHON, ".coverage", {"COVERAGE_FILE": "/tmp/.coverage"}, is_read=True),
     Redirect(_PYTHON, ".mypy_cache", {"MYPY_CACHE_DIR": _CACHE + "/mypy"}),
     Redirect(_PYTHON, ".ruff_cache", {"RUFF_CACHE_DIR": _CACHE + "/ruff"}),
 )

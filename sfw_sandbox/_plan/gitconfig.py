@@ -42,6 +42,8 @@ _PATIENCE = 5
 class GitSettings:
     """files: what to generate inside. watched: the host's files that those were made from.
 
+    unread: those that git could not read for us.
+
     With `may_copy`, the user's settings are added. It says whether a file may be shown inside.
     """
 
@@ -52,10 +54,13 @@ class GitSettings:
         ) + "/git"
         self.files: dict[str, str] = {}
         self.watched: list[str] = []
+        self.unread: list[str] = []
         settings: dict[str, str] = dict(_OURS)
         if may_copy:
             entries = self._entries()
             settings |= _passed(entries) | self._copy_files(entries, may_copy)
+        if self.unread:
+            settings["filter.lfs.required"] = "true"  # They may have set that filter up.
         self.files["/etc/gitconfig"] = "".join(map(_format, settings, settings.values()))
 
     def _copy_files(self, entries: list[Entry], may_copy: Callable[[str], bool]) -> dict[str, str]:
@@ -95,6 +100,9 @@ class GitSettings:
         if identities != _identities(files):
             identities = _identities(sources)
             answers = [self._ask(git, path) for path in present]
+            if None in answers:  # A wrapper or a shim may need more variables than it gets.
+                answers = [self._ask("/usr/bin/git", path) for path in present]
+            self.unread = [p for p, answer in zip(present, answers, strict=True) if answer is None]
             every_entry = [entry for answer in answers for entry in answer or ()]
             included = self._included(every_entry)
             files, identities = sources + included, identities + _identities(included)

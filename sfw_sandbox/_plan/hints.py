@@ -140,7 +140,8 @@ class _Reader:
 
     def _paths_in(self, text: str) -> list[str]:
         found = [path for path in _PATH.findall(text) if path.count("/") <= _MAX_PATH_DEPTH]
-        return [os.path.normpath(os.path.join(self._workdir, path)) for path in found[-_MAX_PATHS:]]
+        joined = [os.path.join(self._workdir, path) for path in found[-_MAX_PATHS:]]
+        return [os.path.normpath("/" + path.lstrip("/")) for path in joined]
 
     def _unwritable(self) -> str | None:
         advisor = self._advisor

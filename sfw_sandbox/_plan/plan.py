@@ -80,6 +80,8 @@ class BootSpec(Value):
     # Whether gVisor reports what jobs try; and if so, the paths that it is worst to try.
     trace: bool = False
     credential_stores: Sequence[str] = ()
+    # Files that the worker puts in `/tmp`, each with the path inside that it is copied from.
+    scratch_copies: Mapping[str, str] = {}
 
     def view(self) -> View:
         view = View()

@@ -60,6 +60,7 @@ class _Planner:
         self._secrets: dict[str, str] = {}
         self._git_entries: dict[str, list[str]] = {}
         self._covers: dict[str, str] = {}
+        self._scratch_copies: dict[str, str] = {}
 
     def plan(self, runsc: Runsc, programs: Sequence[str], lasting: bool) -> Plan:
         config, caller, view = self._config, self._caller, self._view
@@ -95,9 +96,8 @@ class _Planner:
         binds = view.sorted_binds()
         watched = [*self._watched, *(bind.source for bind in binds if bind.source)]
         identities = {path: identity(path) for path in watched}
-        identities |= {
-            path: identity(path, by_content=True) for path in copied + git_settings.watched
-        }
+        read = [*copied, *git_settings.watched, *self._scratch_copies.values()]
+        identities |= {path: identity(path, by_content=True) for path in read}
         boot = BootSpec(
             runsc=runsc,
             lasting=lasting,
@@ -110,6 +110,7 @@ class _Planner:
             cow=cow,
             cow_git=cow_git,
             covers=self._covers,
+            scratch_copies=self._scratch_copies,
             identities=identities | self._named.sources,
             git_entries=self._git_entries,
             has_proxy=bool(config.allow_net),
@@ -140,7 +141,13 @@ class _Planner:
             return not is_steered and not paths.within_any(real, self._guarded)
 
         is_wanted = self._config.cwd is not False or self._config.mounts
-        return GitSettings(self._caller, may_copy if is_wanted else None)
+        settings = GitSettings(self._caller, may_copy if is_wanted else None)
+        if settings.unread and self._caller.repository:
+            self._notices.append(
+                f"git cannot read {settings.unread[0]}, so its settings do not apply inside; "
+                "see `git config --list`"
+            )
+        return settings
 
     def _has_setgid(self) -> bool:
         shown = filter(self._view.shows, (self._top, self._caller.cwd))
@@ -286,7 +293,8 @@ class _Planner:
         outer = view.covering(directory) if directory else None
         if not directory or not outer or outer.writable or not view.shows(directory):
             return None
-        if os.path.islink(pointer) or pointer in view.binds:
+        # Within its git directory, the worktree's changes would count as that directory's.
+        if os.path.islink(pointer) or pointer in view.binds or paths.within(self._top, directory):
             return None
         view.add(Bind(pointer, pointer, "git folder", is_directory=False, named=True))
         return directory
@@ -304,7 +312,8 @@ class _Planner:
         caller = self._caller
         bind = self._view.covering(caller.cwd)
         if self._config.toolchains and bind and not bind.writable and not cow:
-            self._env |= redirect_caches(self._view, caller)
+            variables, self._scratch_copies = redirect_caches(self._view, caller)
+            self._env |= variables
         self._env |= self._named.env | environment.asked_for(self._config, caller)
 
     def _is_free(self, path: str) -> bool:

@@ -240,10 +240,11 @@ def _links_in(directory: str) -> list[tuple[str, str]]:
         return []
 
 
-def redirect_caches(view: View, caller: Caller) -> dict[str, str]:
-    """Variables that keep tools from failing on a read-only project."""
+def redirect_caches(view: View, caller: Caller) -> tuple[dict[str, str], dict[str, str]]:
+    """Variables that keep tools from failing on a read-only project, and the files to copy."""
     directories = dict.fromkeys((caller.cwd, caller.repository or caller.cwd))
     variables: dict[str, str] = {}
+    copies: dict[str, str] = {}
     for redirect in ecosystems.REDIRECTS:
         markers = (f"{top}/{marker}" for top in directories for marker in redirect.markers)
         defaults = [f"{top}/{redirect.default}" for top in directories]
@@ -251,5 +252,5 @@ def redirect_caches(view: View, caller: Caller) -> dict[str, str]:
         if not is_writable and any(os.access(marker, os.F_OK) for marker in markers):
             variables |= redirect.variables
             if redirect.is_read and os.path.isfile(defaults[0]):
-                view.links |= dict.fromkeys(redirect.variables.values(), defaults[0])
-    return variables
+                copies |= dict.fromkeys(redirect.variables.values(), defaults[0])
+    return variables, copies

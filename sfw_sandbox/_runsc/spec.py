@@ -128,6 +128,7 @@ def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
             for path, target in boot.links.items()
             if paths.within_any(path, tmpfs)
         },
+        "copies": {os.fsencode(to): os.fsencode(of) for to, of in boot.scratch_copies.items()},
         "mounts": [os.fsencode(bind.destination) for bind in boot.binds if not bind.is_tmpfs],
         "scratch": [os.fsencode(path) for path in tmpfs],
         "lasting": boot.lasting,

@@ -12,6 +12,7 @@ class Setup(TypedDict):
     filter: bytes
     rlimits: dict[int, int]
     links: dict[bytes, bytes]
+    copies: dict[bytes, bytes]
     mounts: list[bytes]
     scratch: list[bytes]
     lasting: bool

@@ -51,7 +51,7 @@ class Worker:
             from .wipe import Wiper
 
             self._context.wiper = Wiper(setup)
-        mounts.fill_scratch(setup["links"])
+        mounts.fill_scratch(setup)
         if setup["proxy"]:
             from .forwarder import Forwarder
 

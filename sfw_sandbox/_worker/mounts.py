@@ -5,7 +5,12 @@ import posix
 from .._wire import layout, libc
 from .._wire.writing import make_directories
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._wire.shapes import Setup
+
 _MS_BIND = 4096
+_LARGEST_COPY = 32 << 20
 
 
 def bind(source: bytes, destination: bytes) -> None:
@@ -19,9 +24,22 @@ def cover_link(link: bytes, file: str) -> None:
     posix.close(fd)
 
 
-def fill_scratch(links: dict[bytes, bytes]) -> None:
-    """Make the home directory, and those links of the host that fall on the empty `/tmp`."""
+def fill_scratch(setup: "Setup") -> None:
+    """Make the home directory, and the links and copies that belong in the empty `/tmp`."""
     make_directories(layout.HOME.encode())
-    for path, target in links.items():
+    for path, target in setup["links"].items():
         make_directories(path.rpartition(b"/")[0])
         posix.symlink(target, path)
+    for path, source in setup["copies"].items():
+        try:
+            _copy(source, path)
+        except OSError:
+            continue  # The tool starts afresh, as it would without that file.
+
+
+def _copy(source: bytes, path: bytes) -> None:
+    with open(posix.open(source, posix.O_RDONLY | posix.O_NONBLOCK), "rb") as original:
+        content = original.read(_LARGEST_COPY)
+    if content and len(content) < _LARGEST_COPY:
+        with open(path, "xb") as copy:
+            copy.write(content)

@@ -27,7 +27,7 @@ class Wiper:
     """Made before the first job, while scratch holds only the mount points."""
 
     def __init__(self, setup: "Setup") -> None:
-        self._links = setup["links"]
+        self._setup = setup
         self._mounts = set(setup["mounts"])
         self._directories: dict[bytes, tuple[tuple[int, int], int]] = {}
         self._others: list[bytes] = []
@@ -85,7 +85,7 @@ class Wiper:
                 posix.utime(directory)
         if self._fingerprint() != self._new:
             raise OSError(errno.ESTALE, "not as new")
-        mounts.fill_scratch(self._links)
+        mounts.fill_scratch(self._setup)
         libc.call("unshare", _CLONE_NEWIPC)
 
 

@@ -28,6 +28,7 @@ def test_substitutions_and_passed_descriptors(own_sfw):
     )
     assert done.stdout.split() == ["one", "two", "read", "not-passed"]
     assert_refused(own_sfw("run", "--pass-fd=7", "true"), "--pass-fd 7 is not open")
+    assert_refused(own_sfw.bash("sfw-sandbox run -d cat <(echo one)"), "/dev/fd/")
 
 
 @pytest.mark.parametrize("size", [6, 17 << 20])
@@ -35,11 +36,18 @@ def test_a_file_on_stdin_is_a_file_that_cannot_be_changed(sfw, size):
     path = sfw.write(sfw.home / "input", b"abcdef".ljust(size), 0o640)
     sfw.write("meddle.py", MEDDLE)
     before = path.stat()
-    done = sfw.bash("{ head -c1; sfw-sandbox run python3 meddle.py; head -c3; } <../input")
-    assert done.stdout == f"a{size} b'ab' b'bc'\ndef"
+    done = sfw.bash("{ sfw-sandbox run python3 meddle.py; head -c3; } <../input")
+    assert done.stdout == f"{size} b'ab' b'ab'\ncde"
     after = path.stat()
     assert (after.st_mode, after.st_mtime_ns) == (before.st_mode, before.st_mtime_ns)
     assert path.read_bytes() == b"abcdef".ljust(size)
+
+
+def test_what_the_caller_has_read_is_neither_shown_nor_read_again(own_sfw):
+    own_sfw.write("input", "secret\nrest\n")
+    own_sfw.write("rewind.py", "import os; print(os.pread(0, 99, 0)); os.lseek(0, 0, 0)")
+    done = own_sfw.bash("{ read _; sfw-sandbox run python3 rewind.py; cat; } <input")
+    assert done.stdout == repr(bytes(7) + b"rest\n") + "\nrest\n"
 
 
 def test_a_passed_socket_goes_both_ways(own_sfw):

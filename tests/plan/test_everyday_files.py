@@ -42,3 +42,10 @@ def test_settings_are_taken_by_pattern_and_never_where_tokens_live(monkeypatch, 
         (tmp_path / name).touch()
     monkeypatch.setattr(system, "_ETC", str(tmp_path))
     assert system.copied_files("none") == [f"{tmp_path}/gai.conf", f"{tmp_path}/chromium.d/flags"]
+
+
+def test_coverage_data_can_be_read_and_added_to_in_a_read_only_project(own_sfw):
+    own_sfw.write("pyproject.toml")
+    data = own_sfw.write(".coverage", "old\n")
+    assert own_sfw.sh('echo new >>"$COVERAGE_FILE"; cat "$COVERAGE_FILE"').stdout == "old\nnew\n"
+    assert data.read_text() == "old\n"

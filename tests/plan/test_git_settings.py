@@ -38,3 +38,27 @@ def test_raw_data_is_never_staged_in_place_of_an_lfs_pointer(own_sfw, has_lfs):
     done = own_sfw.sh("git add big.bin && git show :big.bin", "--cow", *flags)
     assert (done.returncode == 0, "oid sha256:" in done.stdout) == (has_lfs, has_lfs)
     assert "raw data" not in done.stdout
+
+
+def test_settings_that_cannot_be_read_are_said_and_stage_no_raw_data(own_sfw):
+    own_sfw.write("big.bin", "raw data")
+    own_sfw.bash("git init -q; git lfs install --skip-repo; git lfs track '*.bin'")
+    shim = own_sfw.write(own_sfw.home / "bin/git", "#!/bin/sh\nexit 1", 0o755)
+    adding = "/usr/bin/git add big.bin && /usr/bin/git show :big.bin"
+    shimmed = {"PATH": f"{shim.parent}:{own_sfw.env['PATH']}"}
+    assert "oid sha256:" in own_sfw.sh(adding, "--cow", env=shimmed).stdout
+    own_sfw.write(own_sfw.home / ".gitconfig", "[broken")
+    done = own_sfw.sh(adding, "--cow")
+    assert "git cannot read" in done.stderr
+    assert (done.returncode, done.stdout) == (128, "")
+
+
+def test_a_worktree_within_its_bare_repository_keeps_its_changes(own_sfw):
+    own_sfw.bash(
+        "git init -q; git -c user.name=a -c user.email=a commit -q --allow-empty -m m\n"
+        "git clone -q --bare . ../bare; git -C ../bare worktree add -q tree"
+    )
+    worktree = own_sfw.home / "bare/tree"
+    own_sfw.sh("echo work >new", "--cow", cwd=worktree)
+    own_sfw("apply", cwd=worktree)
+    assert (worktree / "new").read_text() == "work\n"

@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 
@@ -122,3 +123,23 @@ def test_hostile_output_takes_bounded_work(project, monkeypatch, unit):
         assert hints.for_failure(plan, None, f"{text} not found EROFS", None)
     assert hints._interpreter_in(text) == []
     assert len(calls) < 200
+
+
+def test_no_spelling_gets_a_secret_or_the_system_suggested(project):
+    secret = project.parent / ".ssh"
+    secret.mkdir()
+    (project.parent / "keys").symlink_to(secret)
+    (project.parent / "data").mkdir()
+    plan = prepare(sfw.Config())
+
+    def advice(path):
+        return hints.for_failure(plan, None, f"touch: '{path}/a': Read-only file system", None)[0]
+
+    assert advice(project.parent / "data").endswith(f"--rw {project.parent}/data")
+    for path in (f"/{secret}", project.parent / "keys", "//usr/lib"):
+        assert "--rw" not in advice(path)
+
+
+def test_a_file_in_the_hosts_var_tmp(own_sfw):
+    with tempfile.NamedTemporaryFile(dir="/var/tmp") as file:
+        assert own_sfw.report("cat", file.name)["hints"][0].endswith(f"--ro {file.name}")
