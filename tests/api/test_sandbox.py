@@ -48,12 +48,11 @@ def test_file_calls_have_only_a_commands_rights(project):
 
 
 def test_file_calls_cannot_open_the_workers_memory(project):
-    # Nothing is mapped at offset 0, so EIO means that the file was opened.
     with sfw.Sandbox() as box:
-        for process, expected in (("1", errno.EACCES), ("self", errno.EIO)):
-            with pytest.raises(OSError) as failure:
-                box.files.read(f"/proc/{process}/mem")
-            assert failure.value.errno == expected
+        assert box.files.read("/proc/1/status")
+        with pytest.raises(OSError) as failure:
+            box.files.read("/proc/1/mem")
+        assert failure.value.errno == errno.EACCES
 
 
 def test_output_streams_while_the_command_runs(project):

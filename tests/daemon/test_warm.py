@@ -78,9 +78,13 @@ def test_a_stale_spare_is_never_used(own_sfw, runsc, change):
 
 def test_limits_hold_and_a_killed_launcher_ends_its_sandbox(own_sfw):
     sfw = own_sfw
+    warm(sfw, "true", "-m64")
+    spare = booted(sfw)
+    report = sfw.report("--warm", "-m64", "sh", "-c", "head -c 200M /dev/zero >/tmp/a")
+    assert (report["id"], report["status"]) == (spare, "memory")
+    sfw("prune")
+    eventually(lambda: not sfw.processes())
     warm(sfw, "true")
-    booted(sfw)
-    assert sfw.sh("head -c 200M /dev/zero >/tmp/a", "--warm", "-m64").returncode == 137
     spare = booted(sfw)
     with sfw.start("run", "--warm", "sh", "-c", "echo; sleep 600") as run:
         run.stdout.readline()

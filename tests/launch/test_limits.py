@@ -115,7 +115,9 @@ for _ in range(4):
 FILLERS = {
     "processes": CHILDREN,
     "tmpfs": "f = open('/tmp/a', 'wb'); [f.write(bytes(1 << 20)) for _ in range(400)]",
-    "dev": "f = open('/dev/a', 'wb'); [f.write(bytes(1 << 20)) for _ in range(400)]",
+    # It holds at most half of the memory that is shown, so this goes over only if it is counted.
+    "dev": "f = open('/dev/a', 'wb'); [f.write(bytes(1 << 20)) for _ in range(110)]\n"
+    "more = b'x' * (200 << 20); import time; time.sleep(0.2)",
     "memfd": "import os; f = os.memfd_create('a'); [os.write(f, bytes(8<<20)) for _ in range(50)]",
     "pipes": "import os, fcntl\nfor _ in range(400):\n"
     " w = os.pipe()[1]; fcntl.fcntl(w, 1031, 1 << 20); os.write(w, b'x' * (1 << 20))",

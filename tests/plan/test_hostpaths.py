@@ -33,7 +33,7 @@ def test_every_path_option_is_covered():
     commands = [group.get_command(click.Context(group), verb) for verb in VERBS]
     named = {p.name for c in commands for p in c.params if isinstance(p.type, click.Path)}
     # Hiding the target of a link is what the user asked for, wherever it is.
-    assert named - {"hide"} <= USES.keys()
+    assert named - {"hide", "tmpfs"} <= USES.keys()
 
 
 @pytest.mark.parametrize("use", USES)

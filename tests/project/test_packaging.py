@@ -46,7 +46,7 @@ def test_man_pages_and_completions_match_the_cli():
 def test_bash_completes_an_option(own_sfw):
     script = f"""
         source {ROOT}/completions/sfw-sandbox.bash
-        COMP_WORDS=(sfw-sandbox run --tmp) COMP_CWORD=2
+        COMP_WORDS=(sfw-sandbox run --tmp-) COMP_CWORD=2
         _sfw_sandbox_completion sfw-sandbox
         echo $COMPREPLY"""
     assert own_sfw.bash(script).stdout == "--tmp-mib\n"

@@ -49,7 +49,7 @@ def test_postgresql(sfw, native_postgres):
 
 def test_tar_and_cp_keep_what_they_can(sfw):
     def foreign(member):
-        return member.replace(uid=4242, gid=4242, uname="", gname="", mtime=1_000_000_000)
+        return member.replace(uid=4242, gid=4242, uname="", gname="", mtime=10**9, deep=False)
 
     sfw.write("source/sub/program", "a", 0o750)
     (sfw.project / "source/link").symlink_to("sub/program")
@@ -119,10 +119,10 @@ def test_a_setgid_project_takes_modes_on_directories_only(sfw):
         output(sfw.host("sh", "-c", f"mkdir {name}; chmod g+s {name}"))
     inside = sfw.project / "inside"
     native = output(sfw.host("sh", "-ec", script, cwd=sfw.project / "native"))
-    files = "touch f; for mode in 2755 4755 755; do chmod $mode f && echo $mode; done"
-    assert sfw.sh(f"{script}; {files}", "--rw=.", cwd=inside).stdout == native + "755\n"
+    files = "touch f; for mode in 750 2755 4755; do chmod $mode f; stat -c %a f; done"
+    assert sfw.sh(f"{script}; {files}", "--rw=.", cwd=inside).stdout == native + "750\n" * 3
     assert native == "2750\n2750\n"
-    assert tree(inside) == tree(sfw.project / "native") | {"f": (0o755, b"")}
+    assert tree(inside) == tree(sfw.project / "native") | {"f": (0o750, b"")}
     output(sfw.sh("cp -a d g && chmod 2700 f", "--cow", cwd=inside))
     output(sfw("apply", cwd=inside))
     assert (tree(inside)["f"][0], tree(inside)["g"][0]) == (0o700, 0o2750)

@@ -18,10 +18,10 @@ exit 128
 """
 
 
-def fake_runsc(path, script, version="release-20260817.0"):
+def fake_runsc(path, script, version="release-20260817.0", flags_from="true"):
     path.write_text(
         f"#!/bin/sh\ncase $1 in --version) echo runsc version {version}; exit;;\n"
-        f"flags) exit;; esac\n{script}"
+        f"flags) exec {flags_from} flags;; esac\n{script}"
     )
     path.chmod(0o755)
     return {"SFW_SANDBOX_RUNSC": str(path)}
@@ -58,7 +58,7 @@ def test_debian_12s_own_runsc_is_too_old(own_sfw):
 
 @pytest.mark.parametrize("version", ["release-20231204.0", "0.0.0", "3c5eee17dc45"])
 def test_other_builds_run_if_they_pass_the_probe(own_sfw, runsc, version):
-    env = fake_runsc(own_sfw.base / "runsc", f'exec {runsc} "$@"', version)
+    env = fake_runsc(own_sfw.base / "runsc", f'exec {runsc} "$@"', version, runsc)
     assert own_sfw("run", "echo", "ran", env=env).stdout == "ran\n"
 
 
@@ -118,6 +118,6 @@ def test_newer_builds_get_a_gofer_namespace_of_their_own_and_no_short_cuts(proje
             "/f", "id"
         )
 
-    newer = words("release-20260817.0", "gofer-network-namespace")
+    newer = words("release-20260824.0", "gofer-network-namespace")
     assert (newer[0], "--gofer-network-namespace=new" in newer) == ("/r", True)
     assert "--gofer-network-namespace=new" not in words("0.0~20240729.0")
