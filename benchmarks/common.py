@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import sfw_sandbox
-from sfw_sandbox._plan.caller import Caller
+from sfw_sandbox._model.caller import Caller
 from sfw_sandbox._runsc import runsc
 
 SFW = str(Path(sys.executable).with_name("sfw-sandbox"))

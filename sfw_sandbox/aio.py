@@ -18,12 +18,12 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from ._api import background, files, oneshot, pool, sandbox
 from ._engine import cancellation
+from ._model.caller import Caller
 from ._model.config import Config, checked_config
 from ._model.errors import SandboxError
 from ._model.ids import check_id
 from ._model.limits import pool_size
 from ._model.types import StrPath
-from ._plan.caller import Caller
 from ._sys import system
 
 __all__ = ["Pool", "Run", "Sandbox", "prune", "ps", "run", "run_code", "start"]

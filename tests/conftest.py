@@ -11,7 +11,7 @@ import pytest
 from harness import Cli, eventually, processes_of
 from hypothesis import HealthCheck, settings
 
-from sfw_sandbox._plan.caller import Caller
+from sfw_sandbox._model.caller import Caller
 from sfw_sandbox._runsc import runsc as runtimes
 
 settings.register_profile(

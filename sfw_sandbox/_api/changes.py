@@ -12,11 +12,11 @@ from .._cow.hosttree import HostTree
 from .._cow.journal import Journal
 from .._cow.storage import Storage
 from .._daemon import client
+from .._model.caller import Caller
 from .._model.config import as_list
 from .._model.errors import ConflictError, SandboxError, UnknownIdError, describe, printable
 from .._model.result import REPORT_VERSION
 from .._plan import git, state
-from .._plan.caller import Caller
 from .._store import unchanged
 from .._store.records import DamagedRecordError, Fields
 from .._store.registry import Registry

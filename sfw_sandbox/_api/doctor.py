@@ -8,11 +8,11 @@ from .._engine.commands import Command
 from .._engine.sources import Cold, prepare
 from .._launch.boot import BootError
 from .._launch.io import Captured
+from .._model.caller import Caller
 from .._model.config import Config
 from .._model.errors import SandboxError
 from .._model.units import MIB
 from .._plan import state
-from .._plan.caller import Caller
 from .._runsc import runsc as runtimes
 from .._runsc.install import install
 from .._runsc.upstream import Progress

@@ -77,8 +77,8 @@ class Foreground:
     def exec(self, id: str, argv: Argv, config: Config | None = None) -> Result:
         """Run a command in a long-lived sandbox. Of `config`, only what a job has counts."""
         from .._daemon.attached import Attached
+        from .._model.caller import Caller
         from .._plan import environment
-        from .._plan.caller import Caller
         from .._store.registry import Registry
 
         system.accept_signals()

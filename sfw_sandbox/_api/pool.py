@@ -13,13 +13,13 @@ from .._code.snippets import CodeResult, Snippet, for_snippets
 from .._engine.commands import Command
 from .._engine.reserve import Ready, Replanner, Reserve
 from .._launch.io import Captured
+from .._model.caller import Caller
 from .._model.config import Config, checked_config
 from .._model.errors import SandboxError
 from .._model.limits import pool_size
 from .._model.result import Result
 from .._model.types import Argv, Observer, Placed, StrPath, Variables
 from .._plan import environment
-from .._plan.caller import Caller
 from .._plan.toolchains import program_path
 from .._sys import forking
 

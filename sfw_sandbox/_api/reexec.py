@@ -3,9 +3,9 @@
 import os
 import sys
 
+from .._model.caller import Caller
 from .._model.config import Config, Mount, checked_config
 from .._model.errors import SandboxError, printable
-from .._plan.caller import Caller
 from .._plan.toolchains import program_path
 from .._sys import paths
 from .._wire import layout

@@ -8,11 +8,11 @@ from contextlib import suppress
 from typing import Any
 
 from .. import Pool
+from .._model.caller import Caller
 from .._model.config import Config
 from .._model.errors import SandboxError
 from .._model.value import Value
 from .._plan import environment
-from .._plan.caller import Caller
 from .._schema import requests
 from .._sys import host
 from .stream import Answer

@@ -3,8 +3,8 @@
 from functools import partial
 
 from .. import Foreground, SandboxError, create, start
+from .._model.options import Options
 from . import printing
-from .settings import Options
 
 
 def in_background(options: Options, argv: list[str] | None) -> int:

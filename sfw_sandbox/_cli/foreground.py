@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from .. import Result
-    from .settings import Options
+    from .._model.options import Options
 
 
 def in_foreground(options: Options, work: Callable[[Foreground], object]) -> int:

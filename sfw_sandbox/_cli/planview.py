@@ -4,9 +4,9 @@ import textwrap
 
 from .. import dry_run
 from .._model.errors import printable
+from .._model.options import Options
 from .._model.units import format_duration
 from . import printing, tables
-from .settings import Options
 
 _STYLES = {"rw": "bold red", "cow": "yellow", "hidden": "green", "tmpfs": "cyan"}
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import os
 
+from .._model.options import Options
 from .._plan import cache
 from .._plan.plan import identity
-from .settings import Options
 
 
 def _option_words(words: list[str]) -> list[str] | None:
@@ -24,7 +24,7 @@ def _stamp() -> list[object]:
     directory = os.path.dirname(__file__)
     return [
         identity(f"{directory}/{name}.py", by_content=True)
-        for name in ("verbs/run", "options", "settings")
+        for name in ("verbs/run", "options", "../_model/options")
     ]
 
 

@@ -7,9 +7,9 @@ import stat
 import tempfile
 from collections.abc import Iterable, Sequence
 
+from .._model.caller import Caller
 from .._model.errors import printable
 from .._plan import guards
-from .._plan.caller import Caller
 from .._plan.hostpath import open_directory
 from .._sys import host, paths
 from .._wire import entries

@@ -13,10 +13,10 @@ from typing import Any
 from .._launch.boot import RunscProcess
 from .._launch.handle import Handle
 from .._launch.io import Captured
+from .._model.caller import Caller
 from .._model.config import Config
 from .._model.errors import SandboxError, describe_failure
 from .._model.limits import Limits
-from .._plan.caller import Caller
 from .._plan.plan import JobSpec, Plan
 from .._sys import system
 from .._sys.exits import ExitStack

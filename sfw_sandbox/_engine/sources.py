@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import os
 
+from .._model.caller import Caller
 from .._model.config import checked_config
 from .._model.errors import SandboxError
-from .._plan.caller import Caller
 from .._plan.planner import make_plan
 from .._runsc import runsc
 from .._sys.exits import ExitStack

@@ -9,7 +9,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 import h11
 
-from .._plan import netrules
+from .._model import netrules
 from . import duplex
 from .duplex import Duplex
 from .request import MAX_HEADERS, Refusal, Target, end_to_end, for_server, target_of

@@ -7,7 +7,7 @@ import time
 from urllib.parse import urlsplit
 
 from .._launch.handle import Handle
-from .._plan import netrules
+from .._model import netrules
 from .._plan.plan import Plan
 from .._sys import forking, system
 from .._wire import layout, messages

@@ -4,10 +4,10 @@ import os
 import shlex
 from contextlib import suppress
 
+from .._model.caller import KERNEL_DIRECTORIES, Caller
 from .._model.errors import SandboxError
 from .._sys import paths
 from . import git, system
-from .caller import KERNEL_DIRECTORIES, Caller
 from .places import is_reserved
 from .plan import Plan
 

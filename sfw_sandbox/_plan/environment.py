@@ -10,8 +10,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
+    from .._model.caller import Caller
     from .._model.config import Config
-    from .caller import Caller
 
 _PASSED = frozenset(
     (

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
+from .._model.caller import Caller
 from .._sys import host, paths
 from . import cache
-from .caller import Caller
 from .plan import identity
 
 TYPE_CHECKING = False

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import os
 
+from .._model.caller import KERNEL_DIRECTORIES
 from .._sys import host, paths
 from .._wire import layout
 from . import git, state
-from .caller import KERNEL_DIRECTORIES
 from .view import Bind
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from .caller import Caller
+    from .._model.caller import Caller
     from .view import View
 
 _HOME_SECRETS = (

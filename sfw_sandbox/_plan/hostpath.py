@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import os
 
+from .._model.caller import Caller
 from .._model.config import Config, Mount
 from .._model.errors import SandboxError
 from .._model.value import Value
 from .._sys import paths
 from . import guards
-from .caller import Caller
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

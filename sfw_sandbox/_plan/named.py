@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 
+from .._model.caller import Caller
 from .._model.config import Config, Mount
 from .._model.errors import SandboxError, describe
 from .._sys import paths
 from .._wire import layout
 from . import git, guards
-from .caller import Caller
 from .hostpath import Distrust, HostPath, open_directory, open_resolved
 from .places import is_reserved
 from .plan import identity

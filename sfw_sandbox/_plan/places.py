@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 
+from .._model.caller import KERNEL_DIRECTORIES
 from .._model.errors import SandboxError
 from .._sys import paths
 from .._wire import layout
-from .caller import KERNEL_DIRECTORIES
 from .view import Bind, View
 
 

@@ -6,12 +6,12 @@ import os
 import sys
 
 from .._model import limits
+from .._model.caller import Caller
 from .._model.config import Config, open_descriptors, parse_user, stop_settings
 from .._model.errors import SandboxError
 from .._sys import host, paths
 from .._wire import layout, messages
 from . import environment, git, guards, state, system
-from .caller import Caller
 from .gitconfig import GitSettings
 from .hostpath import Distrust, distrust_for
 from .named import NamedMounts
@@ -302,7 +302,7 @@ class _Planner:
     def _set_up_proxy(self) -> dict[str, str]:
         if not self._config.allow_net:
             return {}
-        from . import netrules
+        from .._model import netrules
 
         rules = [netrules.parse_rule(text) for text in self._config.allow_net]
         self._env |= netrules.proxy_variables(rules)

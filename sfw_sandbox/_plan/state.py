@@ -6,33 +6,23 @@ import errno
 import os
 import stat
 
+from .._model import xdg
+from .._model.caller import Caller
 from .._model.errors import SandboxError, describe
-from .._sys import host, paths
-from .caller import Caller
+from .._sys import paths
 
 SPARE_PREFIX = "spare-"
 VARIABLE = "SFW_SANDBOX_STATE_DIR"
 _FIX = f"set {VARIABLE} to a directory that only you can use"
 
 
-def _xdg_directory(variable: str, default: str) -> str:
-    base = os.environ.get(variable, "")
-    if not os.path.isabs(base):
-        home = os.environ.get("HOME", "")
-        home = home if os.path.isabs(home) else host.account()[1]
-        if not home:
-            raise SandboxError(f"this user has no home directory; set HOME or {variable}")
-        base = os.path.join(home, default)
-    return os.path.join(base, "sfw-sandbox")
-
-
 def data_directory() -> str:
-    return _xdg_directory("XDG_DATA_HOME", ".local/share")
+    return xdg.directory("XDG_DATA_HOME", ".local/share")
 
 
 def path() -> str:
     chosen = os.environ.get(VARIABLE, "").strip()
-    return os.path.abspath(chosen) if chosen else _xdg_directory("XDG_STATE_HOME", ".local/state")
+    return os.path.abspath(chosen) if chosen else xdg.directory("XDG_STATE_HOME", ".local/state")
 
 
 def directory(part: str = "") -> str:

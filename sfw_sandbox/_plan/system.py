@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
+from .._model.caller import Caller
 from .._sys import host
 from .._wire import layout
-from .caller import Caller
 from .view import View
 
 DIRECTORIES = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")

@@ -9,10 +9,10 @@ from __future__ import annotations
 import os
 import sys
 
+from .._model.caller import Caller
 from .._model.errors import SandboxError
 from .._sys import host, paths
 from . import ecosystems, system
-from .caller import Caller
 from .view import View
 
 _MAX_CLIMB = 6

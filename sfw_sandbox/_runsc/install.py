@@ -5,8 +5,8 @@ import os
 import tempfile
 from pathlib import Path
 
+from .._model.caller import Caller
 from .._model.errors import SandboxError, describe
-from .._plan.caller import Caller
 from .._plan.plan import Runsc
 from .._sys.removal import remove
 from . import apt, runsc, upstream

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
+from .._model.caller import Caller
 from .._model.errors import SandboxError, describe
 from .._plan import cache, state
-from .._plan.caller import Caller
 from .._plan.plan import SUPPORTED_FROM, Runsc, identity
 from . import program
 

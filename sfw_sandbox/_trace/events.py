@@ -5,7 +5,7 @@ import socket
 import struct
 from typing import NamedTuple
 
-from .._plan import netrules
+from .._model import netrules
 
 # Its own size, the type of message, and how many events gVisor has had to drop.
 _HEADER = struct.Struct("=HHI")

@@ -6,7 +6,7 @@ import click
 from harness import ROOT
 
 from sfw_sandbox._cli.group import VERBS, group
-from sfw_sandbox._cli.settings import Options
+from sfw_sandbox._model.options import Options
 
 PACKAGE = ROOT / "sfw_sandbox"
 

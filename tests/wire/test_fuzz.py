@@ -19,11 +19,11 @@ from sfw_sandbox._cow.hosttree import HostTree
 from sfw_sandbox._cow.journal import Journal
 from sfw_sandbox._cow.storage import Blobs
 from sfw_sandbox._engine.destination import Destination
+from sfw_sandbox._model import netrules
 from sfw_sandbox._model.text import parse_json
 from sfw_sandbox._net import exchange
 from sfw_sandbox._net.duplex import Duplex
 from sfw_sandbox._net.request import Refusal
-from sfw_sandbox._plan import netrules
 from sfw_sandbox._sys.system import Flag
 from sfw_sandbox._trace import events
 from sfw_sandbox._wire import entries, messages

@@ -9,12 +9,12 @@ import click
 
 from ..._batch.stream import Batch, Executor, LocalExecutor
 from ..._model.limits import LARGEST_POOL
+from ..._model.options import Options
 from ..._plan.hostpath import open_input
 from ..._schema.encoding import json_pieces
 from ..._schema.requests import Settings
 from ..._wire.writing import write_all
 from .. import options, tables
-from ..settings import Options
 from .code import artifact_rules
 
 

@@ -8,10 +8,10 @@ import click
 
 from ... import ArtifactRules, CodeResult, Foreground
 from ..._model.errors import SandboxError
+from ..._model.options import Options
 from ..._model.text import parse_json
 from .. import options, printing
 from ..foreground import in_foreground
-from ..settings import Options
 
 
 def artifact_rules(given: Options) -> ArtifactRules:

@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
+from ..._model.options import Options
 from .. import options
 from ..background import in_background
 from ..planview import show_plan
-from ..settings import Options
 
 
 @click.command("create")

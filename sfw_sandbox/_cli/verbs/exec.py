@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from ..._model.errors import SandboxError
+from ..._model.options import Options
 from .. import options
 from ..foreground import in_foreground
-from ..settings import Options
 
 
 @click.command("exec", context_settings={**options.TAKES_COMMAND, "allow_extra_args": True})

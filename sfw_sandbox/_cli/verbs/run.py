@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 
 from ... import SandboxError
+from ..._model.options import Options
 from ..._sys import system
 from .. import recall
 from ..foreground import in_foreground
-from ..settings import Options
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import pytest
 
 from sfw_sandbox import SandboxError
-from sfw_sandbox._plan import netrules
+from sfw_sandbox._model import netrules
 
 PUBLIC = "93.184.216.34"
 INTERNAL = [

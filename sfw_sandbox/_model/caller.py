@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from .._model.errors import SandboxError
 from .._sys import host, paths
+from .errors import SandboxError
 
 KERNEL_DIRECTORIES = ("/proc", "/sys", "/dev")
 _SHARED_DIRECTORIES = ("/tmp", "/var/tmp", "/dev/shm")

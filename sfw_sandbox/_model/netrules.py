@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from urllib.parse import urlsplit
 
-from .._model.errors import SandboxError
-from .._model.value import Value
 from .._wire import layout
+from .errors import SandboxError
+from .value import Value
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 
-from .._model import limits
-from .._model.config import Config, not_open, parse_mount
-from .._model.errors import SandboxError
-from .._model.value import Value
 from .._sys import system
+from . import limits
+from .config import Config, not_open, parse_mount
+from .errors import SandboxError
+from .value import Value
 
 _SAME_NAME = (
     *("workdir", "cwd", "repo", "hide", "tmpfs", "cow", "env", "network", "allow_net", "user"),

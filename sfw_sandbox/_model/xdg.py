@@ -1,0 +1,25 @@
+"""Our directories in the user's home."""
+
+import os
+
+from .._sys import host
+from .errors import SandboxError
+
+
+def directory(variable: str, default: str) -> str:
+    base = os.environ.get(variable, "")
+    if not os.path.isabs(base):
+        home = os.environ.get("HOME", "")
+        home = home if os.path.isabs(home) else host.account()[1]
+        if not home:
+            raise SandboxError(f"this user has no home directory; set HOME or {variable}")
+        base = os.path.join(home, default)
+    return os.path.join(base, "sfw-sandbox")
+
+
+def profiles() -> str:
+    return directory("XDG_CONFIG_HOME", ".config") + "/profiles"
+
+
+def caches() -> str:
+    return directory("XDG_CACHE_HOME", ".cache") + "/homes"
