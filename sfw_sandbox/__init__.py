@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._api.background import Run, create, prune, ps, start
+    from ._api.caches import list_caches, remove_caches
     from ._api.changes import Changes
     from ._api.doctor import doctor, setup
     from ._api.dryrun import dry_run
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "_api.background": ("Run", "create", "prune", "ps", "start"),
+    "_api.caches": ("list_caches", "remove_caches"),
     "_api.changes": ("Changes",),
     "_api.doctor": ("doctor", "setup"),
     "_api.dryrun": ("dry_run",),
@@ -70,9 +72,11 @@ __all__ = [
     "doctor",
     "dry_run",
     "is_sandboxed",
+    "list_caches",
     "prune",
     "ps",
     "reexec",
+    "remove_caches",
     "run",
     "run_code",
     "setup",

@@ -183,6 +183,10 @@ class Sandbox(_Wrapper[sandbox.Sandbox]):
     def files(self) -> _Files:
         return _Files(self._blocking().files)
 
+    @property
+    def ports(self) -> list[dict[str, Any]]:
+        return self._blocking().ports
+
     run = _method(sandbox.Sandbox.run)
     run_code = _method(sandbox.Sandbox.run_code)
     status = _method(sandbox.Sandbox.status)

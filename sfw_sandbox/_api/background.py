@@ -82,13 +82,9 @@ def _launch(
     if on_notice:
         for notice in plan.advice.notices:
             on_notice(notice)
-    about_sharing = writers.notices(plan)
     record, connection = client.launch(plan, command, run_id, report=report, on_notice=on_notice)
     if connection:
         connection.close()
-        if on_notice:  # Not on a retry, which would find the run's own claim.
-            for notice in about_sharing:
-                on_notice(notice)
     return Run(record.id)
 
 

@@ -6,19 +6,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from .._cow import apply, patch
-from .._cow.changeset import NOT_KEPT, Change, ChangeSet, Node
+from .._cow import apply, patch, stored, summary
+from .._cow.changeset import Change, ChangeSet, Node
 from .._cow.hosttree import HostTree
 from .._cow.journal import Journal
+from .._cow.selection import Selection
 from .._cow.storage import Storage
 from .._daemon import client
 from .._model.caller import Caller
-from .._model.config import as_list
-from .._model.errors import ConflictError, SandboxError, UnknownIdError, describe, printable
+from .._model.errors import ConflictError, SandboxError, describe, printable
 from .._model.result import REPORT_VERSION
 from .._plan import git, state
-from .._store import unchanged
-from .._store.records import DamagedRecordError, Fields
 from .._store.registry import Registry
 from .._sys.forking import FileLock
 
@@ -32,38 +30,19 @@ class Changes:
     """
 
     def __init__(self, id: str | None = None) -> None:
-        registry, caller = Registry(), Caller()
-        self._record = registry.record(_latest(registry, caller.cwd) if id is None else id)
+        caller = Caller()
+        self._record = Registry().record(stored.latest(caller.cwd) if id is None else id)
         self.id = self._record.id
         self._storage = Storage(self._record.path)
-        try:
-            self._set = self._load(client.save_changes(self._record))
-        except UnknownIdError:
-            last = unchanged.latest(caller.cwd)
-            if last is None or last.id != self.id:
-                raise
-            self._set = ChangeSet(caller.cwd, "", [], [], [])
+        self._set, listing = stored.borrow(self._record, client.save_changes, caller.cwd)
+        if listing:
+            weakref.finalize(self, listing.close)
         self.directory = self._set.directory
         self.incomplete = self._set.incomplete
         # A state directory in the project may hold whatever the project's author put there.
         may_be_planted = caller.in_project(os.path.realpath(state.path()))
         if may_be_planted and not caller.in_project(self.directory):
             raise SandboxError(f"{self.id} is for {self.directory}; change to that directory")
-
-    def _load(self, fields: Fields) -> ChangeSet:
-        if not fields.get("cow"):
-            raise SandboxError(f"{self.id} has no change set; run with --cow to get one")
-        loss = _loss(fields)
-        if os.path.islink(self._storage.blobs.directory):
-            raise SandboxError("the change set is damaged; discard it with `sfw-sandbox rm`")
-        try:
-            found, listing = self._storage.borrow()
-        except FileNotFoundError:
-            if loss:
-                raise SandboxError(f"{self.id} was lost with its changes; run it again") from None
-            return ChangeSet(fields["directory"], "", [], [], [])
-        weakref.finalize(self, listing.close)
-        return found.cut_off(loss) if loss else found
 
     @property
     def digest(self) -> str:
@@ -79,8 +58,28 @@ class Changes:
     def _unprotected(self) -> list[Change]:
         return [change for change in self._set.changes if not self._set.guard_of(change.path)]
 
-    def to_dict(self) -> dict[str, Any]:
-        """The object that `diff --json` prints."""
+    def _narrowed(self, only: Sequence[str], exclude: Sequence[str]) -> ChangeSet:
+        selection = Selection(only, exclude)
+        return self._set._replace(changes=selection.among(self._set.changes))
+
+    def _heading(self, shown: ChangeSet) -> dict[str, Any]:
+        return {
+            "version": REPORT_VERSION,
+            **shown.summary(self.id),
+            "directory": self.directory,
+            "incomplete": self.incomplete,
+            "already_applied": self.already_applied,
+            "left_out": self._set.left_out,
+        }
+
+    def summary(self, only: Sequence[str] = (), *, exclude: Sequence[str] = ()) -> dict[str, Any]:
+        """The object that `diff --summary --json` prints: `attention`, `folded` and `other`."""
+        shown = self._narrowed(only, exclude)
+        return self._heading(shown) | summary.of(shown, self._set)
+
+    def to_dict(self, only: Sequence[str] = (), *, exclude: Sequence[str] = ()) -> dict[str, Any]:
+        """The object that `diff --json` prints. Its `digest` is always that of the whole set."""
+        shown = self._narrowed(only, exclude)
 
         def side(node: Node | None) -> dict[str, Any] | None:
             if node is None or node.type == "link":
@@ -95,26 +94,19 @@ class Changes:
                 "new": side(change.new),
                 "protected": self._set.guard_of(change.path) is not None,
             }
-            for change in self._set.significant()
+            for change in shown.significant()
         ]
-        return {
-            "version": REPORT_VERSION,
-            **self._set.summary(self.id),
-            "directory": self.directory,
-            "digest": self.digest,
-            "incomplete": self.incomplete,
-            "already_applied": self.already_applied,
-            "changes": listed,
-            "left_out": self._set.left_out,
-        }
+        return self._heading(shown) | {"digest": self.digest, "changes": listed}
 
-    def patch(self) -> bytes:
+    def patch(self, only: Sequence[str] = (), *, exclude: Sequence[str] = ()) -> bytes:
         """A patch that `git apply` accepts. Like `apply`, it leaves out protected paths."""
-        return b"".join(line for _, lines in self.patches() for line in lines)
+        return b"".join(line for _, lines in self.patches(only, exclude=exclude) for line in lines)
 
-    def patches(self, *, binary: bool = True) -> Iterator[tuple[str, Iterator[bytes]]]:
+    def patches(
+        self, only: Sequence[str] = (), *, exclude: Sequence[str] = (), binary: bool = True
+    ) -> Iterator[tuple[str, Iterator[bytes]]]:
         """The same path by path, as lines. Without `binary`, such a file only gets a remark."""
-        for change in self._set.significant():
+        for change in self._narrowed(only, exclude).significant():
             if not self._set.guard_of(change.path):
                 lines = patch.lines(change, self._set.prefix, self._content, binary=binary)
                 yield change.path, lines
@@ -150,9 +142,14 @@ class Changes:
         return Journal(self._record.path).differs_from_review(self._set.changes)
 
     def apply(
-        self, only: Sequence[str] = (), *, force: bool = False, digest: str | None = None
+        self,
+        only: Sequence[str] = (),
+        *,
+        force: bool = False,
+        digest: str | None = None,
+        exclude: Sequence[str] = (),
     ) -> dict[str, Any]:
-        """Write the changes, or those that match the globs in `only`, to the host.
+        """Write the changes, or those that match a glob in `only` and none in `exclude`.
 
         Raises `ConflictError`, having written nothing, if the set has another digest than
         `digest`; and, unless `force` is true, if it is incomplete or a target has changed since
@@ -171,7 +168,7 @@ class Changes:
                 "file of the same name",
                 [item["path"] for item in self._set.left_out],
             )
-        selected, guarded = apply.select(self._set, as_list(only, "only"))
+        selected, guarded = apply.select(self._set, Selection(only, exclude))
         try:
             with self._one_at_a_time(), self._tree() as tree:
                 already_applied, journal = self.already_applied, Journal(self._record.path)
@@ -203,30 +200,3 @@ class Changes:
         with FileLock(self._record.path + "/lock", os.O_RDWR | os.O_CREAT) as lock:
             lock.acquire()
             yield
-
-
-def _loss(fields: Fields) -> str | None:
-    """Why whatever is stored cannot be the run's last word, going by its record."""
-    if fields["state"] == "lost":
-        return "its sandbox was lost, and this is an older snapshot"
-    result = fields.get("result") or {}
-    if NOT_KEPT not in (result.get("message") or ""):
-        return None
-    reason = (result.get("changes") or {}).get("incomplete")
-    return str(reason or "it is an older snapshot, as the last save failed")
-
-
-def _latest(registry: Registry, directory: str) -> str:
-    found = []
-    for record in registry.records():
-        with suppress(DamagedRecordError, UnknownIdError):
-            fields = record.read()
-            if fields.get("cow") and directory in (fields.get("directory"), fields.get("project")):
-                found.append((fields["created_at"], record.id))
-    if last := unchanged.latest(directory):
-        found.append((last.created_at, last.id))
-    if not found:
-        raise UnknownIdError(
-            f"there is no change set for {directory}; run with --cow, or give an id"
-        )
-    return str(max(found)[1])

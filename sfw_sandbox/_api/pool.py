@@ -54,6 +54,12 @@ class Pool:
     ) -> None:
         self._size, self._reuse = pool_size(size, reuse), reuse
         config = environment.settled(config, caller)
+        if config.cache or config.publish:
+            raise SandboxError(
+                "a cache or a published port serves one sandbox, not a pool; drop cache and publish"
+            )
+        if config.continue_:  # Or each job could start from the set of another.
+            raise SandboxError("a pool has no one latest change set; name one with from_id")
         if config.cow and reuse > 1:
             raise SandboxError("reuse would mix the jobs' changes; drop it, or drop cow")
         programs = [program_path(str(path)) for path in interpreters if "/" in str(path)]

@@ -60,6 +60,11 @@ class Sandbox:
     def files(self) -> Files:
         return Files(self._source)
 
+    @property
+    def ports(self) -> list[dict[str, Any]]:
+        """The `port`, `host_address` and `host_port` of each that is published."""
+        return list(self._record.read().get("ports", ()))
+
     def run(
         self,
         argv: Argv,

@@ -11,7 +11,10 @@ from .._model.result import REPORT_VERSION, STREAMS, without_absent_parts
 from .._model.value import Value
 from .._store.records import Record
 
-_FIGURES = ("cpu_seconds", "peak_memory_mib", "memory_mib", "denied_hosts", "trace")
+_FIGURES = (
+    *("cpu_seconds", "peak_memory_mib", "memory_mib"),
+    *("denied_hosts", "contacted_hosts", "trace"),
+)
 
 
 class Status(Value):
@@ -22,6 +25,7 @@ class Status(Value):
     kind: "run", "sandbox", "changes" or "spare".
     created_at, ended_at: seconds since 1970.
     memory_mib: the memory in use now, while it runs.
+    ports: the `port`, `host_address` and `host_port` of each that is published, while it runs.
     """
 
     id: str
@@ -45,6 +49,8 @@ class Status(Value):
     denied_hosts: Sequence[str] | None = None
     changes: dict[str, Any] | None = None
     trace: dict[str, Any] | None = None
+    contacted_hosts: Sequence[str] | None = None
+    ports: Sequence[dict[str, Any]] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `status --json` prints."""
@@ -53,6 +59,8 @@ class Status(Value):
 
 def of(record: Record) -> Status:
     fields = record.read()
+    if fields["state"] != "running":
+        fields.pop("ports", None)
     if fields["state"] == "ended":
         return Status._from_plain({**fields, **fields["result"], "id": record.id})
     facts: dict[str, object] = {f"{stream}_bytes": record.log_size(stream) for stream in STREAMS}

@@ -15,6 +15,7 @@ VERBS = (
     *("create", "exec", "cp"),
     *("code", "batch"),
     *("diff", "apply"),
+    *("profile", "cache"),
 )
 
 

@@ -68,8 +68,60 @@ def job(
     )
 
 
+def complete_id(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    from .. import ps
+
+    return [entry.id for entry in ps() if entry.id.startswith(typed)]
+
+
+def complete_profile(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    from .._model import profiles
+
+    return [name for name in profiles.names() if name.startswith(typed)]
+
+
+profile = click.option(
+    "--profile",
+    metavar="NAME",
+    shell_complete=complete_profile,
+    help="Start from the options that `profile save` stored.",
+)
+warm = click.option(
+    "--warm/--no-warm",
+    default=None,
+    help="Use a sandbox that the last run left booted, and leave one for 5 minutes.",
+)
+# What belongs to one sandbox alone, and so not to a pool.
+_unshared = _all_of(
+    click.option(
+        "--cow/--no-cow",
+        default=None,
+        help="Let it write in the working directory, for diff and apply.",
+    ),
+    flag("--continue", "continue_", help="--cow, on top of the latest change set here."),
+    click.option(
+        "--from",
+        "from_id",
+        metavar="ID",
+        shell_complete=complete_id,
+        help="--cow, on top of this change set.",
+    ),
+    click.option(
+        "--cache/--no-cache", default=None, help="Keep the sandbox's home for this project."
+    ),
+    _value("--cache-key", metavar="NAME", help="Keep the sandbox's home under this name."),
+    click.option(
+        "-p",
+        "--publish",
+        multiple=True,
+        metavar="[[ADDRESS:]HOST_PORT:]PORT",
+        help="Open a port inside on the host: on 127.0.0.1 unless told. Host port 0 picks one.",
+    ),
+)
+
+
 def sandbox(
-    memory: str = "3/4 of the host's", *, cow: bool = True
+    memory: str = "3/4 of the host's", *, is_pooled: bool = False
 ) -> Callable[[Function], Function]:
     """What is fixed when a sandbox boots."""
     return _all_of(
@@ -83,15 +135,19 @@ def sandbox(
         _paths("--tmpfs", metavar="PATH", help="Add a private, writable, empty directory."),
         click.option("--cwd/--no-cwd", default=None, help="Mount the working directory, or not."),
         flag("--repo", help="Mount the whole enclosing git repository, and start here."),
-        flag("--cow", help="Let it write in the working directory, for diff and apply.")
-        if cow
-        else None,
+        None if is_pooled else _unshared,
         flag("--no-toolchains", help="Do not mount the installations on PATH."),
         click.option(
             "--allow-net",
             multiple=True,
             metavar="HOST[:PORT]",
-            help="Reach this host or *.domain by proxy. What it can read, it can send there.",
+            help="Reach this host, *.domain or * for any. What it can read, it can send there.",
+        ),
+        click.option(
+            "--forward",
+            multiple=True,
+            metavar="PORT[:HOST:PORT]",
+            help="Lead this port inside to the host's loopback, or to HOST.",
         ),
         click.option(
             "--network",
@@ -121,12 +177,6 @@ def sandbox(
     )
 
 
-def complete_id(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    from .. import ps
-
-    return [entry.id for entry in ps() if entry.id.startswith(typed)]
-
-
 id_argument = click.argument("run_id", metavar="ID", shell_complete=complete_id)
 optional_id = click.argument("run_id", metavar="[ID]", required=False, shell_complete=complete_id)
 run_id = _value("--id", metavar="ID", help="Name it. Starting the same id again starts nothing.")
@@ -150,4 +200,8 @@ artifact_rules = _all_of(
         metavar="LIST",
         help="Accepted endings, or *.  [default: csv,html,jpeg,jpg,json,pdf,png,svg]",
     ),
+)
+selection = _all_of(
+    click.option("--only", multiple=True, metavar="GLOB", help="Just these paths, and all below."),
+    click.option("--exclude", multiple=True, metavar="GLOB", help="Not these, nor any below."),
 )

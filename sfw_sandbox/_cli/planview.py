@@ -1,9 +1,11 @@
 """Drawing `--dry-run`."""
 
 import textwrap
+from typing import Any
 
 from .. import dry_run
 from .._model.errors import printable
+from .._model.netrules import authority
 from .._model.options import Options
 from .._model.units import format_duration
 from . import printing, tables
@@ -33,6 +35,9 @@ def show_plan(options: Options, argv: list[str] | None) -> int:
         ("Starts in", [facts["workdir"]]),
         ("User", [facts["user"]]),
         ("Network", facts["allow_net"] or [facts["network"]]),
+        ("Forwards", [_link(link, "->") for link in facts["forward"]]),
+        ("Publishes", [_link(link, "<-") for link in facts["publish"]]),
+        ("Continues", [facts["from"] or ""]),
         ("Trace", ["on" if facts["trace"] else "off"]),
         ("Limits", limits),
         ("Variables", facts["env"]),
@@ -43,8 +48,14 @@ def show_plan(options: Options, argv: list[str] | None) -> int:
         lines = textwrap.wrap(
             printable(" ".join(words)), 88, break_on_hyphens=False, break_long_words=False
         )
-        print(f"{label:<11}" + f"\n{'':<11}".join(lines))
+        if lines:
+            print(f"{label:<11}" + f"\n{'':<11}".join(lines))
     return 0
+
+
+def _link(link: dict[str, Any], arrow: str) -> str:
+    host = link.get("host") or link["host_address"]
+    return f"{link['port']}{arrow}{authority(host, link['host_port'])}"
 
 
 def _place(mount: dict[str, str]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -41,6 +42,19 @@ def paint(text: str, style: str) -> str:
     if console.no_color or not console.color_system:
         return text
     return console.get_style(style or "none").render(text)
+
+
+def age(moment: float | None) -> str:
+    if moment is None:
+        return "-"
+    seconds = max(0, int(time.time() - moment))
+    units = ((86400, "d"), (3600, "h"), (60, "m"))
+    return next((f"{seconds // n}{unit}" for n, unit in units if seconds >= n), f"{seconds}s")
+
+
+def size(count: int) -> str:
+    units = ((1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"))
+    return next((f"{count / n:.1f} {unit}" for n, unit in units if count >= n), f"{count} B")
 
 
 def show(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

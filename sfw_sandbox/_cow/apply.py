@@ -5,40 +5,26 @@ looks as it should is skipped, so an interrupted apply is finished by running it
 """
 
 import errno
-import fnmatch
 import os
-import re
-from collections.abc import Sequence
 
 from .._model.errors import ConflictError, SandboxError, printable
-from .._sys import paths
 from .changeset import Change, ChangeSet, Node, is_directory
 from .hosttree import HostTree
 from .journal import Journal
 from .preflight import Preflight, above
+from .selection import Selection
 from .storage import Blobs
 
 
-def select(changes: ChangeSet, only: Sequence[str]) -> tuple[list[Change], list[dict[str, str]]]:
+def select(changes: ChangeSet, selection: Selection) -> tuple[list[Change], list[dict[str, str]]]:
     """The changes to apply, and the guarded paths that were left out."""
-    patterns = [os.path.normpath(pattern) for pattern in only]
-    unused = set(patterns)
     chosen, guarded = set(), {}
-    for change in changes.changes:
-        names = (change.path, *above(change.path), ".")
-        matching = [p for p in patterns if any(p == n or fnmatch.fnmatchcase(n, p) for n in names)]
-        unused -= set(matching)
+    for change in selection.among(changes.changes):
         guard = changes.guard_of(change.path)
-        # Naming means spelling it out: a wildcard that happens to match does not count.
-        named = any(guard and paths.within(re.split(r"[*?\[]", p)[0], guard) for p in matching)
-        if patterns and not matching:
-            continue
-        if guard and not named:
+        if guard and not selection.names(change.path, guard):
             guarded[guard] = f"it is protected; to apply it, add --only {guard}"
         else:
             chosen.add(change.path)
-    if unused:
-        raise SandboxError(f"--only {min(unused)} matches no change; see `sfw-sandbox diff --stat`")
     parents = {directory for path in chosen for directory in above(path)}
     selected = [
         change

@@ -16,6 +16,8 @@ VERSION = 2
 # In the message of a run whose last save failed. Release 0.1.0 left no other sign of that.
 NOT_KEPT = "the changes were not kept"
 SPECIAL_FILE = "a special file"
+# Even `git status` rewrites this.
+GIT_INDEX = re.compile(r"\.git/(worktrees/[^/]+/)?index")
 
 
 class Node(NamedTuple):
@@ -48,6 +50,8 @@ class Change(NamedTuple):
     new: Node | None
     # The host had changed this path since the run began, when `old` was read.
     stale: bool = False
+    # Of a new file, in nanoseconds. A later run gets it back, or it would build everything again.
+    mtime: int = 0
 
     @property
     def verb(self) -> str:
@@ -94,7 +98,7 @@ class ChangeSet(NamedTuple):
         # Git on the host rewrites its own files all the time, and those are not shown for review.
         steps = [
             (path, None if self.guard_of(path) else essence(old), essence(new))
-            for path, old, new, _ in self.changes
+            for path, old, new, *_ in self.changes
         ]
         text = json.dumps([self.directory, self.incomplete is None, steps])
         return hashlib.sha256(text.encode()).hexdigest()
@@ -136,7 +140,13 @@ def decode(data: bytes) -> ChangeSet:
         if fields["version"] > VERSION:
             raise SandboxError("the change set was stored by a newer sfw-sandbox; upgrade")
         changes = [
-            Change(item["path"], _node(item["old"]), _node(item["new"]), bool(item["stale"]))
+            Change(
+                item["path"],
+                _node(item["old"]),
+                _node(item["new"]),
+                bool(item["stale"]),
+                int(item.get("mtime", 0)),
+            )
             for item in fields["changes"]
         ]
         if not all(entries.is_safe_name(os.fsencode(c.path)) and (c.old or c.new) for c in changes):
@@ -159,7 +169,7 @@ def decode(data: bytes) -> ChangeSet:
             gaps = [item["reason"] for item in left_out if item["reason"] != SPECIAL_FILE]
             return found.cut_off(gaps[0]) if gaps else found
         return found.cut_off(str(fields["incomplete"])) if fields["incomplete"] else found
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
         raise SandboxError("the change set is damaged; discard it with `sfw-sandbox rm`") from None
 
 

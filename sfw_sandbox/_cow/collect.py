@@ -2,12 +2,12 @@
 
 import errno
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .._sys import paths
 from .._wire import entries
 from .baseline import Baseline, HostChanges
-from .changeset import SPECIAL_FILE, Change, Node, is_directory
+from .changeset import SPECIAL_FILE, Change, Node, essence, is_directory
 from .hosttree import HostTree
 from .journal import Journal
 from .storage import Blobs
@@ -33,6 +33,7 @@ class Collector:
         self._skip_what_does_not_fit = skip_what_does_not_fit
         self._room = min(_KEPT_ORIGINALS, blobs.free_bytes() - _KEPT_FREE)
         self._wanted: dict[str, Node | None] = {}
+        self._times: dict[str, int] = {}
         self._emptied: set[str] = set()
         self.left_out: list[dict[str, str]] = []
         # Why the set is not whole, by the first thing that is missing from it.
@@ -58,6 +59,7 @@ class Collector:
         if entry.kind in (entries.DIRECTORY, entries.REPLACED):
             self._want(path, Node("folder", mode), merges=entry.kind == entries.DIRECTORY)
         elif entry.kind == entries.FILE:
+            self._times[path] = entry.time
             self._take_file(path, mode, entry.size, reader)
         elif entry.kind == entries.HARD_LINK:
             self._take_hard_link(path, os.fsdecode(reader.link_target()))
@@ -112,7 +114,14 @@ class Collector:
                 self._wanted |= dict.fromkeys(below)
                 pending += below
 
-    def changes(self, baseline: Baseline, journal: Journal, hidden: Sequence[str]) -> list[Change]:
+    def changes(
+        self,
+        baseline: Baseline,
+        journal: Journal,
+        hidden: Sequence[str],
+        earlier: Mapping[str, Change],
+    ) -> list[Change]:
+        """A path that an `earlier` run changed keeps the original that that run saw."""
         host_changes = HostChanges(baseline, self._tree)
         found = []
         for path in sorted(self._wanted, key=lambda path: path.split("/")):
@@ -125,9 +134,13 @@ class Collector:
             except PermissionError:
                 self.miss(path, "it cannot be read on the host")
                 continue
-            if old and not paths.within_any(path, hidden):
+            if path in earlier and path not in journal.written and path not in journal.unfinished:
+                old, stale = earlier[path].old, earlier[path].stale
+                if essence(old) == essence(new):
+                    continue
+            elif old and not paths.within_any(path, hidden):
                 old = self._with_content(path, old)
-            found.append(Change(path, old, new, stale))
+            found.append(Change(path, old, new, stale, self._times.get(path, 0)))
         return found
 
     def _is_stale(self, path: str, old: Node | None, journal: Journal, changed: bool) -> bool:

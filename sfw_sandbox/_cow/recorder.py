@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -22,17 +21,17 @@ from .._store.registry import Registry
 from .._sys import paths
 from .._wire import entries
 from .baseline import Baseline
-from .changeset import NOT_KEPT, ChangeSet
+from .changeset import GIT_INDEX, NOT_KEPT, ChangeSet
 from .collect import Collector
 from .hosttree import HostTree
 from .journal import Journal
+from .stacking import Base
 from .storage import Storage
 
 # Runs the worker's task and hands on its stream. False if that was too large to be read in full.
 LayerReader = Callable[[Callable[[entries.Reader], None]], bool]
 
 _ATTEMPTS = 3
-_INDEX = re.compile(r"\.git/(worktrees/[^/]+/)?index")
 
 
 class Recorder:
@@ -48,6 +47,7 @@ class Recorder:
         read_layer: LayerReader,
         command: Sequence[str],
         record: Record | None,
+        base: Base | None,
     ) -> None:
         assert plan.boot.cow
         self._handle = handle
@@ -58,22 +58,37 @@ class Recorder:
         self._owns_record = record is None
         self._lock = threading.Lock()
         self._is_final = False
+        self._earlier = base.changes if base else {}
         self._baseline = Baseline(HostTree.open(self._directory, plan.boot.cow_git))
         try:
-            self._hidden = self._protected_paths()
+            self._hidden = list(
+                dict.fromkeys(self._protected_paths() + (base.hidden if base else []))
+            )
             self._record = record or self._claim(command)
+            self._storage = Storage(self._record.path)
+            if base:
+                self._take_over(base)
         except BaseException:
             self._baseline.close()
             raise
-        self._storage = Storage(self._record.path)
         self._baseline.wait_for_clock()
 
     def _claim(self, command: Sequence[str]) -> Record:
         fields: Fields = {"id": self._handle.id, "kind": "changes", "command": list(command)}
         fields |= {"cow": True, "directory": self._started_in, "project": self._directory}
+        fields["base"] = self._plan.base
         record = Registry().claim(fields | {"state": "running", "started_at": time.time()})
         assert record
         return record
+
+    def _take_over(self, base: Base) -> None:
+        try:
+            base.lend_blobs(self._storage)
+        except BaseException:
+            if self._owns_record:
+                Registry().delete(self._record, tombstone=False)
+                self._record.release()
+            raise
 
     def _protected_paths(self) -> list[str]:
         """Mounts count too: what the host has under one is not what the command saw there."""
@@ -109,6 +124,7 @@ class Recorder:
                 return result
             self._is_final = True
             self._baseline.stop()
+            self._storage.retained.clear()
             try:
                 result = result.replace(changes=self._save())
             except Exception as error:
@@ -158,8 +174,9 @@ class Recorder:
                     stack.enter_context(self._storage.room_for_a_listing())
                 tree = stack.enter_context(self._baseline.tree.copy())
                 found = self._collect(tree, skip_what_does_not_fit)
-            # Even `git status` rewrites the index.
-            is_empty = not found.left_out and all(_INDEX.fullmatch(c.path) for c in found.changes)
+            is_empty = not found.left_out and all(
+                GIT_INDEX.fullmatch(c.path) for c in found.changes
+            )
             self._storage.commit(None if is_empty else found)
         except BaseException:
             self._storage.sweep(self._storage.load())
@@ -179,7 +196,9 @@ class Recorder:
         git = [os.path.relpath(p, top) for p in guards.git_directories(top) if paths.within(p, top)]
         # Every `.git` is protected by its name, and its originals are no secret.
         hidden = self._hidden + [path for path in git if not guards.guard_of(path, ())]
-        changes = collector.changes(self._baseline, Journal(self._record.path), hidden)
+        changes = collector.changes(
+            self._baseline, Journal(self._record.path), hidden, self._earlier
+        )
         prefix = top[len(self._plan.advice.repository or top) + 1 :]
         found = ChangeSet(
             top, prefix, hidden, changes, collector.left_out, None, self._plan.boot.cow_git

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,18 +18,45 @@ from . import changeset
 from .changeset import ChangeSet
 
 _CHUNK = 1 << 20
+_LARGEST_HELD = 32 << 20
 _SUPERSEDED = "superseded-"
 
 
 class Blobs:
     def __init__(self, record_directory: str) -> None:
         self.directory = record_directory + "/blobs"
+        # Those of the set that this one goes on from, which are linked and not stored again.
+        self.earlier: Blobs | None = None
+
+    def adopt(self, name: str) -> bool:
+        if not self.earlier:
+            return False
+        try:
+            os.link(
+                f"{self.earlier.directory}/{name}",
+                f"{self.directory}/{name}",
+                follow_symlinks=False,
+            )
+        except OSError as error:
+            return isinstance(error, FileExistsError)
+        return True
 
     def add(self, chunks: Iterable[bytes | memoryview]) -> str:
         """Content that is here already succeeds even on a full disk."""
         state.make_directory(self.directory)
+        held: list[bytes | memoryview] = []
+        remaining, size = iter(chunks), 0
+        while self.earlier and size < _LARGEST_HELD:
+            if (chunk := next(remaining, None)) is None:
+                if self.adopt(name := hashlib.sha256(b"".join(held)).hexdigest()):
+                    return name
+                break
+            held.append(chunk)
+            size += len(chunk)
+        return self._write(itertools.chain(held, remaining))
+
+    def _write(self, remaining: Iterator[bytes | memoryview]) -> str:
         digest, temporary = hashlib.sha256(), f"{self.directory}/.{host.new_id()}"
-        remaining = iter(chunks)
 
         def hashed() -> Iterator[bytes | memoryview]:
             for chunk in remaining:
@@ -75,6 +103,8 @@ class Storage:
         self._directory = record_directory
         self._listing = record_directory + "/changes.json"
         self.blobs = Blobs(record_directory)
+        # Blobs that a later save may need.
+        self.retained: set[str] = set()
 
     def borrow(self) -> tuple[ChangeSet, FileIO]:
         """The set, and a file to close when done with it. Raises FileNotFoundError."""
@@ -109,7 +139,7 @@ class Storage:
 
     def sweep(self, current: ChangeSet | None) -> None:
         """Remove every blob that neither the current set nor a borrowed one needs."""
-        needed = current.blob_names() if current else set()
+        needed = self.retained | (current.blob_names() if current else set())
         for name in host.list_directory(self._directory):
             if name.startswith(_SUPERSEDED):
                 path = f"{self._directory}/{name}"

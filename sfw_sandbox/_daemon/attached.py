@@ -13,6 +13,7 @@ from .._launch.running import RunningJob
 from .._model.config import Config, open_descriptors, stop_settings
 from .._model.errors import SandboxError
 from .._model.result import Result, Verdict, ended_by
+from .._net.findings import with_hosts
 from .._plan.plan import Plan
 from .._store.records import Record
 from . import client
@@ -73,6 +74,7 @@ class _SupervisorsView:
 
     def __init__(self, record: Record, plan: Plan) -> None:
         self._record = record
+        self._plan = plan
         self._has_findings = bool(plan.allow_net) or plan.boot.trace
         self._began = time.monotonic()
 
@@ -81,7 +83,8 @@ class _SupervisorsView:
         if result.ok and not self._has_findings:
             return result
         progress = client.progress(self._record, self._began)
-        result = result._with_denials(progress.get("denied_hosts"))
+        hosts = progress.get("denied_hosts"), progress.get("contacted_hosts")
+        result = with_hosts(result, self._plan, *hosts)
         result = result.replace(trace=progress.get("trace"))
         if plain := progress.get("ending"):
             ending = Verdict._from_plain(plain)

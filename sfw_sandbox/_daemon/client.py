@@ -56,17 +56,18 @@ def launch(
         "directory": os.getcwd(),
         "cow": bool(plan.boot.cow),
         "project": plan.boot.cow,
+        "base": plan.base,
         "limits": plan.job.limits._asdict(),
         "reach": retries.reach(plan),
     }
     report_path = report.path if report else None
     start: Start = {"record": fields, "plan": plan._to_plain(), "tied": tied, "report": report_path}
-    record = Registry().record(run_id)
+    record, has_proxy = Registry().record(run_id), bool(plan.allow_net or plan.forward)
     with ExitStack() as stack:
-        connection = stack.enter_context(detach.start("supervisor", with_proxy=plan.boot.has_proxy))
+        connection = stack.enter_context(detach.start("supervisor", with_proxy=has_proxy))
         try:
             connection.send(start, [report.fd] if report else [])
-            (failure, created), _ = connection.receive()
+            (failure, created, notices), _ = connection.receive()
         except ConnectionError:
             failure = f"the supervisor of {run_id} died; see `sfw-sandbox status {run_id}`"
         if failure:
@@ -75,6 +76,8 @@ def launch(
             (on_notice or _log)(notice)
         _await_start(record)
         if created:
+            for notice in notices:
+                (on_notice or _log)(notice)
             stack.pop_all()
     return record, connection if created else None
 

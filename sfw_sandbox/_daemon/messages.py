@@ -25,6 +25,7 @@ class Reply(TypedDict, total=False):
     peak_memory_mib: float
     memory_mib: float
     denied_hosts: list[str] | None
+    contacted_hosts: list[str] | None
     trace: Plain | None
     ending: Plain | None
     # To "save": the run is ending, and its record will have the final set.

@@ -117,14 +117,19 @@ class Supervisor(Io):
 
     def _started(self) -> None:
         if not self._has_replied:
+            assert self._container
+            if self._container.ports:
+                self._record.update({"ports": self._container.ports})
             self._record.update({"state": "running", "started_at": time.time()})
             self._reply_to_starter()
 
     def _reply_to_starter(self, failure: str | None = None, *, created: bool = True) -> None:
         if not self._has_replied:
             self._has_replied = True
+            notices = self._container.notices if self._container else []
+            unsaid = [notice for notice in notices if notice not in self._plan.advice.notices]
             with suppress(OSError):  # The starter may have gone; the run goes on regardless.
-                self._starter.send((failure, created))
+                self._starter.send((failure, created, unsaid))
 
     def _answer(self, request: Request, connection: Connection) -> None:
         container, job = self._container, self._job
@@ -152,12 +157,14 @@ class Supervisor(Io):
 
 def _progress(container: Container, job: RunningJob, since: float) -> Reply:
     cpu_seconds, peak_memory_mib = job.watchdog.figures()
+    routes = container.proxy.routes if container.proxy and container.plan.allow_net else None
     return {
         "cpu_seconds": cpu_seconds,
         "peak_memory_mib": peak_memory_mib,
         "memory_mib": round(job.watchdog.memory / MIB, 1),
         "ending": job.cut_short._asdict() if job.cut_short else None,
-        "denied_hosts": container.proxy.routes.denied_since(since) if container.proxy else None,
+        "denied_hosts": routes.denied.since(since) if routes else None,
+        "contacted_hosts": routes.contacted.since(since) if routes else None,
         "trace": container.trace.since(since) if container.trace else None,
     }
 

@@ -28,8 +28,9 @@ class Warm(Cold):
     """The keeper's sandbox, if it has the right one, and otherwise one booted now."""
 
     def supply(self, exits: ExitStack) -> tuple[Plan, Callable[[], Handle]]:
-        if self.plan.boot.trace:
-            return super().supply(exits)  # Its events would go to the keeper.
+        # A spare's events would go to its keeper, and it would hold the cache.
+        if self.plan.boot.trace or self.plan.home:
+            return super().supply(exits)
         wanted = self.plan.boot._to_plain()
         spare_id = _spare_id(wanted)
         try:

@@ -46,6 +46,7 @@ class Container:
         self.trace: Trace | None = None
         self.proxy: Proxy | None = None
         self.recorder: Recorder | None = None
+        self.ports: list[dict[str, object]] | None = None
 
     def __enter__(self) -> Container:
         return self
@@ -63,7 +64,7 @@ class Hints:
         self._notices = container.notices
 
     def after_job(self, result: Result, job: RunningJob) -> Result:
-        found = list(self._notices)
+        found = [*self._notices, *self._plan.advice.remarks]
         output = b"\n".join(stream.tail for stream in job.outputs)
         program = job.spec.argv[0] if job.could_not_start and job.spec.argv else None
         if not result.ok and (output.strip() or program or result.signal):

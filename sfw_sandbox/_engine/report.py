@@ -63,7 +63,7 @@ class ReportFile:
         self._named.check(plan.distrust)
         view = plan.boot.view()
         for link in self._named.links:
-            if guards.writable_places(view, link):
+            if view.writable_places(link):
                 raise SandboxError(
                     f"--report is behind the link {link}, which the command can replace; "
                     "name a path without one"
@@ -74,7 +74,7 @@ class ReportFile:
         """The plan, with the report read-only wherever the command could write it."""
         self.check_against(plan)
         view = plan.boot.view()
-        exposed = [] if self.is_stream else guards.writable_places(view, self.path)
+        exposed = [] if self.is_stream else view.writable_places(self.path)
         if not exposed:
             return plan
         try:

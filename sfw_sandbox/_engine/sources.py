@@ -42,7 +42,12 @@ def prepare(
         )
     caller = caller or Caller()
     config, runtime = checked_config(config), runsc.find(caller)
-    return make_plan(config, caller, runtime, programs, lasting=lasting, is_dry_run=is_dry_run)
+    plan = make_plan(config, caller, runtime, programs, lasting=lasting, is_dry_run=is_dry_run)
+    if config.continue_ or config.from_id:
+        from .._cow import stored
+
+        plan = plan.replace(base=config.from_id or stored.latest(plan.boot.cow or caller.cwd))
+    return plan
 
 
 class Source:
@@ -54,41 +59,66 @@ class Source:
         """A container for one job. Its changes go into `record`, or a new one for `command`."""
         exits = ExitStack()
         try:
-            plan, wait_for_boot = self.supply(exits)
-            # These load while the sandbox boots.
-            if plan.allow_net:
-                from .._net.proxy import Proxy
-            if plan.boot.cow:
-                from .._cow.recorder import Recorder
-                from .tasks import layer_reader
-            notices = _claim_writable_mounts(plan, exits)
-            container = Container(plan, wait_for_boot(), exits)
-            container.notices += notices
-            if plan.job.limits.total_memory_mib and not container.handle.meter.memory_files:
-                raise SandboxError(
-                    "cannot measure memory under this runsc, so its limit would not hold; "
-                    "run `sfw-sandbox setup --force`, or add -m none"
-                )
-            container.attachments.append(Hints(container))
-            if container.handle.sink:
-                from .._trace.sink import Trace
-
-                container.trace = Trace(container.handle.sink, plan)
-                container.attachments.append(container.trace)
-            if plan.allow_net:
-                container.proxy = Proxy(container.handle, plan)
-                container.attachments.append(container.proxy)
-                exits.callback(container.proxy.close)
-            # Last, because it stores the result.
-            if plan.boot.cow:
-                read_layer = layer_reader(container)
-                container.recorder = Recorder(container.handle, plan, read_layer, command, record)
-                container.attachments.append(container.recorder)
-                exits.callback(container.recorder.close)
+            return _attach(*self.supply(exits), exits, command, record)
         except BaseException:
             exits.close(failed=True)
             raise
-        return container
+
+
+def _attach(
+    plan: Plan,
+    wait_for_boot: Callable[[], Handle],
+    exits: ExitStack,
+    command: Sequence[str],
+    record: Record | None,
+) -> Container:
+    # All that needs no sandbox happens while it boots.
+    notices = _claim_writable_mounts(plan, exits)
+    if plan.allow_net or plan.forward:
+        from .._net.proxy import Proxy
+    if plan.publish:
+        from .._net.publisher import Publisher
+
+        publisher = Publisher()
+        exits.callback(publisher.close)
+        publisher.listen(plan.publish)
+    if plan.boot.cow:
+        from .._cow.recorder import Recorder
+        from .._cow.stacking import Base
+        from . import tasks
+
+        if base := Base(plan) if plan.base else None:
+            exits.callback(base.close)
+    container = Container(plan, wait_for_boot(), exits)
+    container.notices += notices
+    if plan.job.limits.total_memory_mib and not container.handle.meter.memory_files:
+        raise SandboxError(
+            "cannot measure memory under this runsc, so its limit would not hold; "
+            "run `sfw-sandbox setup --force`, or add -m none"
+        )
+    if plan.boot.cow and base:
+        tasks.restore(container, base)
+    container.attachments.append(Hints(container))
+    if container.handle.sink:
+        from .._trace.sink import Trace
+
+        container.trace = Trace(container.handle.sink, plan)
+        container.attachments.append(container.trace)
+    if plan.allow_net or plan.forward:
+        container.proxy = Proxy(container.handle, plan)
+        container.attachments.append(container.proxy)
+        exits.callback(container.proxy.close)
+    if plan.publish:
+        publisher.start(container.handle)
+        container.ports = publisher.ports
+        container.notices += publisher.notices
+    # Last, because it stores the result.
+    if plan.boot.cow:
+        read_layer = tasks.layer_reader(container)
+        container.recorder = Recorder(container.handle, plan, read_layer, command, record, base)
+        container.attachments.append(container.recorder)
+        exits.callback(container.recorder.close)
+    return container
 
 
 def _claim_writable_mounts(plan: Plan, exits: ExitStack) -> list[str]:
@@ -109,6 +139,24 @@ class Cold(Source):
     def supply(self, exits: ExitStack) -> tuple[Plan, Callable[[], Handle]]:
         from .._launch.boot import RunscProcess  # A warm run does without.
 
-        process = RunscProcess(self.plan.boot)
+        plan = _hold_home(self.plan, exits)
+        process = RunscProcess(plan.boot)
         exits.callback(process.close)
-        return self.plan, lambda: process.ready(cancellation.current())
+        return plan, lambda: process.ready(cancellation.current())
+
+
+def _hold_home(plan: Plan, exits: ExitStack) -> Plan:
+    """Locks do not pass between sandboxes, so a second run gets the plan without its cache."""
+    if not plan.home:
+        return plan
+    from .._store.homes import Lease
+
+    lease = Lease(plan.home)
+    exits.callback(lease.close)
+    if lease.take(plan.advice.repository or plan.advice.cwd or "", plan.boot):
+        return plan
+    notice = "another run holds the cache, so this one has a throwaway home; see `cache list`"
+    return plan.replace(
+        boot=plan.boot.replace(binds=[b for b in plan.boot.binds if b.source != plan.home]),
+        advice=plan.advice.replace(notices=[*plan.advice.notices, notice]),
+    )

@@ -3,8 +3,8 @@
 import errno
 import os
 import select
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from .._launch import inputs
 from .._launch.io import Io
@@ -20,6 +20,9 @@ from .._wire.messages import ProtocolError
 from . import cancellation
 from .container import Container
 from .execute import execute
+
+if TYPE_CHECKING:
+    from .._cow.stacking import Base
 
 Answer = TypeVar("Answer")
 
@@ -134,6 +137,24 @@ def expect_success(path: str) -> Callable[[entries.Reader], None]:
                 raise file_error(entry.mode, path, entry.name)
 
     return consume
+
+
+def restore(container: Container, base: "Base") -> None:
+    try:
+        run_task(container, ("restore",), expect_success(""), feed=_in_bulk(base.stream()))
+    except FileError as error:
+        raise base.failure(error) from None
+
+
+def _in_bulk(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Each read from the host is slow inside."""
+    pending = bytearray()
+    for piece in pieces:
+        pending += piece
+        if len(pending) >= MIB:
+            yield bytes(pending)
+            pending.clear()
+    yield bytes(pending)
 
 
 def layer_reader(container: Container) -> Callable[[Callable[[entries.Reader], None]], bool]:

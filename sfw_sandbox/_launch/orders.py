@@ -7,6 +7,7 @@ import os
 from .._model.errors import SandboxError
 from .._model.limits import LARGEST_STACK_MIB
 from .._model.units import MIB
+from .._plan.system import PROMPT
 from .._wire import layout
 
 TYPE_CHECKING = False
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 # their own total.
 _LONGEST_STRING = 128 * 1024
 _LARGEST_TOTAL = 2 * 1024 * 1024
+_SHELLS = ("sh", "ash", "bash", "dash", "ksh", "mksh", "zsh")
 
 
 def order_for(
@@ -29,6 +31,9 @@ def order_for(
 ) -> Order:
     argv = [os.fsencode(word) for word in job.argv]
     variables = {**job.env, layout.ID_VARIABLE: sandbox_id}
+    terminal = inputs[0].terminal()
+    if terminal and os.path.basename(job.argv[0]) in _SHELLS:
+        variables.setdefault("PS1", PROMPT)
     env = {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
     _check_sizes("argument", range(len(argv)), [len(word) + 1 for word in argv])
     _check_sizes("variable", list(variables), [len(k) + len(v) + 2 for k, v in env.items()])
@@ -42,7 +47,7 @@ def order_for(
         "folders": [os.fsencode(directory) for directory in job.directories],
         "files": {os.fsencode(path): content for path, content in job.files.items()},
         "watch": os.fsencode(job.watch) if job.watch else None,
-        "terminal": inputs[0].terminal(),
+        "terminal": terminal,
         "stdin": inputs[0].mode,
         "inputs": [number for number in inputs if number],
         "offsets": {n: source.offset for n, source in inputs.items() if source.offset is not None},

@@ -66,6 +66,10 @@ class Config(Value):
     repo: mount the top of the enclosing git repository in place of the caller's directory.
     pass_fds: descriptors of this process that the command gets under the same numbers.
     trace: report the paths that were refused, the programs run and the addresses dialled.
+    forward: "PORT[:HOST:PORT]" entries: ports inside that lead to the host's loopback, or to HOST.
+    publish: "[[ADDRESS:]HOST_PORT:]PORT" entries: ports inside that the host can reach.
+    cache, cache_key: keep the home directory between runs, for this project or under a key.
+    continue_, from_id: `cow`, on top of the latest change set here or of the one with that id.
     """
 
     mounts: Sequence[Mount | StrPath] = ()
@@ -86,6 +90,12 @@ class Config(Value):
     repo: bool = False
     pass_fds: Sequence[int] = ()
     trace: bool = False
+    forward: Sequence[str | int] = ()
+    publish: Sequence[str | int] = ()
+    cache: bool = False
+    cache_key: str | None = None
+    continue_: bool = False
+    from_id: str | None = None
 
     _verb_defaults = frozenset(("stop_signal", "kill_after"))
 
@@ -93,6 +103,9 @@ class Config(Value):
         for name in ("mounts", "hide", "env_files", "allow_net", "tmpfs"):
             if name in given:
                 given[name] = tuple(_as_item(name, item) for item in as_list(given[name], name))
+        for name in ("forward", "publish"):
+            if name in given:
+                given[name] = tuple(map(str, as_list(given[name], name)))
         if given.get("workdir") is not None:
             given["workdir"] = path_text(given["workdir"], "working directory")
         if "env" in given:
@@ -107,17 +120,34 @@ class Config(Value):
             signal_number(given["stop_signal"], "--stop-signal")
         if not isinstance(given.get("limits", self.limits), Limits):
             raise SandboxError("limits must be a Limits object, such as Limits(timeout=30)")
-        _require_booleans(given, "toolchains", "cow", "repo", "trace")
+        _require_booleans(given, "toolchains", "cow", "repo", "trace", "cache", "continue_")
+        for name, what, implied in (("cache_key", "cache key", "cache"), ("from_id", "id", "cow")):
+            if given.get(name) is not None:
+                from .ids import check_id
+
+                check_id(given[name], what)
+                given[implied] = True
+        if given.get("continue_"):
+            given["cow"] = True
         if not isinstance(given.get("cwd"), bool | None):
             raise SandboxError("cwd says whether to mount the caller's directory; set workdir")
         if given.get("network", "none") not in ("none", "host"):
             raise SandboxError(f"invalid --network {given['network']!r}: use none or host")
         if given.get("network") == "host" and given.get("allow_net"):
             raise SandboxError("--network host would bypass --allow-net; give only one of them")
+        if given.get("network") == "host" and (given.get("forward") or given.get("publish")):
+            raise SandboxError("--network host shares all ports; drop --forward and --publish")
         for name in ("cow", "repo"):
             if given.get(name) and given.get("cwd") is False:
                 raise SandboxError(f"--{name} needs the working directory; drop --no-cwd")
         return given
+
+    @classmethod
+    def from_profile(cls, name: str) -> Config:
+        """The settings that `sfw-sandbox profile save` stored under this name."""
+        from . import profiles
+
+        return profiles.load(name).config({})
 
     def __repr__(self) -> str:
         shown = self._asdict() | {"env": [entry.partition("=")[0] for entry in self.env]}

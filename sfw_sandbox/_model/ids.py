@@ -1,4 +1,4 @@
-"""The names of runs, sandboxes and change sets."""
+"""The names of runs, sandboxes, change sets, profiles and caches."""
 
 import re
 
@@ -11,10 +11,10 @@ def is_valid_id(text: object) -> bool:
     return isinstance(text, str) and bool(_ID.fullmatch(text))
 
 
-def check_id(text: str) -> str:
+def check_id(text: str, what: str = "id") -> str:
     if not is_valid_id(text):
         raise SandboxError(
-            f"invalid id {text!r}: use up to 128 letters, digits, '.', '_' and '-', "
+            f"invalid {what} {text!r}: use up to 128 letters, digits, '.', '_' and '-', "
             "starting with a letter or digit"
         )
     return text

@@ -12,6 +12,8 @@ from .value import Value
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*(?!0x|\d+$)[a-z0-9_-]{1,63}")
+ANY_PUBLIC = "*"
+_WEB_PORTS = (80, 443)
 _LOOPBACK = ("127.0.0.1", "::1")
 # IPv6 ranges whose last 32 bits are an IPv4 address: NAT64, and the old compatible form.
 _CARRY_IPV4 = (ipaddress.ip_network("64:ff9b::/96"), ipaddress.ip_network("::/96"))
@@ -21,10 +23,10 @@ _NEVER_PUBLIC = tuple(
 
 
 class Rule(Value):
-    """`host` is a name, a `*.` pattern or an address, in normal form."""
+    """`host` is a name, a `*.` pattern or an address, in normal form, or `ANY_PUBLIC`."""
 
     host: str
-    ports: tuple[int, ...]
+    ports: Sequence[int]
 
 
 class Denied(Exception):
@@ -68,6 +70,8 @@ def authority(host: str, port: int) -> str:
 def parse_rule(text: str) -> Rule:
     try:
         host, port = split_authority(text.strip())
+        if host == ANY_PUBLIC:
+            return Rule(host, (port,) if port else range(1, 65536))
         name = normal_host(host.removeprefix("*."))
         if host.startswith("*.") and as_address(name):
             raise ValueError(text)
@@ -76,7 +80,21 @@ def parse_rule(text: str) -> Rule:
             f"invalid --allow-net {text!r}: write one host with no scheme or path, "
             "such as example.com, *.example.com:8443 or 192.0.2.1:80"
         ) from None
-    return Rule("*." + name if host.startswith("*.") else name, (port,) if port else (80, 443))
+    return Rule("*." + name if host.startswith("*.") else name, (port,) if port else _WEB_PORTS)
+
+
+def rules_for(places: Sequence[str]) -> list[str]:
+    """The shortest rules that allow each `host:port`."""
+    rules = []
+    for place in places:
+        host, _, port = place.rpartition(":")
+        rules.append(host if int(port) in _WEB_PORTS else place)
+    return sorted(set(rules))
+
+
+def name_patterns(rules: Sequence[Rule]) -> list[str]:
+    """For the resolver inside: the rules that are about names."""
+    return sorted({rule.host for rule in rules if not as_address(rule.host)} - {"localhost"})
 
 
 def is_loopback(host: str) -> bool:
@@ -97,9 +115,16 @@ def is_public(address: Address) -> bool:
 
 
 def _names(rule: Rule, host: str) -> bool:
+    if rule.host == ANY_PUBLIC:
+        address = as_address(host)
+        return is_public(address) if address else host != "localhost"
     if rule.host.startswith("*."):
         return host.endswith(rule.host[1:]) and not as_address(host)
     return host == rule.host or (rule.host == "localhost" and host in _LOOPBACK)
+
+
+def allows(rules: Sequence[Rule], host: str, port: int) -> bool:
+    return any(port in rule.ports and _names(rule, host) for rule in rules)
 
 
 def checked_addresses(
@@ -110,18 +135,17 @@ def checked_addresses(
     A name that is not allowed is never looked up, since the look-up itself would carry data out.
     """
 
-    def is_listed(candidate: str) -> bool:
-        return any(port in rule.ports and _names(rule, candidate) for rule in rules)
-
     if host == "localhost" or as_address(host):
-        found = [a for a in (_LOOPBACK if host == "localhost" else [host]) if is_listed(a)]
+        found = [
+            a for a in (_LOOPBACK if host == "localhost" else [host]) if allows(rules, a, port)
+        ]
         if not found:
             raise Denied(authority(host, port))
         return found
-    if not is_listed(host):
+    if not allows(rules, host, port):
         raise Denied(authority(host, port))
     addresses = [address for text in resolve(host) if (address := as_address(text))]
-    found = [str(address) for address in addresses if is_public(address) or is_listed(str(address))]
+    found = [str(a) for a in addresses if is_public(a) or allows(rules, str(a), port)]
     if addresses and not found:
         raise Denied(authority(str(addresses[0]), port))
     return found

@@ -10,9 +10,14 @@ from .config import Config, not_open, parse_mount
 from .errors import SandboxError
 from .value import Value
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
 _SAME_NAME = (
     *("workdir", "cwd", "repo", "hide", "tmpfs", "cow", "env", "network", "allow_net", "user"),
-    *("stop_signal", "kill_after", "trace"),
+    *("stop_signal", "kill_after", "trace", "forward", "publish", "cache", "cache_key"),
+    *("continue_", "from_id"),
 )
 
 
@@ -26,9 +31,15 @@ class Options(Value):
     tmpfs: tuple[str, ...] = ()
     cwd: bool | None = None
     repo: bool = False
-    cow: bool = False
+    cow: bool | None = None
+    continue_: bool = False
+    from_id: str | None = None
+    cache: bool | None = None
+    cache_key: str | None = None
     no_toolchains: bool = False
     allow_net: tuple[str, ...] = ()
+    forward: tuple[str, ...] = ()
+    publish: tuple[str, ...] = ()
     network: str | None = None
     user: str | None = None
     trace: bool = False
@@ -52,6 +63,7 @@ class Options(Value):
     max_artifact_size: str | None = None
     artifact_types: str | None = None
     # How to run it, and what to say.
+    profile: str | None = None
     detach: bool = False
     id: str | None = None
     warm: bool | None = None
@@ -61,21 +73,30 @@ class Options(Value):
     quiet: bool = False
     as_json: bool = False
 
-    def config(self) -> Config:
+    def config(self, environ: Mapping[str, str] = os.environ) -> Config:
         mounts = [parse_mount(text, writable=False) for text in self.ro]
         mounts += [parse_mount(text, writable=True) for text in self.rw]
         for number in self.pass_fd:
             if number > 2 and not system.is_inherited(number):
                 raise not_open(number)
+        if self.cow is False and (self.continue_ or self.from_id):
+            raise SandboxError("--continue and --from need --cow; drop --no-cow")
+        if self.cache is False and self.cache_key:
+            raise SandboxError("--cache-key needs --cache; drop --no-cache")
         given = {name: value for name, value in vars(self).items() if value is not None}
         return Config(
             mounts=mounts,
             env_files=self.env_file,
             pass_fds=self.pass_fd,
             toolchains=not self.no_toolchains,
-            limits=limits.from_flags(given, os.environ),
+            limits=limits.from_flags(given, environ),
             **{name: given[name] for name in _SAME_NAME if name in given},
         )
+
+    def profile_name(self) -> str:
+        """Empty for none, so `--profile ''` overrides the variable."""
+        variable = os.environ.get("SFW_SANDBOX_PROFILE", "").strip()
+        return variable if self.profile is None else self.profile
 
     def wants_warm(self) -> bool:
         if self.warm is not None:

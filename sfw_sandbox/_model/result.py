@@ -40,6 +40,7 @@ class Result(Value):
     status: "exited", "signaled", "timeout", "memory", "cpu", "output" or "error".
     stdout, stderr: what was captured, as bytes, or as str after `text=True`.
     denied_hosts: with `allow_net`, each "host:port" that was refused.
+    contacted_hosts: with `allow_net`, each "host:port" that was reached.
     changes: with `cow`, the change set's `id` and counts, if anything changed.
     trace: with `trace`, the lists `refused`, `programs`, `connections` and `summary`.
     """
@@ -61,8 +62,9 @@ class Result(Value):
     stdout: Any = b""
     stderr: Any = b""
     trace: dict[str, Any] | None = None
+    contacted_hosts: Sequence[str] | None = None
 
-    _added_later = ("trace",)
+    _added_later = ("trace", "contacted_hosts")
 
     @property
     def ok(self) -> bool:
@@ -75,12 +77,6 @@ class Result(Value):
         report |= {name: getattr(self, name) for name in Result._fields if name not in STREAMS}
         report |= {"limits": self.limits and self.limits._asdict(), "hints": list(self.hints)}
         return without_absent_parts(report)
-
-    def _with_denials(self, denied: list[str] | None) -> Self:
-        if denied is None:
-            return self
-        hints = [f"{host} was refused; to allow it, add --allow-net {host}" for host in denied[:3]]
-        return self.replace(denied_hosts=denied, hints=[*self.hints, *hints])
 
     def _is_launchers_failure(self) -> bool:
         return self.status == "error"
@@ -111,7 +107,7 @@ class CommandError(SandboxError):
 
 def without_absent_parts(report: dict[str, Any]) -> dict[str, Any]:
     """A feature's part is there only if the feature was used."""
-    optional = ("denied_hosts", "changes", "trace")
+    optional = ("denied_hosts", "contacted_hosts", "changes", "trace", "ports")
     return {name: part for name, part in report.items() if part is not None or name not in optional}
 
 

@@ -1,1 +1,1 @@
-"""The only way out of a sandbox with an allow-list: an HTTP proxy on the host."""
+"""The host's side of a sandbox's network: the proxy, and the forwarded and published ports."""

@@ -7,7 +7,7 @@ import select
 import socket
 from contextlib import suppress
 
-from .._sys import system
+from .._sys import forking, system
 
 IDLE_SECONDS = 300.0
 _CHUNK = 1 << 20
@@ -22,6 +22,14 @@ class Duplex:
         self._is_socket = reader == writer
         for fd in (reader, writer):
             os.set_blocking(fd, False)
+
+    @classmethod
+    def of(cls, sock: socket.socket, closing: system.Flag) -> Duplex:
+        with suppress(OSError):  # It may have been reset already.
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        fd = forking.keep_private(sock.detach())
+        return cls(fd, fd, closing)
 
     def wait(self, interests: dict[int, int], timeout: float | None) -> dict[int, int]:
         ready = system.poll({**interests, self._closing.fd: select.POLLIN}, timeout)
@@ -59,7 +67,7 @@ class Duplex:
             os.close(fd)
 
 
-def join(client: Duplex, server: Duplex, *, both_ways: bool) -> None:
+def join(client: Duplex, server: Duplex, *, both_ways: bool, may_idle: bool = False) -> None:
     """Pass bytes on, uncopied, until the server has finished; a tunnel waits for both sides."""
     flows = {server: client, **({client: server} if both_ways else {})}
     blocked: set[Duplex] = set()
@@ -72,7 +80,7 @@ def join(client: Duplex, server: Duplex, *, both_ways: bool) -> None:
             interests[fd] = interests.get(fd, 0) | events
         if not both_ways:
             interests[client.reader] = 0
-        ready = client.wait(interests, IDLE_SECONDS)
+        ready = client.wait(interests, None if may_idle and len(flows) == 2 else IDLE_SECONDS)
         if ready.get(client.writer, 0) & select.POLLERR:
             return
         if not both_ways and client.reader in ready and len(ready) == 1:

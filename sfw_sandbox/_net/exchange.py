@@ -10,6 +10,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 import h11
 
 from .._model import netrules
+from .._wire import messages
 from . import duplex
 from .duplex import Duplex
 from .request import MAX_HEADERS, Refusal, Target, end_to_end, for_server, target_of
@@ -36,6 +37,30 @@ def serve(client: Duplex, routes: Routes) -> None:
         _refuse(client, *refusal.args)
     except OSError:
         return
+
+
+def serve_direct(client: Duplex, kind: bytes, routes: Routes) -> None:
+    """For a client that knows of no proxy. If it is refused, its connection just closes."""
+    with suppress(Refusal, OSError, ValueError):
+        port = int.from_bytes(_exactly(client, 2), "big")
+        name = _exactly(client, _exactly(client, 1)[0]).decode("ascii")
+        if kind == messages.TO_PORT:
+            server, upstream = routes.open_forwarded(port), None
+        else:
+            target = Target(netrules.normal_host(name), port, b"")
+            server, upstream = routes.open(target)
+        with server:
+            if upstream:
+                client.send(_tunnel_through(upstream, target, server))
+            duplex.join(client, server, both_ways=True, may_idle=True)
+
+
+def _exactly(client: Duplex, size: int) -> bytes:
+    """The worker writes all of its greeting at once."""
+    data = client.receive(HEADER_SECONDS, size) if size else b""
+    if len(data) != size:
+        raise ValueError
+    return data
 
 
 def _next_event(connection: h11.Connection, peer: Duplex, deadline: float | None = None) -> Any:
@@ -81,22 +106,22 @@ def _response(outgoing: h11.Connection, server: Duplex) -> h11.Response:
     return event
 
 
+def _tunnel_through(upstream: str, target: Target, server: Duplex) -> bytes:
+    """Returns what the target has said already."""
+    outgoing = h11.Connection(h11.CLIENT)
+    place = netrules.authority(target.host, target.port).encode()
+    headers = [(b"Host", place), *_credentials(upstream)]
+    for event in (h11.Request(method="CONNECT", target=place, headers=headers), h11.EndOfMessage()):
+        server.send(outgoing.send(event) or b"")
+    if (status := _response(outgoing, server).status_code) // 100 != 2:
+        raise Refusal(502, f"your upstream proxy answered {status}")
+    return outgoing.trailing_data[0]
+
+
 def _tunnel(
     client: Duplex, early: bytes, target: Target, server: Duplex, upstream: str | None
 ) -> None:
-    greeting = b""
-    if upstream:
-        outgoing = h11.Connection(h11.CLIENT)
-        place = netrules.authority(target.host, target.port).encode()
-        headers = [(b"Host", place), *_credentials(upstream)]
-        for event in (
-            h11.Request(method="CONNECT", target=place, headers=headers),
-            h11.EndOfMessage(),
-        ):
-            server.send(outgoing.send(event) or b"")
-        if (status := _response(outgoing, server).status_code) // 100 != 2:
-            raise Refusal(502, f"your upstream proxy answered {status}")
-        greeting = outgoing.trailing_data[0]
+    greeting = _tunnel_through(upstream, target, server) if upstream else b""
     client.send(b"HTTP/1.1 200 Connection established\r\n\r\n" + greeting)
     server.send(early)
     duplex.join(client, server, both_ways=True)

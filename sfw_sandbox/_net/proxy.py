@@ -10,6 +10,8 @@ from .._sys import system
 from .._wire import messages
 from . import exchange
 from .duplex import Duplex
+from .findings import with_hosts
+from .inside import Inside
 from .routes import Routes
 
 MAX_CONNECTIONS = 128
@@ -19,33 +21,37 @@ class Proxy:
     """It listens on no port of the host, so nothing but this sandbox can use it."""
 
     def __init__(self, handle: Handle, plan: Plan) -> None:
-        self._closing = system.Flag()
-        self.routes = Routes(handle, plan, self._closing)
+        self._plan = plan
+        self._inside = Inside(handle)
+        self.routes = Routes(self._inside, plan)
         # Connections beyond these wait in the listener's queue, inside.
         self._room = threading.Semaphore(MAX_CONNECTIONS)
         self._acceptor = system.Task(self._accept)
 
     def _accept(self) -> None:
-        while self._room.acquire() and not self._closing.is_set:
+        while self._room.acquire() and not self._inside.closing.is_set:
             try:
-                client = self.routes.pipes_inside(messages.ACCEPT, None)
+                accepted = self._inside.accept()
             except OSError:
-                client = None  # Out of descriptors for the moment.
-            if client:
-                system.Task(partial(self._serve, client), self._room.release)
+                accepted = None  # Out of descriptors for the moment.
+            if accepted:
+                system.Task(partial(self._serve, *accepted), self._room.release)
             else:
                 self._room.release()
-                system.readable(self._closing.fd, 0.1)
+                system.readable(self._inside.closing.fd, 0.1)
 
-    def _serve(self, client: Duplex) -> None:
+    def _serve(self, client: Duplex, kind: bytes) -> None:
         with client:
-            exchange.serve(client, self.routes)
+            if kind == messages.JOINED:
+                exchange.serve(client, self.routes)
+            else:
+                exchange.serve_direct(client, kind, self.routes)
 
     def after_job(self, result: Result, job: object) -> Result:
-        return result._with_denials(self.routes.denied_since(0))
+        denied, contacted = self.routes.denied.since(0), self.routes.contacted.since(0)
+        return with_hosts(result, self._plan, denied, contacted)
 
     def close(self) -> None:
-        self._closing.set()
-        self.routes.close()
+        self._inside.close()
         self._room.release()
         self._acceptor.join(1)

@@ -1,21 +1,19 @@
 """Where a checked request goes: to its address, to the caller's own proxy, or back inside."""
 
-import os
 import socket
 import threading
 import time
 from urllib.parse import urlsplit
 
-from .._launch.handle import Handle
 from .._model import netrules
 from .._plan.plan import Plan
-from .._sys import forking, system
-from .._wire import layout, messages
+from .._wire import layout
 from .duplex import Duplex
+from .inside import Inside
 from .request import Refusal, Target
 
 _CONNECT_SECONDS = 10.0
-_MOST_DENIALS = 100
+_MOST_PLACES = 100
 
 
 def resolve(name: str) -> list[str]:
@@ -26,85 +24,68 @@ def resolve(name: str) -> list[str]:
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 
+class Places:
+    """The latest few of some `host:port`s, each with the time when it last came up."""
+
+    def __init__(self) -> None:
+        self._times: dict[str, float] = {}
+        self._lock = threading.Lock()
+
+    def add(self, place: str) -> None:
+        with self._lock:
+            self._times[place] = time.monotonic()
+            if len(self._times) > _MOST_PLACES:
+                del self._times[min(self._times, key=self._times.__getitem__)]
+
+    def since(self, moment: float) -> list[str]:
+        with self._lock:
+            return [place for place, when in self._times.items() if when >= moment]
+
+
 class Routes:
-    def __init__(self, handle: Handle, plan: Plan, closing: system.Flag) -> None:
-        self._handle = handle
-        self._closing = closing
+    def __init__(self, inside: Inside, plan: Plan) -> None:
+        self._inside = inside
         self._rules = [netrules.parse_rule(text) for text in plan.allow_net]
         self._upstream = plan.upstream
-        self._denials: dict[str, float] = {}
-        self._lock = threading.Lock()
-        self._closed = False
-
-    def denied_since(self, moment: float) -> list[str]:
-        with self._lock:
-            return [place for place, when in self._denials.items() if when >= moment]
+        self._forwards = {port: (host, host_port) for port, host, host_port in plan.forward}
+        self.denied, self.contacted = Places(), Places()
 
     def open(self, target: Target) -> tuple[Duplex, str | None]:
         """A connection, and the URL of the upstream proxy if that is what it leads to."""
         host, port = target.host, target.port
-        if (
-            netrules.is_loopback(host)
-            and port != layout.PROXY_PORT
-            and (inside := self._dial(target))
-        ):
+        is_local = netrules.is_loopback(host) and port != layout.PROXY_PORT
+        if is_local and (inside := self._inside.dial(host, port, _CONNECT_SECONDS)):
             return inside, None
         try:
             addresses = netrules.checked_addresses(self._rules, host, port, resolve)
         except netrules.Denied as denial:
-            raise self._deny(denial.args[0]) from None
+            self.denied.add(place := denial.args[0])
+            raise Refusal(403, f"{place} is not allowed; add --allow-net {place}") from None
         scheme = "http" if target.path else "https"
-        upstream = netrules.upstream_for(self._upstream, scheme, host, port)
-        if upstream:
+        if upstream := netrules.upstream_for(self._upstream, scheme, host, port):
             parts = urlsplit(upstream)
-            addresses, port = [parts.hostname or ""], parts.port or 80
+            server = self._connect("your upstream proxy", [parts.hostname or ""], parts.port or 80)
+        else:
+            server = self._connect(host, addresses, port)
+        self.contacted.add(netrules.authority(host, port))
+        return server, upstream
+
+    def open_forwarded(self, port: int) -> Duplex:
+        """The user named this very place, so no rule applies to it."""
+        if port not in self._forwards:
+            raise Refusal(403, "that port is not forwarded")
+        host, host_port = self._forwards[port]
+        return self._connect(
+            host, ["127.0.0.1", "::1"] if host == "localhost" else [host], host_port
+        )
+
+    def _connect(self, name: str, addresses: list[str], port: int) -> Duplex:
         reason = "its name does not resolve"
         for address in addresses:
             try:
                 sock = socket.create_connection((address, port), _CONNECT_SECONDS)
             except OSError as error:
                 reason = error.strerror or "no answer in time"
-                continue
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            fd = forking.keep_private(sock.detach())
-            return Duplex(fd, fd, self._closing), upstream
-        raise Refusal(502, f"cannot reach {'your upstream proxy' if upstream else host}: {reason}")
-
-    def _deny(self, place: str) -> Refusal:
-        with self._lock:
-            self._denials[place] = time.monotonic()
-            if len(self._denials) > _MOST_DENIALS:
-                del self._denials[min(self._denials, key=self._denials.__getitem__)]
-        return Refusal(403, f"{place} is not allowed; add --allow-net {place}")
-
-    def _dial(self, target: Target) -> Duplex | None:
-        addresses = "127.0.0.1 ::1" if target.host == "localhost" else target.host
-        return self.pipes_inside(
-            messages.DIAL + f" {target.port} {addresses}".encode(), _CONNECT_SECONDS
-        )
-
-    def pipes_inside(self, request: bytes, timeout: float | None) -> Duplex | None:
-        """Offer the worker a pair of pipes, and wait until it has joined them to a connection."""
-        their_reader, writer = forking.private_pipe()
-        reader, their_writer = forking.private_pipe()
-        pipes = Duplex(reader, writer, self._closing)
-        try:
-            try:
-                with self._lock:
-                    if self._closed:
-                        raise BrokenPipeError
-                    self._handle.request(request, [their_reader, their_writer])
-            finally:
-                os.close(their_reader)
-                os.close(their_writer)
-            if pipes.receive(timeout, 1):
-                return pipes
-        except OSError:
-            pass
-        pipes.__exit__()
-        return None
-
-    def close(self) -> None:
-        """After this, no thread touches the sandbox's handle."""
-        with self._lock:
-            self._closed = True
+            else:
+                return Duplex.of(sock, self._inside.closing)
+        raise Refusal(502, f"cannot reach {name}: {reason}")

@@ -112,3 +112,16 @@ REDIRECTS = (
     Redirect(_PYTHON, ".mypy_cache", {"MYPY_CACHE_DIR": _CACHE + "/mypy"}),
     Redirect(_PYTHON, ".ruff_cache", {"RUFF_CACHE_DIR": _CACHE + "/ruff"}),
 )
+
+# With `--cache`: in any project, then in a read-only one and in a copy-on-write one.
+KEPT = {"UV_LINK_MODE": "copy"}
+KEPT_REDIRECTS = {"CARGO_TARGET_DIR": _CACHE + "/cargo-target"}
+KEPT_BESIDE_COW = {"CARGO_BUILD_BUILD_DIR": _CACHE + "/cargo-build"}
+# Edits on the host raise no event inside, so a dev server's watcher must poll.
+POLLING = {
+    "CHOKIDAR_USEPOLLING": "true",
+    "WATCHPACK_POLLING": "true",
+    "WATCHFILES_FORCE_POLLING": "true",
+    "TSC_WATCHFILE": "DynamicPriorityPolling",
+    "TSC_WATCHDIRECTORY": "RecursiveDirectoryUsingDynamicPriorityPolling",
+}

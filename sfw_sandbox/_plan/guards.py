@@ -7,7 +7,7 @@ import os
 from .._model.caller import KERNEL_DIRECTORIES
 from .._sys import host, paths
 from .._wire import layout
-from . import git, state
+from . import git, ownfiles, state
 from .view import Bind
 
 TYPE_CHECKING = False
@@ -87,7 +87,8 @@ def is_credential_store(path: str, stores: Iterable[str]) -> bool:
 
 def protected_paths(caller: Caller, tree: str) -> list[str]:
     """The resolved paths, in or near a tree, that nothing from a sandbox is written to unasked."""
-    secrets = [paths.trace(path)[0] for path in (*credential_stores(caller), state.path())]
+    ours = (state.path(), *ownfiles.directories(), *ownfiles.linked_profiles())
+    secrets = [paths.trace(path)[0] for path in (*credential_stores(caller), *ours)]
     return [*secrets, *git_directories(tree)]
 
 
@@ -134,10 +135,6 @@ def hide_kernel_directories(view: View) -> None:
             view.add(Bind("", bind.destination + directory, "the host's kernel files"))
 
 
-def writable_places(view: View, real: str) -> list[str]:
-    return [p for p in view.places_of(real) if (bind := view.covering(p)) and bind.writable]
-
-
 def git_entries(trees: Iterable[str]) -> dict[str, list[str]]:
     """Each `.git` in or above these trees, with the directories that it leads to."""
     entries = [entry for tree in trees for entry in git.entries_around(tree)]
@@ -165,7 +162,7 @@ def protect_git(view: View, entries: dict[str, list[str]]) -> tuple[dict[str, st
         if any(bind.source == bind.destination == start for bind in named):
             continue  # As with `--rw .git`.
         for real in directories:
-            for place in writable_places(view, real):
+            for place in view.writable_places(real):
                 # A git directory that was named itself stays writable, with its submodules'.
                 outer = view.covering(place)
                 is_named = outer and paths.within_any(outer.source, every_directory)
@@ -173,7 +170,7 @@ def protect_git(view: View, entries: dict[str, list[str]]) -> tuple[dict[str, st
                     view.add(Bind(real, place, "git folder", is_directory=os.path.isdir(real)))
         wanted, links = git.directories_of(entry)
         for link in [*links, *(path for path in wanted if path not in directories)]:
-            places = writable_places(view, link)
+            places = view.writable_places(link)
             if link == entry:
                 target = next(filter(os.path.isdir, directories), start)
                 inside = (view.places_of(target) or [target])[0]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
+    from .._model.ports import Link
     from .._model.types import Plain
 
 SUPPORTED_FROM = 20240729
@@ -82,6 +83,10 @@ class BootSpec(Value):
     credential_stores: Sequence[str] = ()
     # Files that the worker puts in `/tmp`, each with the path inside that it is copied from.
     scratch_copies: Mapping[str, str] = {}
+    # The patterns of names that resolve inside, the ports that lead out, and whether any lead in.
+    names: Sequence[str] = ()
+    forwards: Sequence[int] = ()
+    publishes: bool = False
 
     def view(self) -> View:
         view = View()
@@ -137,6 +142,9 @@ class Advice(Value):
     secrets: Sequence[str] = ()
     repository: str | None = None
     cwd: str | None = None
+    # Hints for the end of every run, and for one that has failed.
+    remarks: Sequence[str] = ()
+    suspicions: Sequence[str] = ()
 
 
 class Plan(Value):
@@ -147,6 +155,12 @@ class Plan(Value):
     distrust: Distrust = Distrust()
     allow_net: Sequence[str] = ()
     upstream: Mapping[str, str] = {}
+    forward: Sequence[Link] = ()
+    publish: Sequence[Link] = ()
+    # The host directory that is mounted as the home, if this run gets to hold it.
+    home: str | None = None
+    # The id of the change set to start from.
+    base: str | None = None
 
     @classmethod
     def unpack(cls, plain: Plain) -> Plan:

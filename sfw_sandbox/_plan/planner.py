@@ -11,7 +11,7 @@ from .._model.config import Config, open_descriptors, parse_user, stop_settings
 from .._model.errors import SandboxError
 from .._sys import host, paths
 from .._wire import layout, messages
-from . import environment, git, guards, state, system
+from . import ecosystems, environment, git, guards, ownfiles, state, system
 from .gitconfig import GitSettings
 from .hostpath import Distrust, distrust_for
 from .named import NamedMounts
@@ -23,6 +23,8 @@ from .view import Bind, View
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+
+    from .network import Network
 
 _BOOT_LIMITS = ("memory_mib", "tmp_mib", "max_processes", "max_open_files")
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
@@ -61,6 +63,12 @@ class _Planner:
         self._git_entries: dict[str, list[str]] = {}
         self._covers: dict[str, str] = {}
         self._scratch_copies: dict[str, str] = {}
+        self._is_dry_run = is_dry_run
+        self._home: str | None = None
+        if config.cache:
+            from .homes import home_for
+
+            self._home = home_for(caller, config.cache_key)
 
     def plan(self, runsc: Runsc, programs: Sequence[str], lasting: bool) -> Plan:
         config, caller, view = self._config, self._caller, self._view
@@ -72,7 +80,7 @@ class _Planner:
         online = config.network == "host" or bool(config.allow_net)
         if config.toolchains:
             projects = [] if config.cwd is False else [self._top, caller.cwd]
-            self._env |= toolchains.expose_all(projects, offline=not online)
+            self._env |= toolchains.expose_all(projects, offline=not online, kept_home=self._home)
         for program in programs:
             toolchains.follow(os.path.dirname(program))
             toolchains.follow(program)
@@ -82,29 +90,31 @@ class _Planner:
         self._named.add_scratch(config)
         self._guard(python)
         self._warn_of_writable_launcher(runsc.path, python)
-        if online:
-            self._env |= system.certificate_variables(view, caller)
         workdir = self._workdir()
         cow = self._copy_on_write()
         cow_git = self._copy_git_on_write() if cow else None
-        upstream = self._set_up_proxy()
+        network = self._set_up_network()
         self._finish_environment(cow)
         copied = [path for path in system.copied_files(config.network) if self._is_free(path)]
         user = system.default_user() if config.user is None else parse_user(config.user)
         git_settings = self._git_settings()
         generated = system.generated_files(caller, *user) | git_settings.files
-        binds = view.sorted_binds()
-        watched = [*self._watched, *(bind.source for bind in binds if bind.source)]
+        generated |= network.files if network else {}
+        generated = {p: t for p, t in generated.items() if p not in copied and self._is_free(p)}
+        links = self._needed_links([*view.binds, *copied, *generated])
+        watched = [*self._watched, *(bind.source for bind in view.binds.values() if bind.source)]
+        self._mount_home()
         identities = {path: identity(path) for path in watched}
         read = [*copied, *git_settings.watched, *self._scratch_copies.values()]
+        read += network.read if network else []
         identities |= {path: identity(path, by_content=True) for path in read}
         boot = BootSpec(
             runsc=runsc,
             lasting=lasting,
-            binds=binds,
-            links=self._needed_links([*view.binds, *copied, *generated]),
+            binds=view.sorted_binds(),
+            links=links,
             copied=copied,
-            generated={p: t for p, t in generated.items() if p not in copied and self._is_free(p)},
+            generated=generated,
             python=python,
             network=config.network,
             cow=cow,
@@ -129,7 +139,8 @@ class _Planner:
         distrust = Distrust(
             list(filter(None, (caller.project, *self._distrust.trees))), self._guarded
         )
-        return Plan(boot, job, advice, distrust, list(config.allow_net), upstream)
+        plan = Plan(boot, job, advice, distrust, list(config.allow_net), home=self._home)
+        return network.added_to(plan) if network else plan
 
     def _git_settings(self) -> GitSettings:
         """The user's name is nobody's business where none of the user's directories is shown."""
@@ -174,10 +185,16 @@ class _Planner:
         described += sorted(f"tmpfs {path}" for path in config.tmpfs)
         if config.toolchains:
             described.append("toolchains")
+        if self._home:
+            described.append(f"cache {self._home}")
+        if config.continue_ or config.from_id:
+            described.append(f"from {config.from_id or 'the latest'}")
+        ports = [f"forward {text}" for text in config.forward]
+        ports += [f"publish {text}" for text in config.publish]
         return {
             "mounts": described,
             "masks": sorted({path for path in self._guarded if paths.within_any(path, sources)}),
-            "network": sorted({config.network, *config.allow_net}),
+            "network": sorted({config.network, *config.allow_net, *ports}),
         }
 
     def _check_open_files(self) -> None:
@@ -190,6 +207,7 @@ class _Planner:
     def _find_secrets(self) -> None:
         stores = dict.fromkeys(guards.credential_stores(self._caller), "credentials")
         stores[state.directory()] = "the launcher's state"
+        stores |= ownfiles.directories()
         for path, reason in stores.items():
             self._watched.append(path)
             if os.access(path, os.F_OK):
@@ -226,6 +244,7 @@ class _Planner:
     def _guard(self, python: str) -> None:
         view = self._view
         needed = (python, view.trace(os.__file__)[0])
+        self._secrets |= ownfiles.protect(view, makes=not self._is_dry_run)
         for real, reason in self._secrets.items():
             guards.hide(view, real, reason, unless_named=True)
         guards.hide_kernel_directories(view)
@@ -251,7 +270,7 @@ class _Planner:
     def _warn_of_writable_launcher(self, runsc: str, python: str) -> None:
         view = self._view
         for path in (_PACKAGE, sys.prefix, python, runsc):
-            if guards.writable_places(view, view.trace(path)[0]):
+            if view.writable_places(view.trace(path)[0]):
                 self._notices.append(
                     f"warning: the command can change {path}, which the next run executes outside "
                     "the sandbox; install sfw-sandbox outside the writable mount (pipx, uv tool)"
@@ -299,14 +318,22 @@ class _Planner:
         view.add(Bind(pointer, pointer, "git folder", is_directory=False, named=True))
         return directory
 
-    def _set_up_proxy(self) -> dict[str, str]:
-        if not self._config.allow_net:
-            return {}
-        from .._model import netrules
+    def _set_up_network(self) -> Network | None:
+        config = self._config
+        if config.network == "none" and not (config.allow_net or config.forward or config.publish):
+            return None
+        from .network import Network
 
-        rules = [netrules.parse_rule(text) for text in self._config.allow_net]
-        self._env |= netrules.proxy_variables(rules)
-        return netrules.upstream_settings(self._caller.environ)
+        network = Network(config, self._caller, self._view)
+        self._env |= network.env
+        return network
+
+    def _mount_home(self) -> None:
+        """Last, and unchecked: what it holds can only be looked at once the run has its lock."""
+        if self._home:
+            if layout.HOME in self._view.binds:
+                raise SandboxError(f"--cache and a mount both cover {layout.HOME}; keep one")
+            self._view.add(Bind(self._home, layout.HOME, "--cache", writable=True, named=True))
 
     def _finish_environment(self, cow: str | None) -> None:
         caller = self._caller
@@ -314,6 +341,9 @@ class _Planner:
         if self._config.toolchains and bind and not bind.writable and not cow:
             variables, self._scratch_copies = redirect_caches(self._view, caller)
             self._env |= variables
+        if self._home:
+            self._env |= ecosystems.KEPT | (ecosystems.KEPT_BESIDE_COW if cow else {})
+            self._env |= {k: v for k, v in ecosystems.KEPT_REDIRECTS.items() if k in self._env}
         self._env |= self._named.env | environment.asked_for(self._config, caller)
 
     def _is_free(self, path: str) -> bool:

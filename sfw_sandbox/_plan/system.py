@@ -31,11 +31,10 @@ _ETC_MOUNTS = (
     *("libreoffice", "firefox-esr", "mono", "octave", "ant", "groovy"),
 )
 _ETC_PREFIXES = ("java-", "python3.", "ImageMagick-", "scala-")
-_CERTIFICATE_VARIABLES = (
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT"),
-    *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
-)
 _FIRST_USER = (1000, 1000)
+PROMPT = "(sandbox) $ "
+# Any prompt but the plain one and bash's own was the user's choice.
+_BASHRC = rf"""case $PS1 in '{PROMPT}' | '\s-\v\$ ') PS1='(sandbox) \w\$ ' ;; esac""" + "\n"
 _HOSTS = "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n"
 
 
@@ -84,14 +83,5 @@ def generated_files(caller: Caller, uid: int, gid: int) -> dict[str, str]:
         "/etc/hosts": _HOSTS,
         "/etc/hostname": "sandbox\n",
         "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
-    }
-
-
-def certificate_variables(view: View, caller: Caller) -> dict[str, str]:
-    """The caller's choice of trusted certificates, where it is among the mounted files."""
-    chosen = {name: caller.environ.get(name, "") for name in _CERTIFICATE_VARIABLES}
-    return {
-        name: path
-        for name, path in chosen.items()
-        if os.path.isabs(path) and view.host_path(view.resolve(path))
+        "/etc/bash.bashrc": _BASHRC,
     }

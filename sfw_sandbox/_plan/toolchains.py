@@ -47,7 +47,9 @@ class Toolchains:
             self._view.expose(path, "the worker's Python", named=True)
         return python
 
-    def expose_all(self, projects: list[str], *, offline: bool) -> dict[str, str]:
+    def expose_all(
+        self, projects: list[str], *, offline: bool, kept_home: str | None
+    ) -> dict[str, str]:
         """Mount every toolchain, and return the variables that locate them."""
         environ = self._caller.environ
         directories = [
@@ -64,7 +66,8 @@ class Toolchains:
         if "PATH" in environ:
             variables["PATH"] = ":".join(map(_without_dots, environ["PATH"].split(":")))
         for companion in ecosystems.COMPANIONS:
-            wanted = offline or not companion.is_cache
+            has_own = kept_home and os.path.lexists(f"{kept_home}/{companion.default}")
+            wanted = not companion.is_cache or (offline and not has_own)
             if wanted and any(os.access(f"{f}/{companion.program}", os.X_OK) for f in directories):
                 variables |= self._expose_companion(companion)
         for project in dict.fromkeys(projects):

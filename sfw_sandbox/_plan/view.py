@@ -106,3 +106,6 @@ class View:
             if bind.source and paths.within(real, bind.source)
         ]
         return [place for place in dict.fromkeys(places) if self.host_path(place) == real]
+
+    def writable_places(self, real: str) -> list[str]:
+        return [p for p in self.places_of(real) if (bind := self.covering(p)) and bind.writable]

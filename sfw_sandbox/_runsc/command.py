@@ -70,6 +70,8 @@ class Command:
             "--overlay2=none",
             f"--network={self._boot.network}",
         ]
+        if self._boot.names:
+            options.append("--net-raw")  # Only a raw socket can set a rule. No job may open one.
         if self._boot.trace:
             options.append(f"--pod-init-config={TRACE_SETTINGS}")
         if "gofer-network-namespace" in self._boot.runsc.flags:
@@ -78,8 +80,8 @@ class Command:
         if any(bind.is_mask for bind in self._boot.binds):
             # By default gVisor notices when the host replaces a file, and drops any mask over it.
             options.append("--file-access-mounts=exclusive")
-            if self._boot.lasting:
-                # Forgetting each file once it is closed keeps later jobs from seeing old content.
+            if self._boot.lasting or self._boot.publishes:
+                # Forgetting each file once it is closed keeps later readers from old content.
                 options.append("--dcache=0")
         return options
 

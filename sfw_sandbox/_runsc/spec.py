@@ -24,18 +24,23 @@ SCRATCH = ("/tmp", "/dev/shm")
 _CAPABILITIES = {"KILL": 5, "SETUID": 7, "SETPCAP": 8}
 # For writing the id maps of the jobs' user namespace, after which the worker drops them.
 _MAPPING_CAPABILITIES = ("SETGID", "SETFCAP")
+# For the rule in redirect.py and for low ports. The worker drops these too.
+_NAMING_CAPABILITIES = ("NET_ADMIN", "NET_RAW", "NET_BIND_SERVICE")
 # For overlayfs, for telling several jobs apart, and for clearing up after one. runsc gives the
 # sentry the same capabilities in its own user namespace, so a plain run goes without.
 _MORE_CAPABILITIES = {"CHOWN": 0, "DAC_OVERRIDE": 1, "FOWNER": 3, "SYS_PTRACE": 19}
 _MORE_CAPABILITIES |= {"SYS_ADMIN": 21, "MKNOD": 27}
-# The worker itself needs this much. Tighter limits are put on each job as it starts.
-_WORKER_FLOORS = {"AS": 128 * MIB, "NOFILE": 1024}
 # The first build that was seen to send SIGWINCH itself. A second one does less harm than none.
 _SIGNALS_RESIZE_FROM = 20260817
 
 
 def _capabilities(boot: BootSpec) -> dict[str, int]:
     return _CAPABILITIES | (_MORE_CAPABILITIES if boot.lasting or boot.cow or boot.covers else {})
+
+
+def _floors(boot: BootSpec) -> dict[str, int]:
+    """The worker itself needs this much. Tighter limits are put on each job as it starts."""
+    return {"AS": 128 * MIB, "NOFILE": 4096 if boot.publishes else 1024}
 
 
 def _rlimits(boot: BootSpec) -> dict[str, int]:
@@ -80,8 +85,9 @@ def oci_spec(boot: BootSpec, directory: str, sandbox_id: str, command: Command) 
             # runsc ignores maskedPaths and readonlyPaths, so those are binds too.
             mounts.append(_bind(bind, bind.source or f"{directory}/{mask_name(boot, bind)}"))
     mapping = () if boot.user == (0, 0) else _MAPPING_CAPABILITIES
-    capabilities = [f"CAP_{name}" for name in (*_capabilities(boot), *mapping)]
-    rlimits = {name: max(n, _WORKER_FLOORS.get(name, 0)) for name, n in _rlimits(boot).items()}
+    naming = _NAMING_CAPABILITIES if boot.names else ()
+    capabilities = [f"CAP_{name}" for name in (*_capabilities(boot), *mapping, *naming)]
+    rlimits = {name: max(n, _floors(boot).get(name, 0)) for name, n in _rlimits(boot).items()}
     # No user namespace: runsc makes its own, whereas one named here would need `newuidmap`.
     namespaces = ["pid", "mount", "ipc", "uts", *(["network"] if boot.network == "none" else [])]
     # The worker needs neither a locale nor a time zone, and loading them costs boot time.
@@ -120,7 +126,7 @@ def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
         "filter": seccomp.program(boot.runsc.date, allows_setgid=allows_setgid),
         "rlimits": {
             getattr(resource, f"RLIMIT_{name}"): rlimits[name]
-            for name, floor in _WORKER_FLOORS.items()
+            for name, floor in _floors(boot).items()
             if rlimits.get(name, floor) < floor
         },
         "links": {
@@ -136,6 +142,15 @@ def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
         "keep": [os.fsencode(path) for path in keep],
         "covers": [os.fsencode(path) for path in boot.covers],
         "proxy": boot.has_proxy,
+        "forwards": list(boot.forwards),
+        "names": [name.encode() for name in boot.names],
+        "nat_table": _nat_table() if boot.names else b"",
         "signals_resize": (boot.runsc.date or 0) >= _SIGNALS_RESIZE_FROM,
         "probe": not boot.runsc.is_supported,
     }
+
+
+def _nat_table() -> bytes:
+    from .redirect import nat_table
+
+    return nat_table()

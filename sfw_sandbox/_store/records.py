@@ -49,6 +49,8 @@ class Fields(TypedDict, total=False):
     directory: str
     project: str | None
     cow: bool
+    base: str | None
+    ports: list[dict[str, object]]
     limits: dict[str, float | None]
     reach: dict[str, Any]
     created_at: float

@@ -58,10 +58,8 @@ def claimed_paths(own: Claim | None = None) -> list[str]:
     return found
 
 
-def notices(plan: Plan, own: Claim | None = None) -> list[str]:
+def notices(plan: Plan, own: Claim) -> list[str]:
     sources, view, found = _sources(plan), plan.boot.view(), []
-    if not sources:
-        return []
     for other in claimed_paths(own):
         if shared := [s for s in sources if paths.within(s, other) or paths.within(other, s)]:
             found.append(

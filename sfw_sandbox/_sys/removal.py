@@ -6,6 +6,8 @@ import errno
 import os
 
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+# Each level holds a descriptor, so what lies deeper is first moved up to the top.
+_DEEPEST = 64
 
 
 def remove(path: str) -> None:
@@ -16,24 +18,42 @@ def remove(path: str) -> None:
     except OSError:
         return
     try:
-        _remove_entry(fd, name)
+        _remove_entry(fd, name, None, 0)
     finally:
         os.close(fd)
 
 
-def _remove_entry(parent: int, name: str) -> None:
+def _remove_entry(parent: int, name: str, top: tuple[int, list[str]] | None, depth: int) -> None:
+    """`top` is the tree's own directory, with the names that are left to remove there."""
     try:
         if _remove_unless_filled(parent, name):
             return
-        fd = os.open(name, _DIRECTORY, dir_fd=parent)
+        fd = _open_up(parent, name)
         try:
-            for child in os.listdir(fd):
-                _remove_entry(fd, child)
+            if top and depth > _DEEPEST:
+                moved = os.urandom(8).hex()
+                os.rename(name, moved, src_dir_fd=parent, dst_dir_fd=top[0])
+                top[1].append(moved)
+                return
+            children = os.listdir(fd)
+            while children:
+                _remove_entry(fd, children.pop(), top or (fd, children), depth + 1)
         finally:
             os.close(fd)
         os.rmdir(name, dir_fd=parent)
-    except (OSError, RecursionError):
+    except OSError:
         return
+
+
+def _open_up(parent: int, name: str) -> int:
+    """Go's module cache, for one, is made of read-only directories."""
+    place = os.open(name, os.O_PATH | _DIRECTORY, dir_fd=parent)
+    try:
+        if os.fstat(place).st_mode & 0o700 != 0o700:
+            os.chmod(f"/proc/self/fd/{place}", 0o700)
+        return os.open(".", _DIRECTORY, dir_fd=place)
+    finally:
+        os.close(place)
 
 
 def _remove_unless_filled(parent: int, name: str) -> bool:

@@ -6,11 +6,12 @@ from typing import Any
 from .._model.errors import printable, shortened
 from .._plan.advisor import Advisor
 from .._plan.plan import Plan
+from .._wire import layout
 from .findings import REFUSALS, Findings
 
 _MOST_SHOWN = 5
 _WIDEST = 100
-_LOOK_UPS = ("127.0.0.1:53", "[::1]:53")
+_LOOK_UPS = ("127.0.0.1:53", "[::1]:53", f"{layout.RESOLVER}:53")
 
 
 def report(findings: Findings, since: float, dropped: int, plan: Plan) -> dict[str, Any]:

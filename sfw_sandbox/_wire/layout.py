@@ -11,6 +11,9 @@ HOME = "/tmp/home"
 VAR_TMP = "/var/tmp"
 UPPER_LAYER = "/tmp/.sfw-cow"
 PROXY_PORT = 61080
+RESOLVER = "127.0.0.53"
+# Each allowed name gets an address with these first two bytes, all of whose ports lead to this one.
+NAMES_NETWORK, NAMES_PORT = bytes([127, 128]), 61081
 
 
 def marker_matches(sandbox_id: bytes) -> bool:

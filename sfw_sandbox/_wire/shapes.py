@@ -20,6 +20,9 @@ class Setup(TypedDict):
     keep: list[bytes]
     covers: list[bytes]
     proxy: bool
+    forwards: list[int]
+    names: list[bytes]
+    nat_table: bytes
     probe: bool
     signals_resize: bool
 

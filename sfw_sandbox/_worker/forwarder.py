@@ -1,92 +1,92 @@
-"""The proxy's port inside the sandbox. Each connection is carried to the host on a pair of pipes.
+"""The ports that lead out of the sandbox: the proxy's, the allowed names' and the forwarded ones.
 
-Descriptors only pass inwards, so the host offers the pipes first, and one byte tells it when they
-have been put to use.
+Descriptors only pass inwards, so the host offers a pair of pipes first, and a few bytes tell it
+when they have been put to use, and for what.
 """
 
 import _socket
 import posix
 
-from .._wire import layout
+from .._wire import layout, messages
+from .connections import Connection
 from .loop import Loop
-from .relay import Relay
+from .resolver import Resolver
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
+
+    from .._wire.shapes import Setup
+
+    Greeter = Callable[[_socket.socket], bytes | None]
+
+_SET_IPTABLES, _ORIGINAL_DESTINATION = 64, 80
 
 
 class Forwarder:
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, setup: "Setup") -> None:
         self._loop = loop
-        self._listener: Any = _socket.socket()
-        self._listener.bind(("127.0.0.1", layout.PROXY_PORT))
-        self._listener.listen(1024)
-        self._listener.setblocking(False)
+        self._listeners: dict[int, Callable[[], None]] = {}
         self._offered: list[int] = []
+        if setup["proxy"]:
+            self._listen("127.0.0.1", layout.PROXY_PORT, lambda connection: messages.JOINED)
+        for port in setup["forwards"]:
+            for address in ("127.0.0.1", "::1"):
+                self._listen(address, port, self._greet_for_port)
+        if setup["names"]:
+            self._serve_names(setup["names"], setup["nat_table"])
+
+    def _serve_names(self, patterns: list[bytes], nat_table: bytes) -> None:
+        raw = _socket.socket(_socket.AF_INET, _socket.SOCK_RAW, _socket.IPPROTO_ICMP)
+        raw.setsockopt(_socket.SOL_IP, _SET_IPTABLES, nat_table)
+        raw.close()
+        self._listen("127.0.0.1", layout.NAMES_PORT, self._greet_for_name)
+        self._resolver = Resolver(patterns)
+        self._queries = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
+        self._queries.bind((layout.RESOLVER.encode(), 53))
+        self._queries.setblocking(False)
+        self._loop.readers[self._queries.fileno()] = self._answer
+
+    def _answer(self) -> None:
+        try:
+            query, asker = self._queries.recvfrom(512)
+            if answer := self._resolver.answer(query):
+                self._queries.sendto(answer, (asker[0].encode(), asker[1]))
+        except OSError:
+            return
+
+    def _greet_for_name(self, connection: _socket.socket) -> bytes | None:
+        dialled = connection.getsockopt(_socket.SOL_IP, _ORIGINAL_DESTINATION, 16)
+        name = self._resolver.names.get(dialled[4:8])
+        return name and messages.TO_NAME + dialled[2:4] + bytes([len(name)]) + name
+
+    def _greet_for_port(self, connection: _socket.socket) -> bytes:
+        port: int = connection.getsockname()[1]
+        return messages.TO_PORT + port.to_bytes(2, "big") + b"\0"
+
+    def _listen(self, address: str, port: int, greet: "Greeter") -> None:
+        listener: Any = _socket.socket(_socket.AF_INET6 if ":" in address else _socket.AF_INET)
+        listener.bind((address.encode(), port))
+        listener.listen(1024)
+        listener.setblocking(False)
+
+        def accept() -> None:
+            try:
+                connection = _socket.socket(fileno=listener._accept()[0])
+                greeting = greet(connection)
+            except OSError:
+                return
+            if greeting:
+                for fd in self._listeners:
+                    del self._loop.readers[fd]
+                pipes, self._offered = self._offered, []
+                Connection(self._loop, connection, *pipes).begin(greeting)
+
+        self._listeners[listener.fileno()] = accept
 
     def accept_into(self, pipes: list[int]) -> None:
         for unused in self._offered:  # By the proxy of an earlier job.
             posix.close(unused)
         self._offered = pipes
-
-        def accept() -> None:
-            try:
-                connection = _socket.socket(fileno=self._listener._accept()[0])
-            except OSError:
-                return
-            del self._loop.readers[self._listener.fileno()]
-            self._offered = []
-            _Connection(self._loop, connection, *pipes)
-
-        self._loop.readers[self._listener.fileno()] = accept
-
-    def dial(self, target: str, pipes: list[int]) -> None:
-        """Connect the host to a server inside, or close the pipes if there is none."""
-        port, *addresses = target.split()
-        for address in addresses:
-            connection = _socket.socket(_socket.AF_INET6 if ":" in address else _socket.AF_INET)
-            try:
-                connection.settimeout(0.5)
-                connection.connect((address.encode(), int(port)))
-            except OSError:
-                connection.close()
-            else:
-                _Connection(self._loop, connection, *pipes)
-                return
-        for pipe in pipes:
-            posix.close(pipe)
-
-
-class _Connection:
-    def __init__(
-        self, loop: Loop, connection: _socket.socket, from_host: int, to_host: int
-    ) -> None:
-        self._loop = loop
-        self._socket = connection
-        self._from_host, self._to_host = from_host, to_host
-        connection.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
-        connection.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, 4 << 20)
-        self._outward = Relay(loop, connection.fileno(), to_host, self._outward_ended)
-        self._inward = Relay(loop, from_host, connection.fileno(), self._inward_ended)
-        loop.readers[to_host] = self._outward.end
-        try:
-            posix.write(to_host, b"+")
-        except OSError:
-            self._outward.end()
-
-    def _outward_ended(self) -> None:
-        self._loop.close(self._to_host)
-        self._close_if_done()
-
-    def _inward_ended(self) -> None:
-        self._loop.close(self._from_host)
-        try:
-            self._socket.shutdown(_socket.SHUT_WR)
-        except OSError:
-            pass
-        self._close_if_done()
-
-    def _close_if_done(self) -> None:
-        if self._outward.ended and self._inward.ended:
-            self._loop.close(self._socket.detach())
+        self._loop.readers.update(self._listeners)

@@ -58,7 +58,8 @@ class LayerPacker(Packer):
                 self._room -= status.st_size
                 if status.st_nlink > 1:
                     self._first_names[status.st_ino] = entry.name
-                yield Entry(entries.SPARSE, entry.name, entry.mode, status.st_size).encode()
+                entry.kind, entry.size = entries.SPARSE, status.st_size
+                yield entry.encode()
                 yield from _runs(fd, entry.name, status.st_size)
         finally:
             posix.close(fd)

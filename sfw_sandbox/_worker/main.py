@@ -44,7 +44,11 @@ class Worker:
             self._context.overlays = Overlays(setup["cow"], setup["keep"])
         for number, link in enumerate(setup["covers"]):
             mounts.cover_link(link, layout.COVER % number)
-        identity.take(*setup["user"])  # After the mounts, which its namespace has no right to make.
+        if setup["proxy"] or setup["forwards"]:
+            from .forwarder import Forwarder
+
+            self._forwarder = Forwarder(self._loop, setup)
+        identity.take(*setup["user"])  # Its namespace has no right to any of the above.
         if self._context.overlays:
             self._context.overlays.check_marks()
         elif setup["lasting"]:
@@ -52,10 +56,6 @@ class Worker:
 
             self._context.wiper = Wiper(setup)
         mounts.fill_scratch(setup)
-        if setup["proxy"]:
-            from .forwarder import Forwarder
-
-            self._forwarder = Forwarder(self._loop)
         privileges.lock_down(setup["capabilities"], setup["filter"])
         # Descriptors 1 and 2 are a log on the host, which a job could reopen and fill.
         null = posix.open("/dev/null", posix.O_RDWR)
@@ -82,8 +82,11 @@ class Worker:
             self._jobs.append(Job(self._loop, descriptors, self._context))
         elif kind == messages.ACCEPT and self._forwarder:
             self._forwarder.accept_into(descriptors)
-        elif kind == messages.DIAL and self._forwarder:
-            self._forwarder.dial(argument.decode(), descriptors)
+        elif kind == messages.DIAL:
+            from .connections import dial
+
+            port, *addresses = argument.split()
+            dial(self._loop, int(port), addresses, descriptors)
 
     def _reap(self) -> None:
         try:

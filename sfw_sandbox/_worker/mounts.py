@@ -28,8 +28,12 @@ def fill_scratch(setup: "Setup") -> None:
     """Make the home directory, and the links and copies that belong in the empty `/tmp`."""
     make_directories(layout.HOME.encode())
     for path, target in setup["links"].items():
-        make_directories(path.rpartition(b"/")[0])
-        posix.symlink(target, path)
+        try:
+            make_directories(path.rpartition(b"/")[0])
+            posix.symlink(target, path)
+        except OSError:
+            if not path.startswith(layout.HOME.encode() + b"/"):  # A kept home may have it already.
+                raise
     for path, source in setup["copies"].items():
         try:
             _copy(source, path)

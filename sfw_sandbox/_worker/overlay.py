@@ -19,6 +19,7 @@ class Overlays:
     """
 
     def __init__(self, directories: dict[bytes, bytes], keep: list[bytes]) -> None:
+        self.directories = directories
         self.opaque = "user.overlay.opaque"
         kept = {path: posix.open(path, posix.O_PATH) for path in keep}
         self.uppers = {

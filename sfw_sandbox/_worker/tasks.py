@@ -31,7 +31,7 @@ def start(task: "Sequence[Any]", streams: dict[int, int], overlays: "Overlays | 
     def child() -> int:
         for number, fd in streams.items():
             posix.dup2(fd, number)
-        if verb == "changes" and overlays:
+        if verb in ("changes", "restore") and overlays:
             spawn.keep_only(*streams, *overlays.uppers.values())
             arguments.append(overlays)
         else:
@@ -40,7 +40,7 @@ def start(task: "Sequence[Any]", streams: dict[int, int], overlays: "Overlays | 
         try:
             _TASKS[verb](*arguments)
         except OSError as error:
-            name = error.filename if verb == "unpack" and error.filename else b""
+            name = error.filename if verb in ("unpack", "restore") and error.filename else b""
             name = name if entries.is_safe_name(name) else b""
             _answer([Entry(entries.FAILURE, name, error.errno or errno.EIO).encode()])
         _answer([Entry(entries.END).encode()])
@@ -125,6 +125,12 @@ def _changes(room: int, overlays: "Overlays") -> None:
     _answer(LayerPacker(overlays, room).chunks())
 
 
+def _restore(overlays: "Overlays") -> None:
+    from .restoring import Restorer
+
+    Restorer(overlays.directories).restore(entries.Reader(lambda size: posix.read(0, _CHUNK)))
+
+
 _TASKS: "dict[str, Any]" = {
     "pause": _pause,
     "pack": _pack,
@@ -132,4 +138,5 @@ _TASKS: "dict[str, Any]" = {
     "write": _write,
     "remove": _remove,
     "changes": _changes,
+    "restore": _restore,
 }

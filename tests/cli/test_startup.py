@@ -8,13 +8,13 @@ from harness import ROOT
 ALLOWED = {"__future__", "_socket", "errno", "fcntl", "gc", "pwd", "resource", "select"}
 # The modules on the way to boot, by package. Only these may avoid the standard library.
 ON_THE_WAY = {
-    "_cli": "entry foreground printing recall verbs verbs.run",
+    "_cli": "entry foreground printing profiled recall verbs verbs.run",
     "_api": "foreground",
     "_daemon": "connection detach warm",
     "_engine": "cancellation commands container execute sources",
     "_launch": "boot foreground handle inputs io meter orders outputs running verdicts watchdog",
     "_runsc": "bundle command program runsc seccomp spec",
-    "_plan": "cache ecosystems environment git gitconfig guards hostpath named places "
+    "_plan": "cache ecosystems environment git gitconfig guards hostpath named ownfiles places "
     "plan planner state system toolchains view",
     "_model": "caller config errors limits options result units value xdg",
     "_sys": "cpython exits files forking host paths removal system",

@@ -11,9 +11,7 @@ from .diff import remark_on
 
 
 @click.command("apply")
-@click.option(
-    "--only", multiple=True, metavar="GLOB", help="Apply just these paths, and all below."
-)
+@options.selection
 @options.flag(
     "-f", "--force", help="Overwrite what changed on the host, or write an incomplete set."
 )
@@ -21,7 +19,12 @@ from .diff import remark_on
 @options.as_json
 @options.optional_id
 def command(
-    run_id: str | None, only: tuple[str, ...], force: bool, digest: str | None, as_json: bool
+    run_id: str | None,
+    only: tuple[str, ...],
+    exclude: tuple[str, ...],
+    force: bool,
+    digest: str | None,
+    as_json: bool,
 ) -> None:
     """Write a --cow run's changes to the host.
 
@@ -35,7 +38,7 @@ def command(
             f"{changes.id} has changed since the last diff, so nothing was written; "
             f"see `sfw-sandbox diff {changes.id}` first"
         )
-    outcome = changes.apply(only, force=force, digest=digest)
+    outcome = changes.apply(only, force=force, digest=digest, exclude=exclude)
     if as_json:
         printing.print_json(outcome)
         return

@@ -15,6 +15,7 @@ from ..._schema.encoding import json_pieces
 from ..._schema.requests import Settings
 from ..._wire.writing import write_all
 from .. import options, tables
+from ..profiled import with_profile
 from .code import artifact_rules
 
 
@@ -38,7 +39,8 @@ from .code import artifact_rules
 @click.option("--python", default="python3", metavar="PROGRAM", help="For Python snippets.")
 @click.option("--node", default="node", metavar="PROGRAM", help="For JavaScript snippets.")
 @options.artifact_rules
-@options.sandbox(memory="3/4 of the host's; 512 for code", cow=False)
+@options.profile
+@options.sandbox(memory="3/4 of the host's; 512 for code", is_pooled=True)
 @options.job(timeout="20m; 30s for code", output="100m; 1m for code")
 @options.flag("-q", "--quiet", help="Show no progress.")
 @options.flag("--json", "as_json", help="Accepted for uniformity; the results are always JSON.")
@@ -59,7 +61,7 @@ def command(
     have stdin, env, timeout and files. Each line is answered without waiting for the end of input.
     The exit code is 0 if every line was answered, whatever the verdicts.
     """
-    chosen = Options(**given)
+    chosen = with_profile(Options(**given))
     config, settings = chosen.config(), Settings(python, node, artifact_rules(chosen))
     # Never closed: the reading thread may be blocked on it when we are interrupted.
     source = open_input(file, config)

@@ -12,6 +12,7 @@ from ..._model.options import Options
 from ..._model.text import parse_json
 from .. import options, printing
 from ..foreground import in_foreground
+from ..profiled import with_profile
 
 
 def artifact_rules(given: Options) -> ArtifactRules:
@@ -36,6 +37,7 @@ def _arguments(text: str | None) -> object:
 @click.option("--interpreter", metavar="PROGRAM", help="Instead of python3 or node from PATH.")
 @click.option("--artifacts", type=options.PATH, metavar="DIR", help="Save the artifacts here.")
 @options.artifact_rules
+@options.profile
 @options.sandbox(memory="512")
 @options.job(timeout="30s", output="1m", workdir=False)
 @options.pass_fd
@@ -56,7 +58,7 @@ def command(
     starts in a private directory, and does not see the working directory unless --cwd is given.
     What it writes to artifacts/ there is collected. At the timeout it gets INT, then KILL.
     """
-    chosen = Options(**given)
+    chosen = with_profile(Options(**given))
 
     def work(foreground: Foreground) -> None:
         result = foreground.run_file(

@@ -8,10 +8,12 @@ from ..._model.options import Options
 from .. import options
 from ..background import in_background
 from ..planview import show_plan
+from ..profiled import with_profile
 
 
 @click.command("create")
 @options.run_id
+@options.profile
 @options.sandbox()
 @options.job()
 @options.report
@@ -24,5 +26,5 @@ def command(**given: Any) -> int:
     Use it with exec and cp, and destroy it with rm --force. Here --timeout is its lifetime; the
     directory, variables and output cap are the defaults for each exec.
     """
-    chosen = Options(**given)
+    chosen = with_profile(Options(**given, detach=True))
     return show_plan(chosen, None) if chosen.dry_run else in_background(chosen, None)

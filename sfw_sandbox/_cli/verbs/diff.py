@@ -1,14 +1,17 @@
 """`sfw-sandbox diff`."""
 
+import itertools
 import os
+import shutil
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from ... import Changes
-from ..._model.errors import printable
-from .. import options, printing, tables
+from ..._model.errors import SandboxError, printable
+from .. import options, pager, printing, summaryview, tables
 
 _COLOURS = {"added": "green", "deleted": "red", "changed": "yellow"}
 _LINE_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -28,21 +31,36 @@ def _describe(item: dict[str, Any]) -> str:
     return sides + (" (protected)" if item["protected"] else "")
 
 
-def _show_on_terminal(changes: Changes, facts: dict[str, Any]) -> None:
+def _drawn(changes: Changes, facts: dict[str, Any], globs: dict[str, Any]) -> Iterator[str]:
+    """Lines with their ends; a very long one comes in pieces."""
     items = {item["path"]: item for item in facts["changes"]}
-    for path, lines in changes.patches(binary=False):
+    for path, lines in changes.patches(**globs, binary=False):
         # This line also covers what a patch cannot: directories, and all of a mode.
         heading = f"{items[path]['change']} {path}: {_describe(items[path])}"
-        print(tables.paint(printable(heading), "bold"))
+        yield tables.paint(printable(heading), "bold") + "\n"
         in_hunk = False
         for line in lines:
             in_hunk = line.startswith(b"@@") or (in_hunk and not line.startswith(b"diff "))
-            if in_hunk:
-                text = os.fsdecode(line[:-1])
-                for start in range(0, len(text), _PIECE):
-                    piece = "\t".join(map(printable, text[start : start + _PIECE].split("\t")))
-                    print(tables.paint(piece, _LINE_COLOURS.get(text[:1], "")), end="")
-                print()
+            text = os.fsdecode(line[:-1]) if in_hunk else ""
+            for start in range(0, len(text), _PIECE):
+                piece = "\t".join(map(printable, text[start : start + _PIECE].split("\t")))
+                end = "\n" if start + _PIECE >= len(text) else ""
+                yield tables.paint(piece, _LINE_COLOURS.get(text[:1], "")) + end
+
+
+def _summary_lines(summary: dict[str, Any]) -> list[str]:
+    columns, rows = shutil.get_terminal_size() if os.isatty(1) else (200, 24)
+    return summaryview.lines(summary, min(max(rows - 2, 18), 40), max(columns, 60))
+
+
+def _show_on_terminal(changes: Changes, facts: dict[str, Any], globs: dict[str, Any]) -> None:
+    drawn, rows = _drawn(changes, facts, globs), shutil.get_terminal_size().lines
+    first = list(itertools.islice(drawn, rows))
+    if len(first) < rows:
+        sys.stdout.writelines(first)
+        return
+    summary = "\n".join([*_summary_lines(changes.summary(**globs)), "", ""])
+    pager.show(itertools.chain([summary], first, drawn))
 
 
 def remark_on(facts: dict[str, Any]) -> None:
@@ -57,23 +75,30 @@ def remark_on(facts: dict[str, Any]) -> None:
 
 @click.command("diff")
 @options.flag("--stat", help="List the changed paths only.")
+@options.flag("--summary", help="Fit a screen: what could run later first, and bulk as counts.")
+@options.selection
 @options.as_json
 @options.optional_id
-def command(run_id: str | None, stat: bool, as_json: bool) -> None:
+def command(run_id: str | None, stat: bool, summary: bool, as_json: bool, **globs: Any) -> None:
     """Show what a --cow run changed.
 
     Without ID, it takes the latest --cow run in this directory. On a terminal it is coloured,
-    with control characters escaped. Piped, it is a patch for git apply. Changes to .git and to
-    hidden paths are only listed, by --stat and --json.
+    with control characters escaped; a long one starts with the summary, in your PAGER. Piped, it
+    is a patch for git apply. Changes to .git and to hidden paths are only listed, by --stat and
+    --json.
     """
+    if stat and summary:
+        raise SandboxError("--stat lists what --summary would fold; give only one of them")
     changes = Changes(run_id)
-    facts = changes.to_dict()
+    facts = changes.summary(**globs) if summary else changes.to_dict(**globs)
     if as_json:
         printing.print_json(facts)
         changes.mark_reviewed()
         return
     unshown = [f"{item['path']}: {item['reason']}" for item in facts["left_out"]]
-    if stat:
+    if summary:
+        print("\n".join(_summary_lines(facts)))
+    elif stat:
         rows = [
             [tables.Styled(item["change"], _COLOURS[item["change"]]), item["path"], _describe(item)]
             for item in facts["changes"]
@@ -82,11 +107,11 @@ def command(run_id: str | None, stat: bool, as_json: bool) -> None:
         print(", ".join(f"{facts[verb]} {verb}" for verb in ("added", "changed", "deleted")))
     else:
         if os.isatty(1):
-            _show_on_terminal(changes, facts)
+            _show_on_terminal(changes, facts, globs)
         else:
             # With a buffer of its own, whatever PYTHONUNBUFFERED says.
             with open(1, "wb", 1 << 16, closefd=False) as stdout:
-                for _, lines in changes.patches():
+                for _, lines in changes.patches(**globs):
                     stdout.writelines(lines)
         if protected := sum(item["protected"] for item in facts["changes"]):
             unshown.append(f"{protected} in .git or hidden paths: --stat lists them")

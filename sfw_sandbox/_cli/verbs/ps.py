@@ -1,7 +1,6 @@
 """`sfw-sandbox ps`."""
 
 import shlex
-import time
 
 import click
 
@@ -21,23 +20,13 @@ def state(entry: Status) -> str:
     return entry.status + ("" if number is None else f" {number}") + changes
 
 
-def _age(created_at: float | None) -> str:
-    if created_at is None:
-        return "-"
-    seconds = max(0, int(time.time() - created_at))
-    units = ((86400, "d"), (3600, "h"), (60, "m"))
-    return next(
-        (f"{seconds // size}{unit}" for size, unit in units if seconds >= size), f"{seconds}s"
-    )
-
-
 def _row(entry: Status) -> list[str]:
     memory = entry.memory_mib or entry.peak_memory_mib
     command = shlex.join(entry.command) or ("-" if entry.kind == "run" else f"({entry.kind})")
     return [
         entry.id,
         tables.Styled(state(entry), _STYLES.get(entry.status, "red")),
-        _age(entry.created_at),
+        tables.age(entry.created_at),
         f"{memory:.0f} MiB" if isinstance(memory, int | float) and memory else "-",
         shortened(command, _WIDEST_COMMAND),
     ]

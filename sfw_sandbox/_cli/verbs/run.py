@@ -9,6 +9,7 @@ from ..._model.options import Options
 from ..._sys import system
 from .. import recall
 from ..foreground import in_foreground
+from ..profiled import with_profile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
     from ... import Foreground
 
 
-def run(given: Options, argv: list[str]) -> int:
+def run(flags: Options, argv: list[str]) -> int:
+    given = with_profile(flags)
+
     def work(foreground: Foreground) -> None:
         if given.id is not None:
             raise SandboxError("--id names a background run; add -d")
@@ -43,17 +46,14 @@ def make_command() -> click.Command:
     from .. import options
 
     @click.command("run", context_settings=options.TAKES_COMMAND)
+    @options.profile
     @options.sandbox()
     @options.job()
     @options.pass_fd
     @options.reporting
     @options.flag("-d", "--detach", help="Run in the background, and print the id.")
     @options.run_id
-    @click.option(
-        "--warm/--no-warm",
-        default=None,
-        help="Use a sandbox that the last run left booted, and leave one for 5 minutes.",
-    )
+    @options.warm
     @options.dry_run
     @options.captured_json
     @click.argument("argv", nargs=-1, type=click.UNPROCESSED, metavar="[--] CMD [ARG]...")

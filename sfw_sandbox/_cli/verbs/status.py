@@ -4,6 +4,7 @@ import click
 
 from ... import Run
 from ..._model.errors import printable
+from ..._model.netrules import authority
 from .. import options, printing
 from .ps import state
 
@@ -19,5 +20,7 @@ def command(run_id: str, as_json: bool) -> None:
         return
     print(state(status))
     print(f"stdout {status.stdout_bytes} bytes, stderr {status.stderr_bytes} bytes")
+    for link in status.ports or ():
+        print(f"port {link['port']} is at {authority(link['host_address'], link['host_port'])}")
     for line in filter(None, (status.message, *(f"hint: {hint}" for hint in status.hints))):
         print(printable(line))

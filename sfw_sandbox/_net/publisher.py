@@ -1,0 +1,98 @@
+"""`--publish`: listening on the host, and carrying each connection to a port inside."""
+
+import errno
+import os
+import resource
+import select
+import socket
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from .._launch.handle import Handle
+from .._model.errors import SandboxError
+from .._model.netrules import authority
+from .._model.ports import Link
+from .._sys import forking, system
+from . import duplex
+from .duplex import Duplex
+from .inside import Inside
+
+MAX_CONNECTIONS = 1000
+_DESCRIPTORS = 4096
+# A server that is slow to accept keeps a client waiting, as it would outside.
+_DIAL_SECONDS = 130.0
+
+
+class Publisher:
+    def __init__(self) -> None:
+        self._listeners: dict[int, tuple[socket.socket, int]] = {}
+        self._room = threading.Semaphore(MAX_CONNECTIONS)
+        self._inside: Inside | None = None
+        self.ports: list[dict[str, object]] = []
+        self.notices: list[str] = []
+
+    def listen(self, links: Sequence[Link]) -> None:
+        for port, address, wanted in links:
+            try:
+                with forking.lock:
+                    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+                    listener = socket.create_server((address, wanted), family=family, backlog=4096)
+                    self._listeners[forking.keep_private(listener.fileno())] = listener, port
+            except OSError as error:
+                raise _cannot_listen(authority(address, wanted), port, error) from None
+            listener.setblocking(False)
+            host_port = listener.getsockname()[1]
+            self.ports.append({"port": port, "host_address": address, "host_port": host_port})
+            if not wanted:
+                self.notices.append(f"port {port} is at {authority(address, host_port)}")
+
+    def start(self, handle: Handle) -> None:
+        _make_room_for_descriptors()
+        self._inside = Inside(handle)
+        self._acceptor = system.Task(partial(self._accept, self._inside))
+
+    def _accept(self, inside: Inside) -> None:
+        waited = dict.fromkeys((*self._listeners, inside.closing.fd), select.POLLIN)
+        while True:
+            for fd in system.poll(waited, None):
+                self._room.acquire()
+                if inside.closing.is_set:
+                    return
+                listener, port = self._listeners[fd]
+                try:
+                    client = Duplex.of(listener.accept()[0], inside.closing)
+                    system.Task(partial(_serve, client, inside, port), self._room.release)
+                except (OSError, RuntimeError):  # Out of descriptors or threads for the moment.
+                    self._room.release()
+                    system.readable(inside.closing.fd, 0.01)
+
+    def close(self) -> None:
+        if self._inside:
+            self._inside.close()
+            self._room.release()
+            self._acceptor.join(1)
+        for listener, _ in self._listeners.values():
+            listener.close()
+
+
+def _serve(client: Duplex, inside: Inside, port: int) -> None:
+    with client, suppress(OSError):
+        if server := inside.dial("localhost", port, _DIAL_SECONDS):
+            with server:
+                duplex.join(client, server, both_ways=True, may_idle=True)
+
+
+def _make_room_for_descriptors() -> None:
+    """Each connection takes three, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _DESCRIPTORS:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(_DESCRIPTORS, hard), hard))
+
+
+def _cannot_listen(place: str, port: int, error: OSError) -> SandboxError:
+    why = "it is in use" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0)
+    return SandboxError(
+        f"cannot publish on {place}: {why}; choose another, or let -p 0:{port} pick one"
+    )

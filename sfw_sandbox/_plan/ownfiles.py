@@ -1,0 +1,59 @@
+"""Keeping a sandbox away from profiles and from other projects' caches, which later runs trust."""
+
+import os
+
+from .._model import xdg
+from .._model.errors import SandboxError, describe
+from .._sys import host, paths
+from .view import Bind, View
+
+
+def directories() -> dict[str, str]:
+    """Each with the reason to hide it."""
+    found = {}
+    for locate, reason in ((xdg.profiles, "your profiles"), (xdg.caches, "the kept homes")):
+        try:
+            found[locate()] = reason
+        except SandboxError:
+            continue  # This user has no home.
+    return found
+
+
+def _profiles() -> list[str]:
+    return [path for path, reason in directories().items() if reason == "your profiles"]
+
+
+def linked_profiles() -> list[str]:
+    """The files that symlinks among the profiles lead to, as in a repository of dotfiles."""
+    entries = [f"{top}/{name}" for top in _profiles() for name in host.list_directory(top)]
+    targets = [paths.trace(entry)[0] for entry in entries if os.path.islink(entry)]
+    return list(filter(os.path.isfile, targets))
+
+
+def protect(view: View, *, makes: bool) -> dict[str, str]:
+    """Returns the directories that had to be made, since only what exists can be hidden."""
+    mounts = view.writable_mounts()
+    if not mounts:
+        return {}
+    linked = linked_profiles()
+    profiles = [*linked, *(paths.trace(path)[0] for path in _profiles())]
+    for bind in mounts:
+        if paths.within_any(bind.source, profiles):
+            raise SandboxError(
+                f"{bind.reason} {bind.source} would let the command write a profile; use --ro"
+            )
+    for real in linked:
+        for place in view.writable_places(real):
+            view.add(Bind(real, place, "a profile", is_directory=False))
+    made = {}
+    for path, reason in directories().items():
+        real = paths.trace(path)[0]
+        if makes and view.writable_places(real) and not os.path.exists(real):
+            try:
+                os.makedirs(real, 0o700, exist_ok=True)
+            except OSError as error:
+                raise SandboxError(
+                    f"cannot protect {reason} ({describe(error)}); mount something narrower"
+                ) from None
+            made[real] = reason
+    return made

@@ -1,0 +1,202 @@
+"""The homes that `--cache` keeps. Untrusted code filled them, so no symlink in one is followed.
+
+Each key has a directory with `cache.json` and `home`. Whoever locks that directory holds the cache.
+"""
+
+import json
+import os
+import stat
+import time
+from contextlib import suppress
+from typing import Any
+
+from .._model import errors
+from .._model.caller import Caller
+from .._model.errors import SandboxError
+from .._model.ids import is_valid_id
+from .._plan import homes, state
+from .._plan.hostpath import open_directory
+from .._plan.plan import BootSpec
+from .._sys import files, host, paths
+from .._sys.forking import FileLock
+from .._sys.removal import remove
+from .._wire import layout
+
+VERSION = 1
+_NOTE = "/cache.json"
+# `cache list` holds the lock for a moment, and so does a run that is just ending.
+_PATIENCE = 0.2
+_DEEPEST_MEASURED = 200
+_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+class Lease:
+    def __init__(self, home: str) -> None:
+        self._home = home
+        self._directory = os.path.dirname(home)
+        self._lock: FileLock | None = None
+
+    def take(self, project: str, boot: BootSpec) -> bool:
+        """Make the home fit to be mounted. False if another run has it."""
+        try:
+            self._lock = self._acquire()
+            if self._lock:
+                self._write_note(project)
+                self._prepare(boot)
+        except OSError as error:
+            raise SandboxError(
+                f"cannot use the cache ({errors.describe(error)}); remove it with "
+                "`sfw-sandbox cache rm`, or check XDG_CACHE_HOME"
+            ) from None
+        return self._lock is not None
+
+    def _acquire(self) -> FileLock | None:
+        deadline = time.monotonic() + _PATIENCE
+        while time.monotonic() < deadline:
+            _make_root(os.path.dirname(self._directory))
+            state.make_directory(self._directory)
+            if lock := _lock(self._directory):
+                return lock
+            time.sleep(0.01)
+        return None
+
+    def _write_note(self, project: str) -> None:
+        version = _read_note(self._directory).get("version")
+        if isinstance(version, int) and version > VERSION:
+            raise SandboxError("the cache was stored by a newer sfw-sandbox; upgrade")
+        note = json.dumps({"version": VERSION, "project": project}).encode()
+        files.write_atomically(self._directory + _NOTE, note)
+
+    def _prepare(self, boot: BootSpec) -> None:
+        """The last run may have closed the home, or left something where a mount now goes."""
+        state.make_directory(self._home)
+        os.chmod(self._home, 0o700)
+        view = boot.view()
+        for bind in boot.binds:
+            outer = view.above(bind.destination)
+            if outer and outer.source == self._home:
+                point = paths.rebase(bind.destination, layout.HOME, self._home)
+                for above in reversed(paths.ancestors(point)):
+                    if paths.within(above, self._home):
+                        _make_mount_point(above, is_directory=True)
+                _make_mount_point(point, is_directory=bind.is_directory)
+
+    def close(self) -> None:
+        if self._lock:
+            with suppress(OSError):
+                os.utime(self._directory + _NOTE, follow_symlinks=False)
+            self._lock.close()
+
+
+def _make_root(root: str) -> None:
+    os.makedirs(root, 0o700, exist_ok=True)
+    status = os.stat(root)
+    if status.st_uid != os.geteuid():
+        raise SandboxError(f"{root} belongs to another user; set XDG_CACHE_HOME to your own")
+    if status.st_mode & 0o077:
+        os.chmod(root, 0o700)
+
+
+def _make_mount_point(path: str, *, is_directory: bool) -> None:
+    with suppress(FileNotFoundError):
+        mode = os.lstat(path).st_mode
+        if stat.S_ISDIR(mode) if is_directory else stat.S_ISREG(mode):
+            os.chmod(path, stat.S_IMODE(mode) | (0o700 if is_directory else 0o600))
+            return
+        os.rename(path, f"{path}.moved-{host.new_id()}")
+    if is_directory:
+        os.mkdir(path, 0o700)
+    else:
+        files.write_new(path, b"")
+
+
+def _lock(directory: str) -> FileLock | None:
+    """None if it is held, or was removed as we locked it."""
+    with suppress(FileNotFoundError):
+        lock = FileLock(directory)
+        with suppress(FileNotFoundError):
+            if lock.acquire(wait=False) and os.path.samestat(
+                os.fstat(lock.fd), os.lstat(directory)
+            ):
+                return lock
+        lock.close()
+    return None
+
+
+def _read_note(directory: str) -> dict[str, Any]:
+    with suppress(OSError, ValueError, RecursionError):
+        if isinstance(note := json.loads(state.read_stored(directory + _NOTE)), dict):
+            return note
+    return {}
+
+
+def _directory(key: str) -> str:
+    return f"{homes.root(Caller())}/{key}"
+
+
+def all_keys() -> list[str]:
+    root = homes.root(Caller())
+    names = filter(is_valid_id, host.list_directory(root))
+    return [n for n in names if os.path.isdir(f"{root}/{n}") and not os.path.islink(f"{root}/{n}")]
+
+
+def last_use(key: str) -> float:
+    try:
+        return os.lstat(_directory(key) + _NOTE).st_mtime
+    except OSError:
+        return 0.0
+
+
+def describe(key: str) -> dict[str, Any]:
+    directory, size = _directory(key), 0
+    if lock := _lock(directory):
+        lock.close()
+    with suppress(OSError):
+        parent = open_directory(directory)
+        try:
+            size = _disk_usage(parent, "home", set(), 0)
+        finally:
+            os.close(parent)
+    project = _read_note(directory).get("project")
+    return {
+        "key": key,
+        "project": project if isinstance(project, str) else None,
+        "size_bytes": size,
+        "last_used_at": last_use(key),
+        "in_use": lock is None,
+    }
+
+
+def _disk_usage(parent: int, name: str, linked: set[int], depth: int) -> int:
+    """What cannot be read, or lies too deep, goes uncounted."""
+    total = 0
+    with suppress(OSError):
+        status = os.lstat(name, dir_fd=parent)
+        if status.st_ino in linked:
+            return 0
+        if status.st_nlink > 1:
+            linked.add(status.st_ino)
+        total = status.st_blocks * 512
+        if stat.S_ISDIR(status.st_mode) and depth < _DEEPEST_MEASURED:
+            fd = os.open(name, _DIRECTORY, dir_fd=parent)
+            try:
+                for child in os.listdir(fd):
+                    total += _disk_usage(fd, child, linked, depth + 1)
+            finally:
+                os.close(fd)
+    return total
+
+
+def remove_unless_in_use(key: str) -> bool:
+    directory = _directory(key)
+    lock = _lock(directory)
+    if lock is None:
+        return False
+    with lock:
+        # Moved first, so that no run finds half of a home.
+        with suppress(FileNotFoundError):
+            os.rename(directory + "/home", f"{directory}/gone-{host.new_id()}")
+        remove(directory)
+    if os.path.lexists(directory):
+        raise SandboxError(f"cannot remove all of {directory}; remove it by hand")
+    return True
