@@ -140,6 +140,8 @@ class Foreground:
             self._io.raise_if_interrupted()
             raise
         with container:
+            if container.ports:
+                system.allow_many_descriptors()
             if not container.is_shared:  # Or they were said when the sandbox was created.
                 for notice in container.notices:
                     self._on_notice(notice)

@@ -171,6 +171,7 @@ def _progress(container: Container, job: RunningJob, since: float) -> Reply:
 
 def main() -> None:
     starter = detach.parent_connection()
+    system.allow_many_descriptors()
     start, descriptors = starter.receive()
     report = ReportFile(start["report"], descriptors[0]) if descriptors else None
     Supervisor(starter, start, report).run()

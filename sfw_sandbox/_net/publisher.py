@@ -2,7 +2,6 @@
 
 import errno
 import os
-import resource
 import select
 import socket
 import threading
@@ -20,7 +19,6 @@ from .duplex import Duplex
 from .inside import Inside
 
 MAX_CONNECTIONS = 1000
-_DESCRIPTORS = 4096
 # A server that is slow to accept keeps a client waiting, as it would outside.
 _DIAL_SECONDS = 130.0
 
@@ -49,7 +47,6 @@ class Publisher:
                 self.notices.append(f"port {port} is at {authority(address, host_port)}")
 
     def start(self, handle: Handle) -> None:
-        _make_room_for_descriptors()
         self._inside = Inside(handle)
         self._acceptor = system.Task(partial(self._accept, self._inside))
 
@@ -82,13 +79,6 @@ def _serve(client: Duplex, inside: Inside, port: int) -> None:
         if server := inside.dial("localhost", port, _DIAL_SECONDS):
             with server:
                 duplex.join(client, server, both_ways=True, may_idle=True)
-
-
-def _make_room_for_descriptors() -> None:
-    """Each connection takes three, and the usual soft limit is 1,024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < _DESCRIPTORS:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(_DESCRIPTORS, hard), hard))
 
 
 def _cannot_listen(place: str, port: int, error: OSError) -> SandboxError:

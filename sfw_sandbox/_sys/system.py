@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import resource
 import select
 
 from .._wire.signals import signal
@@ -35,6 +36,12 @@ def occupy_closed_descriptors() -> None:
     while (fd := os.open("/dev/null", os.O_RDWR)) <= 2:
         pass
     os.close(fd)
+
+
+def allow_many_descriptors() -> None:
+    """For a process of our own. A published connection takes three, and 1,024 is a usual limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(8192, hard)), hard))
 
 
 def open_pidfd(pid: int) -> int:

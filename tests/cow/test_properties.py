@@ -98,3 +98,14 @@ def test_a_version_1_change_set_opens(project, state):
     (state / "runs/old/record.json").write_text(json.dumps(record))
     assert sfw.Changes().apply()["applied"] == ["a"]
     assert tree(project) == {"a": (0o644, b"hi\n")}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_stacked_runs_give_the_same_tree_as_direct_edits(project, seed):
+    edited_both_ways(project, seed)
+    for count in (20, 21):
+        script = edits(random.Random(seed * 100 + count), count)
+        subprocess.run(["sh", "-c", script], cwd=project.parent / "direct")
+        sfw.run(["sh", "-c", script], sfw.Config(continue_=True))
+    sfw.Changes().apply()
+    assert tree(project) == tree(project.parent / "direct")

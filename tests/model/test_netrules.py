@@ -75,6 +75,19 @@ def test_a_name_cannot_lead_to_an_internal_address_unless_that_is_allowed(addres
     assert check(["example.com", place], "example.com", 80, [address])[0] == [normal]
 
 
+@pytest.mark.parametrize("address", INTERNAL)
+def test_any_host_means_any_public_one(address):
+    place = netrules.authority(netrules.normal_host(address), 22)
+    assert check(["*"], address, 22) == (place, [])
+    assert check(["*"], "example.com", 22, [address])[0] == place
+
+
+def test_any_host_on_any_port_or_on_one():
+    assert check(["*"], "example.com", 65535)[0] == check(["*"], PUBLIC, 1)[0] == [PUBLIC]
+    assert check(["*"], "localhost", 80)[0] == "localhost:80"
+    assert check(["*:443"], "example.com", 22)[0] == "example.com:22"
+
+
 def test_localhost_and_its_addresses_mean_the_same():
     assert check(["localhost:81"], "127.0.0.1", 81) == (["127.0.0.1"], [])
     assert check(["[::1]:81"], "localhost", 81) == (["::1"], [])
@@ -83,7 +96,7 @@ def test_localhost_and_its_addresses_mean_the_same():
 
 @pytest.mark.parametrize(
     "rule",
-    ["", "*", "a*.example.com", "https://example.com", "example.com/a", "example.com:0", "a b"]
+    ["", "**", "a*.example.com", "https://example.com", "example.com/a", "example.com:0", "a b"]
     + [
         "example.com:99999",
         "example.com:",

@@ -26,7 +26,8 @@ from sfw_sandbox._net.duplex import Duplex
 from sfw_sandbox._net.request import Refusal
 from sfw_sandbox._sys.system import Flag
 from sfw_sandbox._trace import events
-from sfw_sandbox._wire import entries, messages
+from sfw_sandbox._wire import entries, layout, messages
+from sfw_sandbox._worker.resolver import Resolver
 
 fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", "200")))
 
@@ -192,3 +193,27 @@ def test_trace_events(header_size, kind, body, cut):
         if event and event.kind != "connect":
             assert event.subject == os.path.abspath(event.subject)
             assert "\0" not in event.subject
+
+
+QUERY = b"id\1\0\0\1\0\0\0\0\0\0"
+LABELS = (b"\7example", b"\3com", b"\3COM", b"\1a", b"\3a.b", b"\xc0\x0c", b"\x3f" + b"a" * 63)
+
+
+@fuzz
+@given(
+    st.just(QUERY) | st.binary(max_size=12),
+    pieces(*LABELS, max_size=6),
+    st.sampled_from([b"\7example\3com", b""]),
+    st.sampled_from([b"\0\0\1\0\1", b"\0\0\x1c\0\1", b"\0\0"]),
+)
+def test_the_resolver_gives_addresses_to_allowed_names_only(header, labels, domain, ending):
+    resolver, query = Resolver([b"*.example.com"]), header + labels + domain + ending
+    answer = resolver.answer(query)
+    assert resolver.answer(query) == answer
+    if answer:
+        assert answer[:2] == query[:2] and len(answer) <= len(query) + 16
+        assert resolver.answer(answer) is None
+        assert answer[7] == len(resolver.names)
+    for address, name in resolver.names.items():
+        assert answer.endswith(address) and address.startswith(layout.NAMES_NETWORK)
+        assert netrules.normal_host(name.decode()).endswith(".example.com")
