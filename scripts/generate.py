@@ -19,6 +19,7 @@ ENVIRONMENT = [
         "SFW_SANDBOX_TIMEOUT, SFW_SANDBOX_MEMORY_MIB, SFW_SANDBOX_TMP_MIB, ...",
         "Each limit has a variable named after its flag. The flag wins.",
     ),
+    ("SFW_SANDBOX_PROFILE", "The same as --profile."),
     ("SFW_SANDBOX_WARM", "1 is the same as run --warm."),
     ("SFW_SANDBOX_RUNSC", "The runsc to use."),
     ("SFW_SANDBOX_STATE_DIR", "Where records are kept, instead of $XDG_STATE_HOME/sfw-sandbox."),
@@ -54,6 +55,10 @@ EXAMPLES = {
     "batch": [("batch -j 4 jobs.jsonl >results.jsonl", "Run four jobs at a time.")],
     "diff": [("diff --stat", "List what the last --cow run here changed.")],
     "apply": [("apply --only 'src/*'", "Keep only the changes under src.")],
+    "profile": [
+        ("profile save npm --cow --cache --allow-net example.com", "For run --profile npm.")
+    ],
+    "cache": [("cache rm --older-than 720h", "Remove the caches unused for 30 days.")],
     "doctor": [("doctor --json", "Check this machine from a script.")],
 }
 
@@ -77,6 +82,11 @@ def describe(command: click.Command, title: str) -> tuple[str, list[str], list[t
     return usage, inspect.cleandoc(command.help or "").split("\n\n"), options
 
 
+def subcommands(command: click.Command) -> dict[str, click.Command]:
+    is_verb = command is not group and isinstance(command, click.Group)
+    return command.commands if is_verb else {}
+
+
 def man_page(command: click.Command, verb: str, verbs: dict[str, click.Command]) -> str:
     title = f"{NAME} {verb}".strip()
     usage, paragraphs, options = describe(command, title)
@@ -84,12 +94,17 @@ def man_page(command: click.Command, verb: str, verbs: dict[str, click.Command])
     examples = EXAMPLES[verb or "run"]
     listed = [(name, other.get_short_help_str(100)) for name, other in verbs.items() if not verb]
     related = [NAME] if verb else [f"{NAME}-{name}" for name in verbs]
+    parts = []
+    for name, part in subcommands(command).items():
+        its_usage, its_paragraphs, its_options = describe(part, f"{title} {name}")
+        parts += section(name.upper(), [(its_usage, " ".join(its_paragraphs)), *its_options])
     lines = [
         f'.TH "{page.upper()}" 1 "" "{NAME} {__version__}" "User Commands"',
         *(".SH NAME", f"{roff(page)} \\- {roff(paragraphs[0])}", ".SH SYNOPSIS", roff(usage)),
         *(".SH DESCRIPTION", "\n.PP\n".join(map(roff, paragraphs))),
         *section("OPTIONS", options),
         *section("COMMANDS", listed),
+        *parts,
         *section("ENVIRONMENT", ENVIRONMENT),
         *section("EXIT STATUS", EXIT_STATUS if verb in ("", "run", "exec", "wait", "code") else []),
         *section("EXAMPLES", [(f"{NAME} {words}", meaning) for words, meaning in examples]),
@@ -100,10 +115,14 @@ def man_page(command: click.Command, verb: str, verbs: dict[str, click.Command])
 
 def reference(verbs: dict[str, click.Command]) -> str:
     lines = ["# Commands", "", "Generated from the CLI by `scripts/generate.py`."]
+    listed = {}
     for verb, command in verbs.items():
+        listed[verb] = command
+        listed |= {f"{verb} {name}": part for name, part in subcommands(command).items()}
+    for verb, command in listed.items():
         usage, paragraphs, options = describe(command, f"{NAME} {verb}")
         lines += ["", f"## {verb}", "", f"    {usage}", "", "\n\n".join(paragraphs), ""]
-        lines += ["| Option | Meaning |", "|---|---|"]
+        lines += ["| Option | Meaning |", "|---|---|"] if options else []
         for names, meaning in options:
             cells = [f"`{names}`", " ".join(meaning.split())]
             lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
