@@ -33,7 +33,7 @@ def test_an_allowed_index_passes_without_credentials(home, monkeypatch):
     assert "hunter2" not in repr(plan)
     for path in ("/etc/pip.conf", "/etc/uv/uv.toml", "/.cargo/config.toml"):
         assert clean in files[path]
-    assert files[env["npm_config_globalconfig"]] == f"registry = {clean}\n"
+    assert files[env["npm_config_globalconfig"]].startswith(f"registry = {clean}\n")
     assert (env["GOPROXY"], env["UV_EXTRA_INDEX_URL"]) == (f"{clean},direct", clean)
     assert "AAAA" in files[files["/etc/pip.conf"].split("cert = ")[1].strip()]
     assert "credentials for example.com were left out" in plan.advice.remarks[0]

@@ -4,7 +4,7 @@ LOOK = "cat ~/note 2>/dev/null || echo none"
 
 
 def test_each_project_and_each_key_has_its_own(own_sfw):
-    other = own_sfw.folder("../other")
+    other = own_sfw.folder(own_sfw.home / "other")
     own_sfw.sh("echo mine >~/note", "--cache")
     own_sfw.sh("echo shared >~/note", "--cache-key=k")
     assert own_sfw.sh(LOOK, "--cache", "--warm").stdout == "mine\n"

@@ -17,6 +17,7 @@ from sfw_sandbox._cow.baseline import Baseline
 from sfw_sandbox._cow.collect import Collector
 from sfw_sandbox._cow.hosttree import HostTree
 from sfw_sandbox._cow.journal import Journal
+from sfw_sandbox._cow.selection import Selection
 from sfw_sandbox._cow.storage import Blobs
 from sfw_sandbox._engine.destination import Destination
 from sfw_sandbox._model import netrules
@@ -115,9 +116,9 @@ def test_change_sets(tmp_path_factory, reader, force):
         with contextlib.suppress(messages.ProtocolError, entries.TooLarge):
             collector.read(reader)
         with contextlib.closing(Baseline(host.copy())) as baseline:
-            changes = collector.changes(baseline, journal, [])
+            changes = collector.changes(baseline, journal, [], {})
         listing = changeset.ChangeSet(str(target), "", [], changes, []).encode()
-        selected, _ = apply.select(changeset.decode(listing), [])
+        selected, _ = apply.select(changeset.decode(listing), Selection([], []))
         with contextlib.suppress(SandboxError):
             apply.Application(host, str(target), blobs, journal, selected, force=force).write()
         assert os.listdir(target / ".git") == []
