@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from .._cow import apply, patch, stored, summary
+from .._cow import apply, patch, stacking, stored, summary
 from .._cow.changeset import Change, ChangeSet, Node
 from .._cow.hosttree import HostTree
 from .._cow.journal import Journal
@@ -172,6 +172,13 @@ class Changes:
         try:
             with self._one_at_a_time(), self._tree() as tree:
                 already_applied, journal = self.already_applied, Journal(self._record.path)
+                written = stacking.applied_before(self._record)
+                selected = stacking.rebased(selected, written, tree)
+                guarded += [
+                    {"path": path, "reason": "a later run undid what an applied set wrote there"}
+                    for path in self._set.undone
+                    if path in written and tree.matches(path, tree.node(path), written[path])
+                ]
                 if not force:
                     selected, spared = apply.spare_moved_files(self._set, selected, tree)
                     guarded += spared

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._model.errors import SandboxError
@@ -71,6 +72,8 @@ class ChangeSet(NamedTuple):
     left_out: list[dict[str, str]]
     incomplete: str | None = None
     git_directory: str | None = None
+    # Paths that a set before it changed, and that a later run put back as they were.
+    undone: Sequence[str] = ()
 
     def guard_of(self, path: str) -> str | None:
         return guards.guard_of(path, self.hidden)
@@ -162,6 +165,7 @@ def decode(data: bytes) -> ChangeSet:
         found = ChangeSet(
             str(fields["directory"]), str(fields["prefix"]), hidden, changes, left_out
         )
+        found = found._replace(undone=tuple(map(str, fields.get("undone", ()))))
         if git_directory := fields.get("git_directory"):
             found = found._replace(git_directory=str(git_directory))
         if fields["version"] == 1:

@@ -59,6 +59,7 @@ class Recorder:
         self._lock = threading.Lock()
         self._is_final = False
         self._earlier = base.changes if base else {}
+        self._undone = base.undone if base else ()
         self._baseline = Baseline(HostTree.open(self._directory, plan.boot.cow_git))
         try:
             self._hidden = list(
@@ -203,6 +204,8 @@ class Recorder:
         found = ChangeSet(
             top, prefix, hidden, changes, collector.left_out, None, self._plan.boot.cow_git
         )
+        undone = {*self._undone, *self._earlier} - {change.path for change in changes}
+        found = found._replace(undone=sorted(undone))
         return found.cut_off(collector.incomplete) if collector.incomplete else found
 
 

@@ -3,6 +3,7 @@
 import errno
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 
 from .._model.errors import SandboxError, printable
 from .._plan import state
@@ -14,7 +15,8 @@ from .._wire import entries
 from .._wire.entries import Entry
 from . import stored
 from .changeset import GIT_INDEX, Change, is_directory
-from .journal import Journal
+from .hosttree import HostTree
+from .journal import Contents, Journal
 from .storage import Blobs, Storage
 
 _NO_ROOM = (errno.ENOSPC, errno.EFBIG)
@@ -29,7 +31,13 @@ class Base:
         self.id = record.id
         found, self._listing = stored.borrow(record, _ended, plan.boot.cow)
         self._blobs = Blobs(record.path)
-        self.hidden = found.hidden
+        self.hidden, self.undone = found.hidden, found.undone
+        self.notices = []
+        if not found.changes:
+            self.notices.append(
+                f"{self.id} changed nothing, so this run starts afresh; for an earlier set, see "
+                "`sfw-sandbox ps` and add --from ID"
+            )
         journal = Journal(record.path)
         self.changes = {c.path: c for c in found.changes if not journal.has_written(c)}
         in_git = [path for path in self.changes if paths.within(path, ".git")]
@@ -127,3 +135,26 @@ def _ended(record: Record) -> Fields:
             f"--from {fields.get('base') or 'ID'}"
         )
     return fields
+
+
+def applied_before(record: Record) -> Contents:
+    """What `apply` has written from the sets that this one went on from."""
+    written: Contents = {}
+    seen = {record.id}
+    with suppress(SandboxError):
+        while (base := record.read().get("base")) and base not in seen:
+            seen.add(base)
+            record = Registry().record(base)
+            written = Journal(record.path).written | written
+    return written
+
+
+def rebased(changes: list[Change], written: Contents, tree: HostTree) -> list[Change]:
+    """What an earlier set has put on the host is no change by the host."""
+    return [
+        change._replace(old=written[change.path], stale=False)
+        if change.path in written
+        and tree.matches(change.path, tree.node(change.path), written[change.path])
+        else change
+        for change in changes
+    ]

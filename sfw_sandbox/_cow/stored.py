@@ -19,6 +19,9 @@ def latest(directory: str) -> str:
     for record in Registry().records():
         with suppress(DamagedRecordError, UnknownIdError):
             fields = record.read()
+            never_started = fields["state"] == "ended" and "started_at" not in fields
+            if never_started:
+                continue
             if fields.get("cow") and directory in (fields.get("directory"), fields.get("project")):
                 found.append((fields["created_at"], record.id))
     if last := unchanged.latest(directory):

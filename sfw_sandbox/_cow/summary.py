@@ -1,10 +1,11 @@
 """Sorting a change set for a reader: what could run later or hide, the bulk, and the rest."""
 
+import os
 import re
 from typing import Any
 
 from .._sys import paths
-from .changeset import Change, ChangeSet, Node
+from .changeset import Change, ChangeSet, Node, is_directory
 
 _BULK = re.compile(
     r"(?:^|/)(?:node_modules|bower_components|\.?venv|site-packages|__pycache__|\.tox|\.nox"
@@ -47,21 +48,34 @@ def of(shown: ChangeSet, whole: ChangeSet) -> dict[str, Any]:
         for change in whole.changes
         if "link" in (change.new and change.new.type, change.old and change.old.type)
     }
+    venvs = {os.path.dirname(c.path) for c in whole.changes if c.path.endswith("/pyvenv.cfg")}
     attention, other = [], []
     folded: dict[str, dict[str, Any]] = {}
     for change in shown.significant():
-        bulk = _BULK.search(change.path)
+        bulk = _bulk_above(change, venvs)
         item = {"path": change.path, "change": change.verb}
         if change.new and _leads_out(whole.directory, change, links):
             attention.append(item | {"reason": _OUTWARD, "target": change.new.content})
-        elif bulk and not (bulk[0].endswith(".git") and _NAMED.search(change.path)):
-            _count(folded, change.path[: bulk.end()], change)
+        elif bulk:
+            _count(folded, bulk, change)
         elif reason := _reason(change, whole):
             attention.append(item | {"reason": reason})
         else:
             other.append(item)
     attention.sort(key=lambda item: _ORDER.index(item["reason"]))
     return {"attention": attention, "folded": list(folded.values()), "other": other}
+
+
+def _bulk_above(change: Change, venvs: set[str]) -> str | None:
+    """The directory to fold a change into. Its name alone must not be a way to hide one."""
+    is_file = not is_directory(change.new or change.old)
+    for found in _BULK.finditer(change.path):
+        top = change.path[: found.end()]
+        if top.endswith("venv") and top not in venvs:
+            continue  # Of one that was there before, site-packages is still folded.
+        is_named = _NAMED.search(change.path if top.endswith(".git") else top)
+        return None if is_named or (is_file and top == change.path) else top
+    return None
 
 
 def _is_executable(node: Node | None) -> bool:

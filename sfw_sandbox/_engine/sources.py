@@ -98,6 +98,7 @@ def _attach(
         )
     if plan.boot.cow and base:
         tasks.restore(container, base)
+        container.notices += base.notices
     container.attachments.append(Hints(container))
     if container.handle.sink:
         from .._trace.sink import Trace

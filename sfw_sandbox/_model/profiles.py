@@ -1,6 +1,7 @@
 """Profiles: named sets of options, in the user's own configuration. Keys are the long options."""
 
 import difflib
+import grp
 import os
 import stat
 from typing import Any
@@ -98,6 +99,7 @@ def applied_to(flags: Options) -> Options:
     for is_given, opposed in (
         (flags.detach, ("warm", "stats")),
         (flags.cow is False, ("continue_", "from_id")),
+        (flags.cwd is False or "." in flags.rw, ("cow", "continue_", "from_id")),
         (flags.continue_ or flags.from_id, ("cow", "from_id")),
         (flags.cache is False, ("cache_key",)),
         (flags.cache_key, ("cache",)),
@@ -114,6 +116,9 @@ def applied_to(flags: Options) -> Options:
             continue
         if name in ("ro", "rw"):
             value = tuple(path for path in value if path not in flags.ro + flags.rw)
+        if name == "publish":
+            taken = [ports.parse_publish(text)[1:] for text in given]
+            value = tuple(text for text in value if ports.parse_publish(text)[1:] not in taken)
         if isinstance(value, tuple):
             merged[name] = value + given
         elif given == getattr(Options, name):
@@ -138,6 +143,17 @@ def _outside_project(path: str) -> str:
     return real
 
 
+def _lets_others_write(status: os.stat_result) -> bool:
+    """Many systems give each user a group of the same name, and a umask that lets it write."""
+    if status.st_mode & stat.S_IWGRP:
+        try:
+            if grp.getgrgid(status.st_gid).gr_name != host.account()[0]:
+                return True
+        except KeyError:
+            return status.st_gid != os.getegid() or bool(status.st_mode & stat.S_IWOTH)
+    return bool(status.st_mode & stat.S_IWOTH)
+
+
 def _read(name: str) -> bytes:
     real = _outside_project(path_of(name))
     try:
@@ -146,10 +162,10 @@ def _read(name: str) -> bytes:
             if not stat.S_ISREG(status.st_mode):
                 raise ValueError("it is not a regular file; replace it")
             for owned in (status, os.stat(os.path.dirname(real))):
-                if owned.st_uid not in (0, os.geteuid()) or owned.st_mode & stat.S_IWOTH:
+                if owned.st_uid not in (0, os.geteuid()) or _lets_others_write(owned):
                     raise ValueError(
                         "another user can write it or its directory; make both your own, and "
-                        "run chmod o-w on them"
+                        "run chmod go-w on them"
                     )
             data = file.read(_LARGEST + 1)
     except FileNotFoundError:

@@ -18,8 +18,6 @@ def with_hosts(
         f"{place} was refused; to allow it, add --allow-net {place}"
         for place in (denied or [])[:_MOST_DENIAL_HINTS]
     ]
-    if denied:
-        hints = [hint for hint in plan.advice.suspicions if hint not in result.hints] + hints
     hosts = [netrules.parse_rule(text).host for text in plan.allow_net]
     if contacted and netrules.ANY_PUBLIC in hosts:
         flags = (f"--allow-net {shlex.quote(rule)}" for rule in netrules.rules_for(contacted))

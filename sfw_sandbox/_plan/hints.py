@@ -25,7 +25,6 @@ _NO_NETWORK = re.compile(
 )
 # All that pip says of an index that it could not reach.
 _NO_INDEX = "(from versions: none)"
-_REFUSED_BY_PROXY = re.compile(r"(?i)403|forbidden|is not allowed|tunnel")
 _NO_ADDRESS_SPACE = re.compile(
     r"Could not (reserve|allocate) (enough|compressed|metaspace)|Failed to reserve"
     r"|Fatal (process|javascript) (OOM|out of memory)|WebAssembly\S{0,40} .{0,200}(memory|allocate)"
@@ -105,9 +104,6 @@ def _about_network(plan: Plan, output: str) -> Iterator[str]:
         yield ("only allowed names resolve; add --allow-net HOST, or --forward for a bare address")
     elif plan.boot.network == "none" and not plan.allow_net and (is_cut_off or _NO_INDEX in output):
         yield "the sandbox has no network; add --allow-net HOST, or --network host for all"
-
-    if is_cut_off or _NO_INDEX in output or _REFUSED_BY_PROXY.search(output):
-        yield from plan.advice.suspicions
 
 
 def _about_limits(plan: Plan, output: str) -> Iterator[str]:

@@ -24,6 +24,8 @@ _URL_VARIABLES = re.compile(
     r"(PIP|UV)_(EXTRA_)?INDEX_URL|UV_(DEFAULT_)?INDEX|(?i:npm_config_registry)"
     r"|CARGO_REGISTRIES_\w+_INDEX"
 )
+# Any `@` but that of an npm scope, which has no dot and so is no host.
+_STRAY_AT = re.compile(r"[^/]@|@[^/]*[.:]")
 _HOST_VARIABLES = ("PIP_TRUSTED_HOST", "UV_INSECURE_HOST")
 _NPMRC = layout.PRIVATE + "/npmrc"
 _NPM_SECRET = re.compile(r"//([^/]+)/.*:(_auth\w*|_password)")
@@ -52,12 +54,9 @@ class Indexes:
         self.remarks: list[str] = []
         for step in (self._variables, self._pip, self._uv, self._npm, self._cargo, self._go):
             step()
-
-    def suspicions(self) -> list[str]:
-        if not self._refused:
-            return []
-        flags = " ".join(f"--allow-net {rule}" for rule in netrules.rules_for(self._refused))
-        return [f"your settings name package indexes that were left out; to use them, add {flags}"]
+        if self._refused:
+            flags = " ".join(f"--allow-net {rule}" for rule in netrules.rules_for(self._refused))
+            self._remark(f"your package indexes were left out; to use them, add {flags}")
 
     def _urls(self, value: object) -> str:
         """Those of a value's words that are allowed URLs, each without credentials."""
@@ -73,7 +72,7 @@ class Indexes:
         except ValueError:
             return None
         # A password with a slash in it makes the user's name pass for the host.
-        if not match or re.search("[^/]@", parts.path + parts.query + parts.fragment):
+        if not match or _STRAY_AT.search(parts.path + parts.query + parts.fragment):
             return None
         if not self._allows(name, port):
             self._refused.append(netrules.authority(name, port))
@@ -195,6 +194,8 @@ class Indexes:
         path = self._environ.get("GOENV") or f"{self._configuration}/go/env"
         settings = self._parsed(path, _assignments) | _filled(self._environ)
         entries = re.split("[,|]", settings.get("GOPROXY", ""))
+        if any("@" in entry and "://" not in entry for entry in entries):
+            return  # The separator was part of a password.
         if urls := [url for url in map(self._urls, entries) if url]:
             self.env["GOPROXY"] = ",".join(urls + [e for e in entries if e in ("direct", "off")])
             for name in _GO_COMPANY:

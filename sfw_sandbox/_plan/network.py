@@ -35,7 +35,6 @@ class Network:
         self.files: dict[str, str] = {}
         self.read: list[str] = []
         self._remarks: list[str] = []
-        self._suspicions: list[str] = []
         if self._rules:
             self.env |= netrules.proxy_variables(self._rules)
         if self._names:
@@ -53,7 +52,7 @@ class Network:
             boot=plan.boot.replace(
                 names=self._names, forwards=forwards, publishes=bool(self._publish)
             ),
-            advice=plan.advice.replace(remarks=self._remarks, suspicions=self._suspicions),
+            advice=plan.advice.replace(remarks=self._remarks),
             upstream=self._upstream,
             forward=self._forward,
             publish=self._publish,
@@ -92,4 +91,3 @@ class Network:
         self.files |= indexes.files
         self.read += indexes.read
         self._remarks += indexes.remarks
-        self._suspicions += indexes.suspicions()

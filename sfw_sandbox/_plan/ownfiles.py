@@ -30,6 +30,21 @@ def linked_profiles() -> list[str]:
     return list(filter(os.path.isfile, targets))
 
 
+def check_links(view: View) -> list[str]:
+    """A symlink cannot be masked. Returns warnings, where nothing is stored behind it yet."""
+    if not view.writable_mounts():
+        return []
+    warnings = []
+    profiles = [f"{top}/{name}" for top in _profiles() for name in host.list_directory(top)]
+    for path in (*directories(), *profiles):
+        for link in filter(view.writable_places, paths.trace(path)[1]):
+            problem = f"{path} is behind the link {link}, which the command can replace"
+            if os.path.isfile(path) or host.list_directory(path):
+                raise SandboxError(f"{problem}; mount something narrower")
+            warnings.append(f"warning: {problem}")
+    return warnings
+
+
 def protect(view: View, *, makes: bool) -> dict[str, str]:
     """Returns the directories that had to be made, since only what exists can be hidden."""
     mounts = view.writable_mounts()

@@ -142,9 +142,8 @@ class Advice(Value):
     secrets: Sequence[str] = ()
     repository: str | None = None
     cwd: str | None = None
-    # Hints for the end of every run, and for one that has failed.
+    # Hints for the end of every run.
     remarks: Sequence[str] = ()
-    suspicions: Sequence[str] = ()
 
 
 class Plan(Value):

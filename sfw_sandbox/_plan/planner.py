@@ -257,6 +257,7 @@ class _Planner:
         self._covers, replaceable = guards.protect_git(view, self._git_entries)
         for link in replaceable:
             self._notices.append(f"warning: git relies on {link}, which the command can replace")
+        self._notices += ownfiles.check_links(view)
         guards.pin_ancestors(view, self._covers)
         for path in needed:
             if not view.shows(path):

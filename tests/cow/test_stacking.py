@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 
 import pytest
@@ -70,3 +71,21 @@ def test_a_commit_in_a_worktree_is_carried_on(own_sfw):
     own_sfw.sh(f"{commit} second", "--cow", cwd=own_sfw.home / "tree")
     done = own_sfw.sh("git log --format=%s", "--continue", cwd=own_sfw.home / "tree")
     assert done.stdout == "second\nfirst\n"
+
+
+def test_a_set_applies_on_top_of_its_base(project):
+    first = step("echo 1 >f; echo 1 >g", cow=True).id
+    step("echo 2 >f; rm g")
+    sfw.Changes(first).apply()
+    outcome = sfw.Changes().apply()
+    assert (project / "f").read_text() == "2\n"
+    assert [item["path"] for item in outcome["left_out"]] == ["g"]
+
+
+def test_the_stack_is_never_dropped_in_silence(project):
+    step("touch a", cow=True)
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(sfw.SandboxError):
+        sfw.start(["true"], sfw.Config(continue_=True, publish=[taken.getsockname()[1]]))
+    assert step("ls").stdout == "a\n"
+    step("true", cow=True)
+    assert "starts afresh" in step("true").hints[0]

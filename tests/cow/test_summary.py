@@ -45,3 +45,10 @@ def test_a_long_diff_is_paged_and_a_shell_says_where_it_is(own_sfw):
     paged = (own_sfw.home / "paged").read_text()
     assert paged.index(": 1 added") < paged.index("+99")
     shell.close()
+
+
+def test_a_bulk_name_hides_nothing(own_sfw):
+    paths = [".github/node_modules/action.yml", "tools/venv/Makefile", "node_modules"]
+    script = f"mkdir -p .github/node_modules tools/venv; touch {' '.join(paths)}; chmod +x node_*"
+    own_sfw.sh(script, "--cow")
+    assert [i["path"] for i in own_sfw.json("diff", "--summary", "--json")["attention"]] == paths

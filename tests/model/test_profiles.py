@@ -97,3 +97,17 @@ def test_the_sandbox_cannot_write_one(own_sfw):
     (own_sfw.home / PROFILES / "p.toml").symlink_to(linked)
     own_sfw.sh("echo >dotfile.toml; rm dotfile.toml; touch other", "--rw=.")
     assert (linked.read_text(), (own_sfw.project / "other").exists()) == ("cow = true", True)
+
+
+def test_nor_replace_a_link_on_the_way_to_one(own_sfw):
+    (own_sfw.home / ".config").symlink_to(own_sfw.folder(own_sfw.base / "dotfiles"))
+    writing = ["run", "--rw", own_sfw.home, "true"]
+    assert "warning" in own_sfw(*writing).stderr
+    own_sfw("profile", "save", "p", "--cow")
+    assert_refused(own_sfw(*writing), "behind the link")
+
+
+def test_a_flag_replaces_what_it_would_clash_with(stored):
+    stored.write_text("cow = true\npublish = [80, 81]")
+    config = profiles.applied_to(Options(profile="p", rw=(".",), publish=("80:8080",))).config()
+    assert (config.cow, config.publish) == (False, ("81", "80:8080"))

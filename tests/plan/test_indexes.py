@@ -28,6 +28,7 @@ def home(project, monkeypatch):
 
 def test_an_allowed_index_passes_without_credentials(home, monkeypatch):
     monkeypatch.setenv("UV_EXTRA_INDEX_URL", f"{URL} https://example.com:443/hunter2@example.org")
+    monkeypatch.setenv("PIP_INDEX_URL", "https://example.com/@example.org/hunter2")
     plan = prepare(sfw.Config(allow_net=["example.com"]))
     files, env, clean = plan.boot.generated, plan.job.env, "https://example.com/index"
     assert "hunter2" not in repr(plan)
@@ -37,7 +38,7 @@ def test_an_allowed_index_passes_without_credentials(home, monkeypatch):
     assert (env["GOPROXY"], env["UV_EXTRA_INDEX_URL"]) == (f"{clean},direct", clean)
     assert "AAAA" in files[files["/etc/pip.conf"].split("cert = ")[1].strip()]
     assert "credentials for example.com were left out" in plan.advice.remarks[0]
-    assert plan.advice.suspicions[0].endswith("add --allow-net example.org")
+    assert plan.advice.remarks[-1].endswith("add --allow-net example.org")
 
 
 def test_no_index_is_shown_unless_it_is_allowed(home):

@@ -15,7 +15,7 @@ from ..._schema.encoding import json_pieces
 from ..._schema.requests import Settings
 from ..._wire.writing import write_all
 from .. import options, tables
-from ..profiled import with_profile
+from ..profiled import for_pool, with_profile
 from .code import artifact_rules
 
 
@@ -61,7 +61,7 @@ def command(
     have stdin, env, timeout and files. Each line is answered without waiting for the end of input.
     The exit code is 0 if every line was answered, whatever the verdicts.
     """
-    chosen = with_profile(Options(**given))
+    chosen = for_pool(with_profile(Options(**given)))
     config, settings = chosen.config(), Settings(python, node, artifact_rules(chosen))
     # Never closed: the reading thread may be blocked on it when we are interrupted.
     source = open_input(file, config)
