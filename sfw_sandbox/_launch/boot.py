@@ -42,6 +42,10 @@ class BootError(SandboxError):
         return type(self), (self.detail, self.fix)
 
 
+def _is_gofer(pid: int) -> bool:
+    return host.read_text(f"/proc/{pid}/cmdline", 64).startswith("runsc-gofer")
+
+
 class RunscProcess:
     """Owns one sandbox. Making it starts the boot; `ready` waits for that to finish."""
 
@@ -172,23 +176,35 @@ class RunscProcess:
                 "cannot find the sandbox's processes, so its limits would not hold",
                 "check that /proc is mounted and readable",
             )
-        if swapped := self._swapped_source(gauge.processes()):
+        gofers = list(filter(_is_gofer, gauge.processes()))
+        if gofers and (swapped := self._swapped_source(gofers[0])):
             handle.close()
             raise BootError(f"{swapped} was replaced while the sandbox booted", "try again")
+        if gofers:
+            self._end_with(gofers[0], pid)
         return handle
 
-    def _swapped_source(self, processes: list[int]) -> str | None:
+    def _swapped_source(self, gofer: int) -> str | None:
         """runsc mounts by path, so look at what it really mounted, in the gofer's own root."""
-        checked = [bind for bind in self.boot.binds if bind.is_asked_for]
-        if not checked:
-            return None
-        for pid in processes:
-            if host.read_text(f"/proc/{pid}/cmdline", 64).startswith("runsc-gofer"):
-                for bind in checked:
-                    mounted = identity(f"/proc/{pid}/root{bind.destination}")
-                    if (mounted or identity(bind.source)) != self.boot.identities[bind.source]:
-                        return bind.source
+        for bind in self.boot.binds:
+            if bind.is_asked_for:
+                mounted = identity(f"/proc/{gofer}/root{bind.destination}")
+                if (mounted or identity(bind.source)) != self.boot.identities[bind.source]:
+                    return bind.source
         return None
+
+    def _end_with(self, gofer: int, sentry: int) -> None:
+        """runsc means to end a sandbox whose gofer has died, but now and then hangs instead."""
+        watched, victim = system.open_pidfd(gofer), system.open_pidfd(sentry)
+
+        def watch() -> None:
+            system.readable(watched, None)
+            system.signal_pidfd(victim, signal.SIGKILL)
+            os.close(watched)
+            os.close(victim)
+
+        task = system.Task(watch)
+        self._helpers.callback(lambda: task.join(1))
 
     def close(self) -> None:
         """Kill everything, and return when it has gone."""

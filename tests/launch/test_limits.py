@@ -136,7 +136,9 @@ def test_total_memory_bounds_the_whole_sandbox(sfw, kind):
 
 def test_empty_files_count_as_memory(own_sfw):
     code = "import os\nfor n in range(400_000): os.mknod(f'/tmp/{n}')"
-    assert own_sfw.report("-m", "64", "python3", "-c", code)["status"] == "memory"
+    report = own_sfw.report("-m", "64", "python3", "-c", code)
+    # A newer runsc runs out of inodes first.
+    assert report["status"] == "memory" or "or -m for more files" in report["hints"][0]
 
 
 def test_cpu_time_counts_forked_children_but_not_sleep(sfw):
