@@ -1,6 +1,6 @@
 """Installs, repeated builds and the summary, each paired with the same work done natively.
 
-Usage: daily.py [HOST]...   The hosts are those of your npm and Python package indexes.
+Usage: daily.py [PART]... [HOST]...   The hosts are those of your npm and Python package indexes.
 Without any, the installs are left out, and so is each part whose tool is not on PATH.
 """
 
@@ -14,7 +14,8 @@ from subprocess import DEVNULL
 
 from common import SFW, call, command, medians, scratch_project, show
 
-ALLOWED = [f"--allow-net={host}" for host in sys.argv[1:]]
+PARTS = [word for word in sys.argv[1:] if word.isalpha()]
+ALLOWED = [f"--allow-net={host}" for host in sys.argv[1:] if host not in PARTS]
 GO = 'package main\nimport "net/http"\nfunc main() { _ = http.NewServeMux() }\n'
 NPM = {"typescript": "5", "vite": "7", "eslint": "9", "react": "19", "react-dom": "19"}
 PYTHON = ["pandas", "matplotlib", "pytest", "requests"]
@@ -87,7 +88,7 @@ def npm() -> None:
     write({"package.json": json.dumps({"dependencies": NPM})})
     quietly = ["--no-audit", "--no-update-notifier", "--silent"]
     call("npm", "install", "--package-lock-only", *quietly)
-    install(["npm", "ci", *quietly], "node_modules", "npm_config_cache")
+    install(["npm", "ci", "--prefer-offline", *quietly], "node_modules", "npm_config_cache")
 
 
 def uv() -> None:
@@ -109,7 +110,8 @@ def summary() -> None:
 
 
 for part in (go, cargo, *((npm, uv) if ALLOWED else ()), summary):
-    if part is summary or shutil.which(part.__name__):
+    is_wanted = not PARTS or part.__name__ in PARTS
+    if is_wanted and (part is summary or shutil.which(part.__name__)):
         print(part.__name__, flush=True)
         with scratch_project() as project:
             os.environ["XDG_CACHE_HOME"] = str(project.parent / "cache")

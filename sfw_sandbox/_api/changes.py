@@ -34,6 +34,7 @@ class Changes:
         self._record = Registry().record(stored.latest(caller.cwd) if id is None else id)
         self.id = self._record.id
         self._storage = Storage(self._record.path)
+        self._is_final = not self._record.is_owned()  # Asked before the set is read.
         self._set, listing = stored.borrow(self._record, client.save_changes, caller.cwd)
         if listing:
             weakref.finalize(self, listing.close)
@@ -134,7 +135,7 @@ class Changes:
 
     def mark_reviewed(self) -> None:
         """Remember that a person has seen this set, as `diff` does."""
-        Journal(self._record.path).note_review(self._set.changes)
+        Journal(self._record.path).note_review(self._set.changes, is_final=self._is_final)
 
     @property
     def changed_since_review(self) -> bool:

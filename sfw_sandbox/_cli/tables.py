@@ -38,6 +38,8 @@ def _console() -> Console:
 
 def paint(text: str, style: str) -> str:
     """The text in a rich style, where stdout takes one. Far quicker than printing through rich."""
+    if not (os.isatty(1) or "FORCE_COLOR" in os.environ):
+        return text
     console = _console()
     if console.no_color or not console.color_system:
         return text

@@ -19,6 +19,15 @@ NOT_KEPT = "the changes were not kept"
 SPECIAL_FILE = "a special file"
 # Even `git status` rewrites this.
 GIT_INDEX = re.compile(r"\.git/(worktrees/[^/]+/)?index")
+_CONTENT = {
+    kind: re.compile(pattern)
+    for kind, pattern in (
+        ("file", "[0-9a-f]{64}"),
+        ("link", "[^\0]+"),
+        ("folder", ""),
+        ("other", ""),
+    )
+}
 
 
 class Node(NamedTuple):
@@ -181,9 +190,9 @@ def _node(fields: Any) -> Node | None:
     if fields is None:
         return None
     node = Node(**fields)
-    patterns = {"file": "[0-9a-f]{64}", "link": "[^\0]+", "folder": "", "other": ""}
-    sound = re.fullmatch("" if node.stamp else patterns[node.type], node.content)
+    sound = not node.content if node.stamp else _CONTENT[node.type].fullmatch(node.content)
     if not sound or type(node.size) is not int or type(node.mode) is not int:
         raise ValueError
-    os.fsencode(node.content + node.link_group)
-    return node._replace(mode=node.mode & 0o777)
+    if not (text := node.content + node.link_group).isascii():
+        os.fsencode(text)
+    return node._replace(mode=node.mode & 0o777) if node.mode >> 9 else node

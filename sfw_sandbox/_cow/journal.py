@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from .._plan import state
 from .._sys import files
+from .._sys.removal import remove
 from .changeset import Change, Node, essence
 
 Contents = dict[str, Node | None]
@@ -42,8 +43,11 @@ class Journal:
     def has_written(self, change: Change) -> bool:
         return change.path in self.written and self.written[change.path] == essence(change.new)
 
-    def note_review(self, changes: Iterable[Change]) -> None:
-        self._write(*_REVIEWED, shown=contents_of(changes))
+    def note_review(self, changes: Iterable[Change], *, is_final: bool) -> None:
+        if is_final:  # It cannot come to differ.
+            remove(f"{self._directory}/{_REVIEWED[0]}")
+        else:
+            self._write(*_REVIEWED, shown=contents_of(changes))
 
     def differs_from_review(self, changes: Iterable[Change]) -> bool:
         """What was applied has left a live sandbox's set, which is no change by the sandbox."""

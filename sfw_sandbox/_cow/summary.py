@@ -7,8 +7,9 @@ from typing import Any
 from .._sys import paths
 from .changeset import Change, ChangeSet, Node, is_directory
 
+# Both patterns are for a path with a slash in front, which is far quicker to search.
 _BULK = re.compile(
-    r"(?:^|/)(?:node_modules|bower_components|\.?venv|site-packages|__pycache__|\.tox|\.nox"
+    r"/(?:node_modules|bower_components|\.?venv|site-packages|__pycache__|\.tox|\.nox"
     r"|\.(?:mypy|pytest|ruff)_cache|\.next|\.nuxt|\.svelte-kit|\.gradle|target/(?:debug|release)"
     r"|\.git)(?=/|$)"
 )
@@ -34,7 +35,7 @@ _BY_NAME = {
 }
 # One search a path: each group is a kind, in the order above.
 _NAMED = re.compile(
-    "(?:^|/)(?:" + "|".join(f"(?P<k{n}>{p})" for n, p in enumerate(_BY_NAME.values())) + ")$",
+    "/(?:" + "|".join(f"(?P<k{n}>{p})" for n, p in enumerate(_BY_NAME.values())) + ")$",
     re.IGNORECASE | re.DOTALL,
 )
 _KINDS = {f"k{number}": kind for number, kind in enumerate(_BY_NAME)}
@@ -54,7 +55,8 @@ def of(shown: ChangeSet, whole: ChangeSet) -> dict[str, Any]:
     for change in shown.significant():
         bulk = _bulk_above(change, venvs)
         item = {"path": change.path, "change": change.verb}
-        if change.new and _leads_out(whole.directory, change, links):
+        is_link = change.new is not None and change.new.type == "link"
+        if change.new and is_link and _leads_out(whole.directory, change, links):
             attention.append(item | {"reason": _OUTWARD, "target": change.new.content})
         elif bulk:
             _count(folded, bulk, change)
@@ -69,11 +71,11 @@ def of(shown: ChangeSet, whole: ChangeSet) -> dict[str, Any]:
 def _bulk_above(change: Change, venvs: set[str]) -> str | None:
     """The directory to fold a change into. Its name alone must not be a way to hide one."""
     is_file = not is_directory(change.new or change.old)
-    for found in _BULK.finditer(change.path):
-        top = change.path[: found.end()]
+    for found in _BULK.finditer("/" + change.path):
+        top = change.path[: found.end() - 1]
         if top.endswith("venv") and top not in venvs:
             continue  # Of one that was there before, site-packages is still folded.
-        is_named = _NAMED.search(change.path if top.endswith(".git") else top)
+        is_named = _NAMED.search("/" + (change.path if top.endswith(".git") else top))
         return None if is_named or (is_file and top == change.path) else top
     return None
 
@@ -91,7 +93,7 @@ def _count(folded: dict[str, dict[str, Any]], top: str, change: Change) -> None:
 
 
 def _reason(change: Change, whole: ChangeSet) -> str | None:
-    if named := _NAMED.search(change.path):
+    if named := _NAMED.search("/" + change.path):
         return _KINDS[str(named.lastgroup)]
     if _is_executable(change.new):
         return _EXECUTABLE
@@ -107,6 +109,4 @@ def _leads_out(directory: str, change: Change, links: dict[str, Node | None]) ->
         node = links[path]
         return node.content if node and node.type == "link" else None
 
-    if not change.new or change.new.type != "link":
-        return False
     return not paths.within(paths.trace(f"{directory}/{change.path}", target_of)[0], directory)

@@ -100,11 +100,15 @@ def git_directories(tree: str) -> list[str]:
 
 def guard_of(path: str, guarded: Iterable[str]) -> str | None:
     """The `.git` or guarded path that holds `path`, if any."""
-    parts = path.split("/")
-    for index, part in enumerate(parts):
-        if part.lower() == ".git":
-            return "/".join(parts[: index + 1])
-    return next((top for top in guarded if paths.within(path, top)), None)
+    if ".git" in path.lower():
+        parts = path.split("/")
+        for index, part in enumerate(parts):
+            if part.lower() == ".git":
+                return "/".join(parts[: index + 1])
+    for top in guarded:
+        if paths.within(path, top):
+            return top
+    return None
 
 
 def hide(view: View, real: str, reason: str, *, unless_named: bool) -> None:

@@ -223,7 +223,7 @@ def _as_toml(settings: dict[str, Any]) -> str:
 
 def _pip_settings(data: bytes) -> dict[str, str]:
     parser = configparser.RawConfigParser()
-    parser.read_string(text.decode(data, keep_bytes=True), source="pip.conf")
+    parser.read_file(text.decode(data, keep_bytes=True).splitlines(), source="pip.conf")
     settings: dict[str, str] = {}
     for section in ("global", "install"):
         with suppress(configparser.NoSectionError):

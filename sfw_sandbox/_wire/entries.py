@@ -24,6 +24,7 @@ _MARKS = (FAILURE, TOTAL, END)
 
 MAX_DEPTH = 200
 _MAX_PATH, _MAX_NAME = 4095, 255
+_UNSAFE_PARTS = frozenset((b"", b".", b".."))
 _HEADER = 21
 _CHUNK = 1 << 20
 
@@ -58,7 +59,8 @@ def is_safe_name(name: bytes) -> bool:
     """Whether a non-empty name stays below the directory that it is joined to."""
     parts = name.split(b"/")
     fits = len(name) <= _MAX_PATH and len(parts) <= MAX_DEPTH and b"\0" not in name
-    return fits and all(part not in (b"", b".", b"..") and len(part) <= _MAX_NAME for part in parts)
+    is_short = len(name) <= _MAX_NAME or max(map(len, parts)) <= _MAX_NAME
+    return fits and is_short and _UNSAFE_PARTS.isdisjoint(parts)
 
 
 class Reader:

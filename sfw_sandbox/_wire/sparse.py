@@ -12,10 +12,8 @@ _ZERO_PAGE = bytes(_PAGE)
 
 def filled_ranges(data: bytes) -> "Iterator[tuple[int, int]]":
     """The start and end of each stretch between whole pages of zeros."""
-    if _ZERO_PAGE not in data:
-        yield 0, len(data)
-    elif data != bytes(len(data)):
-        start = 0
+    start = 0
+    if data != bytes(len(data)):
         for page in range(0, len(data), _PAGE):
             if data.startswith(_ZERO_PAGE, page):
                 if start < page:

@@ -7,7 +7,7 @@ signal it, and gives up the worker's capabilities unless it needs them.
 import errno
 import posix
 
-from .._wire import entries, unpacking
+from .._wire import entries, libc, unpacking
 from .._wire.entries import Entry
 from .._wire.packing import Packer
 from .._wire.signals import signal
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .overlay import Overlays
 
 _CHUNK = 256 * 1024
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def start(task: "Sequence[Any]", streams: dict[int, int], overlays: "Overlays | None") -> int:
@@ -37,6 +38,9 @@ def start(task: "Sequence[Any]", streams: dict[int, int], overlays: "Overlays | 
         else:
             spawn.keep_only(*streams)
             privileges.keep_capabilities([])
+        # Or each chunk would be fresh memory, which is slow in gVisor.
+        for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            libc.call("mallopt", setting, 16 * _CHUNK)
         try:
             _TASKS[verb](*arguments)
         except OSError as error:
