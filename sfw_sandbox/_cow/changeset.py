@@ -17,6 +17,7 @@ VERSION = 2
 # In the message of a run whose last save failed. Release 0.1.0 left no other sign of that.
 NOT_KEPT = "the changes were not kept"
 SPECIAL_FILE = "a special file"
+VERBS = ("added", "changed", "deleted")
 # Even `git status` rewrites this.
 GIT_INDEX = re.compile(r"\.git/(worktrees/[^/]+/)?index")
 _CONTENT = {
@@ -122,7 +123,7 @@ class ChangeSet(NamedTuple):
     def summary(self, set_id: str) -> dict[str, Any]:
         """Directories count only where nothing below them does."""
         verbs = [change.verb for change in self.significant()]
-        counts = {verb: verbs.count(verb) for verb in ("added", "changed", "deleted")}
+        counts = {verb: verbs.count(verb) for verb in VERBS}
         mark = {"incomplete": self.incomplete} if self.incomplete else {}
         return {"id": set_id, "count": len(verbs), **counts, **mark}
 

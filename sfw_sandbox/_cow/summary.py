@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from .._sys import paths
-from .changeset import Change, ChangeSet, Node, is_directory
+from .changeset import VERBS, Change, ChangeSet, Node, is_directory
 
 # Both patterns are for a path with a slash in front, which is far quicker to search.
 _BULK = re.compile(
@@ -40,7 +40,6 @@ _NAMED = re.compile(
 )
 _KINDS = {f"k{number}": kind for number, kind in enumerate(_BY_NAME)}
 _ORDER = (_OUTWARD, *_BY_NAME, _EXECUTABLE, _PROTECTED)
-_VERBS = ("added", "changed", "deleted")
 
 
 def of(shown: ChangeSet, whole: ChangeSet) -> dict[str, Any]:
@@ -86,7 +85,7 @@ def _is_executable(node: Node | None) -> bool:
 
 def _count(folded: dict[str, dict[str, Any]], top: str, change: Change) -> None:
     if top not in folded:
-        folded[top] = {"path": top, **dict.fromkeys((*_VERBS, "executables", "bytes"), 0)}
+        folded[top] = {"path": top, **dict.fromkeys((*VERBS, "executables", "bytes"), 0)}
     folded[top][change.verb] += 1
     folded[top]["executables"] += _is_executable(change.new)
     folded[top]["bytes"] += change.new.size if change.new else 0

@@ -26,6 +26,7 @@ from .._model.units import MIB
 # Loaded now, not after a failure: by then an upgrade may have replaced the package.
 from .._plan import hints  # noqa: F401
 from .._plan.plan import Plan
+from .._store.records import Fields
 from .._store.registry import Registry
 from .._sys import system
 from . import detach
@@ -118,9 +119,10 @@ class Supervisor(Io):
     def _started(self) -> None:
         if not self._has_replied:
             assert self._container
+            fields: Fields = {"state": "running", "started_at": time.time()}
             if self._container.ports:
-                self._record.update({"ports": self._container.ports})
-            self._record.update({"state": "running", "started_at": time.time()})
+                fields["ports"] = self._container.ports
+            self._record.update(fields)
             self._reply_to_starter()
 
     def _reply_to_starter(self, failure: str | None = None, *, created: bool = True) -> None:

@@ -3,7 +3,7 @@
 import errno
 import os
 import select
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from .._launch import inputs
@@ -17,6 +17,7 @@ from .._plan.plan import JobSpec
 from .._sys import system
 from .._wire import entries
 from .._wire.messages import ProtocolError
+from .._wire.writing import in_bulk
 from . import cancellation
 from .container import Container
 from .execute import execute
@@ -141,20 +142,9 @@ def expect_success(path: str) -> Callable[[entries.Reader], None]:
 
 def restore(container: Container, base: "Base") -> None:
     try:
-        run_task(container, ("restore",), expect_success(""), feed=_in_bulk(base.stream()))
+        run_task(container, ("restore",), expect_success(""), feed=in_bulk(base.stream(), MIB))
     except FileError as error:
         raise base.failure(error) from None
-
-
-def _in_bulk(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """Each read from the host is slow inside."""
-    pending = bytearray()
-    for piece in pieces:
-        pending += piece
-        if len(pending) >= MIB:
-            yield bytes(pending)
-            pending.clear()
-    yield bytes(pending)
 
 
 def layer_reader(container: Container) -> Callable[[Callable[[entries.Reader], None]], bool]:

@@ -169,14 +169,15 @@ class RunscProcess:
         gauge = meter.Meter(self._pid, meter.open_memory_files(pid))
         handle = Handle(self.id, self.boot, channel, sentry, gauge)
         handle.sink = self._sink
+        processes = gauge.processes()
         # Checked after the pidfd was opened, this also proves that the pid was not reused.
-        if pid not in gauge.processes() or not handle.is_alive():
+        if pid not in processes or not handle.is_alive():
             handle.close()
             raise BootError(
                 "cannot find the sandbox's processes, so its limits would not hold",
                 "check that /proc is mounted and readable",
             )
-        gofers = list(filter(_is_gofer, gauge.processes()))
+        gofers = list(filter(_is_gofer, processes))
         if gofers and (swapped := self._swapped_source(gofers[0])):
             handle.close()
             raise BootError(f"{swapped} was replaced while the sandbox booted", "try again")

@@ -145,13 +145,14 @@ def _outside_project(path: str) -> str:
 
 def _lets_others_write(status: os.stat_result) -> bool:
     """Many systems give each user a group of the same name, and a umask that lets it write."""
-    if status.st_mode & stat.S_IWGRP:
-        try:
-            if grp.getgrgid(status.st_gid).gr_name != host.account()[0]:
-                return True
-        except KeyError:
-            return status.st_gid != os.getegid() or bool(status.st_mode & stat.S_IWOTH)
-    return bool(status.st_mode & stat.S_IWOTH)
+    if status.st_mode & stat.S_IWOTH:
+        return True
+    if not status.st_mode & stat.S_IWGRP:
+        return False
+    try:
+        return grp.getgrgid(status.st_gid).gr_name != host.account()[0]
+    except KeyError:
+        return status.st_gid != os.getegid()
 
 
 def _read(name: str) -> bytes:

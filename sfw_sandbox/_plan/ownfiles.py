@@ -19,14 +19,21 @@ def directories() -> dict[str, str]:
     return found
 
 
+def _profile_directory() -> list[str]:
+    """Empty for a user who has no home."""
+    try:
+        return [xdg.profiles()]
+    except SandboxError:
+        return []
+
+
 def _profiles() -> list[str]:
-    return [path for path, reason in directories().items() if reason == "your profiles"]
+    return [f"{top}/{name}" for top in _profile_directory() for name in host.list_directory(top)]
 
 
 def linked_profiles() -> list[str]:
     """The files that symlinks among the profiles lead to, as in a repository of dotfiles."""
-    entries = [f"{top}/{name}" for top in _profiles() for name in host.list_directory(top)]
-    targets = [paths.trace(entry)[0] for entry in entries if os.path.islink(entry)]
+    targets = [paths.trace(entry)[0] for entry in _profiles() if os.path.islink(entry)]
     return list(filter(os.path.isfile, targets))
 
 
@@ -35,8 +42,7 @@ def check_links(view: View) -> list[str]:
     if not view.writable_mounts():
         return []
     warnings = []
-    profiles = [f"{top}/{name}" for top in _profiles() for name in host.list_directory(top)]
-    for path in (*directories(), *profiles):
+    for path in (*directories(), *_profiles()):
         for link in filter(view.writable_places, paths.trace(path)[1]):
             problem = f"{path} is behind the link {link}, which the command can replace"
             if os.path.isfile(path) or host.list_directory(path):
@@ -51,7 +57,7 @@ def protect(view: View, *, makes: bool) -> dict[str, str]:
     if not mounts:
         return {}
     linked = linked_profiles()
-    profiles = [*linked, *(paths.trace(path)[0] for path in _profiles())]
+    profiles = [*linked, *(paths.trace(path)[0] for path in _profile_directory())]
     for bind in mounts:
         if paths.within_any(bind.source, profiles):
             raise SandboxError(

@@ -1,4 +1,4 @@
-"""Where a mount may go."""
+"""Where a mount, a copy-on-write layer or a symlink may go."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from .._model.caller import KERNEL_DIRECTORIES
 from .._model.errors import SandboxError
 from .._sys import paths
 from .._wire import layout
+from . import git
 from .view import Bind, View
 
 
@@ -42,3 +43,43 @@ def checked_mount_point(view: View, bind: Bind) -> list[str]:
             "other; choose another destination"
         )
     return [point]
+
+
+def checked_for_cow(view: View, top: str) -> str:
+    bind = view.covering(top)
+    if bind is None or not view.shows(top):
+        raise SandboxError(f"--cow cannot use {top}; change to a project directory, or add --ro .")
+    if bind.writable:
+        raise SandboxError("--cow and --rw both cover the working directory; keep one")
+    return top
+
+
+def git_for_cow(view: View, top: str) -> str | None:
+    """A worktree's git directory. Its changes go under `.git`, so the file there must stay."""
+    pointer, directory = top + "/.git", git.outside_directory(top)
+    outer = view.covering(directory) if directory else None
+    if not directory or not outer or outer.writable or not view.shows(directory):
+        return None
+    # Within its git directory, the worktree's changes would count as that directory's.
+    if os.path.islink(pointer) or pointer in view.binds or paths.within(top, directory):
+        return None
+    view.add(Bind(pointer, pointer, "git folder", is_directory=False, named=True))
+    return directory
+
+
+def _is_in_plain_scratch(view: View, path: str) -> bool:
+    bind = view.covering(path)
+    return bool(bind and bind.is_tmpfs and not view.above(bind.destination))
+
+
+def needed_links(view: View, taken: list[str]) -> dict[str, str]:
+    """The links that no mount already shows, and that stand in nothing's way."""
+    occupied = {above for path in (*taken, *view.links) for above in paths.ancestors(path)}
+    return {
+        path: target
+        for path, target in view.links.items()
+        if (view.is_free(path) or _is_in_plain_scratch(view, path))
+        and not is_reserved(path)
+        and path not in occupied
+        and path not in taken
+    }

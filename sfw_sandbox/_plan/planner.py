@@ -11,11 +11,10 @@ from .._model.config import Config, open_descriptors, parse_user, stop_settings
 from .._model.errors import SandboxError
 from .._sys import host, paths
 from .._wire import layout, messages
-from . import ecosystems, environment, git, guards, ownfiles, state, system
+from . import ecosystems, environment, git, guards, ownfiles, places, state, system
 from .gitconfig import GitSettings
 from .hostpath import Distrust, distrust_for
 from .named import NamedMounts
-from .places import checked_mount_point, is_reserved
 from .plan import Advice, BootSpec, JobSpec, Plan, Runsc, identity
 from .toolchains import Toolchains, redirect_caches
 from .view import Bind, View
@@ -91,17 +90,17 @@ class _Planner:
         self._guard(python)
         self._warn_of_writable_launcher(runsc.path, python)
         workdir = self._workdir()
-        cow = self._copy_on_write()
-        cow_git = self._copy_git_on_write() if cow else None
+        cow = places.checked_for_cow(view, self._top) if config.cow else None
+        cow_git = places.git_for_cow(view, cow) if cow else None
         network = self._set_up_network()
         self._finish_environment(cow)
-        copied = [path for path in system.copied_files(config.network) if self._is_free(path)]
+        copied = [path for path in system.copied_files(config.network) if view.is_free(path)]
         user = system.default_user() if config.user is None else parse_user(config.user)
         git_settings = self._git_settings()
         generated = system.generated_files(caller, *user) | git_settings.files
         generated |= network.files if network else {}
-        generated = {p: t for p, t in generated.items() if p not in copied and self._is_free(p)}
-        links = self._needed_links([*view.binds, *copied, *generated])
+        generated = {p: t for p, t in generated.items() if p not in copied and view.is_free(p)}
+        links = places.needed_links(view, [*view.binds, *copied, *generated])
         watched = [*self._watched, *(bind.source for bind in view.binds.values() if bind.source)]
         self._mount_home()
         identities = {path: identity(path) for path in watched}
@@ -266,7 +265,7 @@ class _Planner:
                 )
         for bind in view.binds.values():
             if bind.source not in self._named.missing:
-                self._watched += checked_mount_point(view, bind)
+                self._watched += places.checked_mount_point(view, bind)
 
     def _warn_of_writable_launcher(self, runsc: str, python: str) -> None:
         view = self._view
@@ -284,40 +283,14 @@ class _Planner:
         if config.workdir is not None:
             return os.path.normpath(os.path.join(start, config.workdir))
         if start != caller.cwd and config.cwd is not False:
-            if places := view.places_of(caller.cwd):
-                return places[0]
-            fix = "--ro .:/work" if is_reserved(caller.cwd) else "--ro ."
+            if elsewhere := view.places_of(caller.cwd):
+                return elsewhere[0]
+            fix = "--ro .:/work" if places.is_reserved(caller.cwd) else "--ro ."
             self._notices.append(
                 f"the working directory {caller.cwd} is not mounted, so the command starts in "
                 f"{layout.HOME}; change to a project directory, or add {fix}"
             )
         return start
-
-    def _copy_on_write(self) -> str | None:
-        cwd = self._top
-        if not self._config.cow:
-            return None
-        bind = self._view.covering(cwd)
-        if bind is None or not self._view.shows(cwd):
-            raise SandboxError(
-                f"--cow cannot use {cwd}; change to a project directory, or add --ro ."
-            )
-        if bind.writable:
-            raise SandboxError("--cow and --rw both cover the working directory; keep one")
-        return cwd
-
-    def _copy_git_on_write(self) -> str | None:
-        """A change set has that directory's changes under `.git`, so the file there must stay."""
-        view, pointer = self._view, self._top + "/.git"
-        directory = git.outside_directory(self._top)
-        outer = view.covering(directory) if directory else None
-        if not directory or not outer or outer.writable or not view.shows(directory):
-            return None
-        # Within its git directory, the worktree's changes would count as that directory's.
-        if os.path.islink(pointer) or pointer in view.binds or paths.within(self._top, directory):
-            return None
-        view.add(Bind(pointer, pointer, "git folder", is_directory=False, named=True))
-        return directory
 
     def _set_up_network(self) -> Network | None:
         config = self._config
@@ -346,23 +319,3 @@ class _Planner:
             self._env |= ecosystems.KEPT | (ecosystems.KEPT_BESIDE_COW if cow else {})
             self._env |= {k: v for k, v in ecosystems.KEPT_REDIRECTS.items() if k in self._env}
         self._env |= self._named.env | environment.asked_for(self._config, caller)
-
-    def _is_free(self, path: str) -> bool:
-        return self._view.covering(path) is None
-
-    def _is_in_plain_scratch(self, path: str) -> bool:
-        bind = self._view.covering(path)
-        return bool(bind and bind.is_tmpfs and not self._view.above(bind.destination))
-
-    def _needed_links(self, taken: list[str]) -> dict[str, str]:
-        """The links that no mount already shows, and that stand in nothing's way."""
-        links = self._view.links
-        occupied = {directory for path in (*taken, *links) for directory in paths.ancestors(path)}
-        return {
-            path: target
-            for path, target in links.items()
-            if (self._is_free(path) or self._is_in_plain_scratch(path))
-            and not is_reserved(path)
-            and path not in occupied
-            and path not in taken
-        }

@@ -66,6 +66,9 @@ class View:
             inside = inside.rpartition("/")[0]
         return None
 
+    def is_free(self, inside: str) -> bool:
+        return self.covering(inside) is None
+
     def sorted_binds(self) -> list[Bind]:
         """In the order of mounting: outer ones first."""
         return sorted(self.binds.values(), key=lambda bind: bind.destination.split("/"))

@@ -10,7 +10,7 @@ import os
 
 from .._plan import state
 from .._sys import files, host, paths
-from .._sys.forking import FileLock
+from .._sys.forking import lock_directory
 from .._sys.removal import remove
 from .._wire import layout
 from . import program, spec
@@ -34,7 +34,7 @@ class Bundle:
         while True:
             os.mkdir(self.directory, 0o700)
             # A sweep may take the directory between its creation and its lock.
-            if (lock := _lock(self.directory, wait=True)) is not None:
+            if (lock := lock_directory(self.directory, wait=True)) is not None:
                 self._lock = lock
                 return
 
@@ -87,23 +87,6 @@ def _make_empty(path: str, is_directory: bool) -> None:
         files.write_new(path, b"", 0o444)
 
 
-def _lock(directory: str, *, wait: bool) -> FileLock | None:
-    try:
-        lock = FileLock(directory)
-    except FileNotFoundError:
-        return None
-    try:
-        if lock.acquire(wait=wait) and os.path.samestat(os.fstat(lock.fd), os.stat(directory)):
-            return lock
-    except FileNotFoundError:
-        pass
-    except BaseException:
-        lock.close()
-        raise
-    lock.close()
-    return None
-
-
 def _is_bundle(live: str, sandbox_id: str) -> bool:
     """The state directory may be one that the user also keeps other things in."""
     if len(sandbox_id) != len(host.new_id()) or sandbox_id.strip("0123456789abcdef"):
@@ -121,7 +104,7 @@ def sweep() -> None:
         if not _is_bundle(live, name):
             continue
         try:
-            lock = _lock(f"{live}/{name}", wait=False)
+            lock = lock_directory(f"{live}/{name}", wait=False)
         except OSError:
             continue
         if lock is not None:

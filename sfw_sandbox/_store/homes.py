@@ -18,7 +18,7 @@ from .._plan import homes, state
 from .._plan.hostpath import open_directory
 from .._plan.plan import BootSpec
 from .._sys import files, host, paths
-from .._sys.forking import FileLock
+from .._sys.forking import FileLock, lock_directory
 from .._sys.removal import remove
 from .._wire import layout
 
@@ -55,7 +55,7 @@ class Lease:
         while time.monotonic() < deadline:
             _make_root(os.path.dirname(self._directory))
             state.make_directory(self._directory)
-            if lock := _lock(self._directory):
+            if lock := lock_directory(self._directory, wait=False):
                 return lock
             time.sleep(0.01)
         return None
@@ -110,19 +110,6 @@ def _make_mount_point(path: str, *, is_directory: bool) -> None:
         files.write_new(path, b"")
 
 
-def _lock(directory: str) -> FileLock | None:
-    """None if it is held, or was removed as we locked it."""
-    with suppress(FileNotFoundError):
-        lock = FileLock(directory)
-        with suppress(FileNotFoundError):
-            if lock.acquire(wait=False) and os.path.samestat(
-                os.fstat(lock.fd), os.lstat(directory)
-            ):
-                return lock
-        lock.close()
-    return None
-
-
 def _read_note(directory: str) -> dict[str, Any]:
     with suppress(OSError, ValueError, RecursionError):
         if isinstance(note := json.loads(state.read_stored(directory + _NOTE)), dict):
@@ -149,7 +136,7 @@ def last_use(key: str) -> float:
 
 def describe(key: str) -> dict[str, Any]:
     directory, size = _directory(key), 0
-    if lock := _lock(directory):
+    if lock := lock_directory(directory, wait=False):
         lock.close()
     with suppress(OSError):
         parent = open_directory(directory)
@@ -189,7 +176,7 @@ def _disk_usage(parent: int, name: str, linked: set[int], depth: int) -> int:
 
 def remove_unless_in_use(key: str) -> bool:
     directory = _directory(key)
-    lock = _lock(directory)
+    lock = lock_directory(directory, wait=False)
     if lock is None:
         return False
     with lock:

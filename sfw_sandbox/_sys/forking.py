@@ -63,6 +63,24 @@ class FileLock:
         self.close()
 
 
+def lock_directory(path: str, *, wait: bool) -> FileLock | None:
+    """None if another holds it, or it was removed before we had it."""
+    try:
+        held = FileLock(path)
+    except FileNotFoundError:
+        return None
+    try:
+        if held.acquire(wait=wait) and os.path.samestat(os.fstat(held.fd), os.lstat(path)):
+            return held
+    except FileNotFoundError:
+        pass
+    except BaseException:
+        held.close()
+        raise
+    held.close()
+    return None
+
+
 def private_pipe(flags: int = 0) -> tuple[int, int]:
     with lock:
         reader, writer = os.pipe2(os.O_CLOEXEC | flags)

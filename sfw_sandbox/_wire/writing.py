@@ -2,6 +2,10 @@
 
 import posix
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
 
 def write_all(fd: int, data: bytes | memoryview) -> None:
     view = memoryview(data)
@@ -18,3 +22,14 @@ def make_directories(path: bytes) -> None:
                 posix.mkdir(directory, 0o777)
             except FileExistsError:
                 continue
+
+
+def in_bulk(pieces: "Iterable[bytes]", size: int) -> "Iterator[bytes]":
+    """Small pieces go together, since inside each read from the host or write to it is slow."""
+    pending = bytearray()
+    for piece in pieces:
+        pending += piece
+        if len(pending) >= size:
+            yield bytes(pending)
+            pending.clear()
+    yield bytes(pending)

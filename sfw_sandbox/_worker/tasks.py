@@ -7,11 +7,11 @@ signal it, and gives up the worker's capabilities unless it needs them.
 import errno
 import posix
 
-from .._wire import entries, libc, unpacking
+from .._wire import entries, unpacking
 from .._wire.entries import Entry
 from .._wire.packing import Packer
 from .._wire.signals import signal
-from .._wire.writing import make_directories, write_all
+from .._wire.writing import in_bulk, make_directories, write_all
 from . import privileges, spawn
 from .layer import LayerPacker
 
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from .overlay import Overlays
 
 _CHUNK = 256 * 1024
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def start(task: "Sequence[Any]", streams: dict[int, int], overlays: "Overlays | None") -> int:
@@ -38,9 +37,6 @@ def start(task: "Sequence[Any]", streams: dict[int, int], overlays: "Overlays | 
         else:
             spawn.keep_only(*streams)
             privileges.keep_capabilities([])
-        # Or each chunk would be fresh memory, which is slow in gVisor.
-        for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
-            libc.call("mallopt", setting, 16 * _CHUNK)
         try:
             _TASKS[verb](*arguments)
         except OSError as error:
@@ -54,14 +50,8 @@ def start(task: "Sequence[Any]", streams: dict[int, int], overlays: "Overlays | 
 
 
 def _answer(chunks: "Iterable[bytes]") -> None:
-    """Small entries are sent together, since each write to the host is slow."""
-    pending = bytearray()
-    for chunk in chunks:
-        pending += chunk
-        if len(pending) >= _CHUNK:
-            write_all(1, bytes(pending))
-            pending.clear()
-    write_all(1, bytes(pending))
+    for data in in_bulk(chunks, _CHUNK):
+        write_all(1, data)
 
 
 def _pause(stop_signal: int) -> None:

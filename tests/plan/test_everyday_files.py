@@ -24,16 +24,16 @@ def test_rw_makes_a_directory_only_in_the_project(own_sfw):
 
 
 def test_repo_covers_the_whole_repository_from_a_package(own_sfw):
-    own_sfw.write("shared", "top\n")
+    own_sfw.write("at-top", "top\n")
     package = own_sfw.folder("packages/a")
     assert_refused(own_sfw("run", "--repo", "true", cwd=package), "--repo")
     own_sfw.host("git", "init", "-q")
     done = own_sfw.sh(
-        "pwd; cat ../../shared; echo new >../../shared", "--repo", "--cow", cwd=package
+        "pwd; cat ../../at-top; echo new >../../at-top", "--repo", "--cow", cwd=package
     )
     assert done.stdout == f"{package}\ntop\n"
     own_sfw("apply", cwd=package)
-    assert (own_sfw.project / "shared").read_text() == "new\n"
+    assert (own_sfw.project / "at-top").read_text() == "new\n"
 
 
 def test_settings_are_taken_by_pattern_and_never_where_tokens_live(monkeypatch, tmp_path):
