@@ -19,8 +19,7 @@ def latest(directory: str) -> str:
     for record in Registry().records():
         with suppress(DamagedRecordError, UnknownIdError):
             fields = record.read()
-            never_started = fields["state"] == "ended" and "started_at" not in fields
-            if never_started:
+            if _never_started(fields):
                 continue
             if fields.get("cow") and directory in (fields.get("directory"), fields.get("project")):
                 found.append((fields["created_at"], record.id))
@@ -31,6 +30,11 @@ def latest(directory: str) -> str:
             f"there is no change set for {directory}; run with --cow, or give an id"
         )
     return str(max(found)[1])
+
+
+def _never_started(fields: Fields) -> bool:
+    """Release 0.1.0 noted no start for a foreground run, whose record it made only afterwards."""
+    return fields["kind"] != "changes" and fields["state"] == "ended" and "started_at" not in fields
 
 
 def borrow(
