@@ -95,7 +95,9 @@ class Reserve:
                 slot.wake.clear()
             try:
                 plan = planner()
-                with cancellation.Scope(self._closing), closing(RunscProcess(plan.boot)) as process:
+                may_wait = slot.standby is not None or not self._served
+                process = RunscProcess(plan.boot, waits=may_wait)
+                with closing(process), cancellation.Scope(self._closing):
                     self._offer(slot, planner, Container(plan, process.ready(slot.wake)))
             except Exception as error:
                 if slot.planner != planner:

@@ -49,9 +49,10 @@ def _is_gofer(pid: int) -> bool:
 class RunscProcess:
     """Owns one sandbox. Making it starts the boot; `ready` waits for that to finish."""
 
-    def __init__(self, boot: BootSpec, *, verbose: bool = False) -> None:
+    def __init__(self, boot: BootSpec, *, waits: bool = False, verbose: bool = False) -> None:
         self.id = host.new_id()
         self.boot = boot
+        self._waits = waits
         self._verbose = verbose
         self._deadline = time.monotonic() + BOOT_SECONDS
         self._bundle: bundle.Bundle | None = None
@@ -75,7 +76,7 @@ class RunscProcess:
 
     def _start(self) -> None:
         self._bundle = bundle.Bundle(self.id)
-        command = Command(self.boot)
+        command = Command(self.boot, waits=self._waits)
         self._bundle.fill(self.boot, command)
         if self.boot.trace:
             from .._trace.sink import Sink
@@ -154,7 +155,7 @@ class RunscProcess:
         if diagnosis.is_vague(cause) and not self._verbose:
             # The gofer's errors only reach the debug log, which is too slow and too easily
             # filled to keep always. So the boot is repeated with it; no command is run.
-            again = RunscProcess(self.boot, verbose=True)
+            again = RunscProcess(self.boot, waits=self._waits, verbose=True)
             try:
                 again.ready(None)
             except BootError as error:

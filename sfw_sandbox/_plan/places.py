@@ -83,3 +83,16 @@ def needed_links(view: View, taken: list[str]) -> dict[str, str]:
         and path not in occupied
         and path not in taken
     }
+
+
+def installations(view: View, installed: list[Bind]) -> list[str]:
+    """Those of `installed` that are still as they were, and that the command cannot change."""
+    aliases = [bind.source for bind in view.writable_mounts() if bind.source != bind.destination]
+    return sorted(
+        bind.source
+        for bind in installed
+        if bind.is_directory
+        and view.binds.get(bind.destination) == bind
+        and not view.above(bind.destination)
+        and not any(paths.within(bind.source, a) or paths.within(a, bind.source) for a in aliases)
+    )

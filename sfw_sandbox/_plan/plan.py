@@ -87,6 +87,8 @@ class BootSpec(Value):
     names: Sequence[str] = ()
     forwards: Sequence[int] = ()
     publishes: bool = False
+    # The directories of the system and of toolchains, whose edits on the host need not show.
+    installations: Sequence[str] = ()
 
     def view(self) -> View:
         view = View()

@@ -83,6 +83,7 @@ class _Planner:
         for program in programs:
             toolchains.follow(os.path.dirname(program))
             toolchains.follow(program)
+        installed = list(view.binds.values())
         self._mount_project()
         self._named.add_paths(config)
         self._drop_redundant()
@@ -130,6 +131,7 @@ class _Planner:
             worker_version=messages.WORKER_VERSION,
             has_setgid=self._has_setgid(),
             trace=config.trace,
+            installations=places.installations(view, installed),
             credential_stores=guards.credential_stores(caller) if config.trace else (),
         )
         job = JobSpec((), self._env, workdir, caller.umask, self._limits, **stop_settings(config))

@@ -50,15 +50,15 @@ class Bundle:
                 contents[path] = file.read()
         scratch = spec.scratch(boot)
         links = {p: t for p, t in boot.links.items() if not paths.within_any(p, scratch)}
-        for directory in {os.path.dirname(root + path) for path in (*contents, *links, "/usr/")}:
-            os.makedirs(directory, 0o755, exist_ok=True)
+        for directory in {*map(os.path.dirname, (*contents, *links)), *command.in_root}:
+            os.makedirs(root + directory, 0o755, exist_ok=True)
         for path, content in contents.items():
             files.write_new(root + path, content, 0o444)
         for path, target in links.items():
             os.symlink(target, root + path)
         self._make_masks(boot)
         for name, text in command.files().items():
-            files.write_new(f"{self.directory}/{name}", text.encode())
+            files.write_new(f"{self.directory}/{name}", os.fsencode(text))
         oci_spec = spec.oci_spec(boot, self.directory, self._id, command)
         files.write_new(self.directory + "/config.json", os.fsencode(_json(oci_spec)))
 

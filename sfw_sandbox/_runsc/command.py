@@ -5,43 +5,49 @@ from __future__ import annotations
 import os
 
 from .._plan.plan import BootSpec
-from .._sys import host
+from .._sys import host, paths
 
 _UNSHARE, MOUNT = "/usr/bin/unshare", "/bin/mount"
 # In the bundle's directory, where runsc then starts.
 TRACE_SETTINGS, TRACE_SOCKET = "trace.json", "trace.sock"
 _CAP_SYS_ADMIN = 21
+_COVERED = ("/tmp", "/dev", "/proc", "/sys")
 # The short cuts below rest on runsc's internals, so only builds like the tested one get them.
 _SHORT_CUTS_UNTIL = 20260817
+_TABLE_ESCAPES = {code: f"\\{code:03o}" for code in (*range(33), ord("\\"))}
 
 
 class Command:
     """Where it can, this makes runsc's user and mount namespaces ahead of it.
 
-    That saves runsc from starting over to make them, and allows two mounts:
+    That saves runsc from starting over to make them, and allows two kinds of mount:
 
-    - `/usr`, into the bundle's root. gVisor caches its root but asks the host about every other
-      mount on each access, which slows compilers by a fifth.
+    - The system and toolchains, into the bundle's root. gVisor caches its root but asks the host
+      about every other mount on each access, which slows compilers and imports.
     - A file over `/proc/meminfo`, where runsc reads how much memory the sandbox is to show.
     """
 
-    def __init__(self, boot: BootSpec) -> None:
+    def __init__(self, boot: BootSpec, *, waits: bool = False) -> None:
+        """`waits` is for a sandbox in which an interpreter starts long before its job comes."""
         self._boot = boot
         is_tested = 0 < (boot.runsc.date or 0) <= _SHORT_CUTS_UNTIL
         has_chosen_memory = bool(vars(boot.limits).get("total_memory_mib"))
         self._unshare = unshare_words() if is_tested or has_chosen_memory else []
-        is_plain = any(
-            bind.source == bind.destination == "/usr" and not bind.named for bind in boot.binds
-        )
+        self.in_root: list[str] = []
         # Not for a lasting sandbox, whose jobs must see what the host installs in between.
-        self.usr_is_in_root = bool(self._unshare) and is_tested and is_plain and not boot.lasting
+        if self._unshare and is_tested and not boot.lasting:
+            # A dev server or a waiting interpreter must at least see a toolchain's new packages.
+            stays = boot.publishes or waits
+            cached = [path for path in boot.installations if path == "/usr" or not stays]
+            self.in_root = list(filter(_can_be_in_root, cached))
         self._shown_mib = boot.limits.total_memory_mib if self._unshare else None
 
     def files(self) -> dict[str, str]:
         """What the command needs in the bundle's directory. One `mount` reads the whole table."""
         files, table = {}, ""
-        if self.usr_is_in_root:
-            table += "/usr ./root/usr none rbind\n"
+        for path in self.in_root:
+            field = path.translate(_TABLE_ESCAPES)
+            table += f"{field} ./root{field} none rbind,ro,nosuid,nodev\n"
         if self._shown_mib:
             files["meminfo"] = f"MemTotal: {min(self._shown_mib, host.memory_mib()) * 1024} kB\n"
             table += "./meminfo /proc/meminfo none bind\n"
@@ -49,7 +55,7 @@ class Command:
 
     def words(self, directory: str, sandbox_id: str, *, verbose: bool = False) -> list[str]:
         """Run the bundle in `directory`, attached, keeping all of runsc's state there too."""
-        steps = [f"{MOUNT} -n -a -T fstab"] if self.usr_is_in_root or self._shown_mib else []
+        steps = [f"{MOUNT} -n -a -T fstab"] if self.in_root or self._shown_mib else []
         root = directory
         if len(os.fsencode(f"{directory}/runsc-{sandbox_id}.sock")) > 100:
             # runsc would put an overlong socket in /run or /tmp instead, and leave it there.
@@ -84,6 +90,14 @@ class Command:
                 # Forgetting each file once it is closed keeps later readers from old content.
                 options.append("--dcache=0")
         return options
+
+
+def _can_be_in_root(path: str) -> bool:
+    """A tmpfs would cover it. And a user namespace cannot remount without a `noexec` it found."""
+    try:
+        return not paths.within_any(path, _COVERED) and not os.statvfs(path).f_flag & os.ST_NOEXEC
+    except OSError:
+        return False
 
 
 def unshare_words() -> list[str]:

@@ -81,7 +81,7 @@ def oci_spec(boot: BootSpec, directory: str, sandbox_id: str, command: Command) 
     for bind in boot.binds:
         if bind.is_tmpfs:
             mounts.append(_tmpfs(boot, bind.destination))
-        elif bind.destination != "/usr" or not command.usr_is_in_root:
+        elif bind.destination not in command.in_root:
             # runsc ignores maskedPaths and readonlyPaths, so those are binds too.
             mounts.append(_bind(bind, bind.source or f"{directory}/{mask_name(boot, bind)}"))
     mapping = () if boot.user == (0, 0) else _MAPPING_CAPABILITIES
