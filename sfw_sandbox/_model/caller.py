@@ -49,8 +49,14 @@ class Caller:
         )
         return in_kernel or path in self._broad
 
-    def in_project(self, path: str) -> bool:
-        return self.project is not None and paths.within(path, self.project)
+    def in_project(self, *steps: str) -> bool:
+        """Whether any of these is: a path's symlinks count as much as where it ends."""
+        project = self.project
+        return project is not None and any(paths.within(step, project) for step in steps)
+
+    @property
+    def config_home(self) -> str:
+        return self.environ.get("XDG_CONFIG_HOME") or self.home + "/.config"
 
     def absolute(self, path: str) -> str:
         """A path that the user named. `~` is expanded, since a shell leaves it in `--ro=~/x`."""

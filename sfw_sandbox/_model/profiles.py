@@ -135,7 +135,7 @@ def _unknown(name: str) -> SandboxError:
 def _outside_project(path: str) -> str:
     real, links = paths.trace(path)
     caller = Caller()
-    if any(map(caller.in_project, (real, *links))):
+    if caller.in_project(real, *links):
         raise SandboxError(
             f"{path} is in the project {caller.project} or leads through it, so the project could "
             "have written it; keep profiles elsewhere, and check XDG_CONFIG_HOME"

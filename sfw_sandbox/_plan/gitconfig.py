@@ -49,9 +49,7 @@ class GitSettings:
 
     def __init__(self, caller: Caller, may_copy: Callable[[str], bool] | None) -> None:
         self._caller = caller
-        self._directory = (
-            caller.environ.get("XDG_CONFIG_HOME") or caller.home + "/.config"
-        ) + "/git"
+        self._directory = caller.config_home + "/git"
         self.files: dict[str, str] = {}
         self.watched: list[str] = []
         self.unread: list[str] = []
@@ -116,7 +114,7 @@ class GitSettings:
         for directory in filter(os.path.isabs, self._caller.environ.get("PATH", "").split(":")):
             if os.access(path := directory + "/git", os.X_OK):
                 real, links = paths.trace(path)
-                if not any(map(self._caller.in_project, (real, *links))):
+                if not self._caller.in_project(real, *links):
                     return path
         return None
 

@@ -101,7 +101,7 @@ def _interpreter_in(start: str) -> list[str]:
 def _about_network(plan: Plan, output: str) -> Iterator[str]:
     is_cut_off = _NO_NETWORK.search(output)
     if plan.allow_net and is_cut_off:
-        yield ("only allowed names resolve; add --allow-net HOST, or --forward for a bare address")
+        yield "only allowed names resolve; add --allow-net HOST, or --forward for a bare address"
     elif plan.boot.network == "none" and not plan.allow_net and (is_cut_off or _NO_INDEX in output):
         yield "the sandbox has no network; add --allow-net HOST, or --network host for all"
 

@@ -10,19 +10,15 @@ from .._model.errors import SandboxError
 from .._sys import paths
 
 
-def project_of(caller: Caller) -> str:
-    return caller.repository or caller.cwd
-
-
 def key_for(caller: Caller) -> str:
-    project = project_of(caller)
+    project = caller.repository or caller.cwd
     name = "-".join(re.findall(r"[A-Za-z0-9]+", os.path.basename(project)))[:40] or "project"
     return f"{name}-{hashlib.sha256(os.fsencode(project)).hexdigest()[:20]}"
 
 
 def root(caller: Caller) -> str:
     real, links = paths.trace(xdg.caches())
-    if any(map(caller.in_project, links)):
+    if caller.in_project(*links):
         raise SandboxError(
             f"{xdg.caches()} is behind a link in the project; set XDG_CACHE_HOME to a directory"
         )

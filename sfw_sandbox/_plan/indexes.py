@@ -43,7 +43,7 @@ class Indexes:
     ) -> None:
         self._caller = caller
         self._environ = caller.environ
-        self._configuration = caller.environ.get("XDG_CONFIG_HOME") or caller.home + "/.config"
+        self._configuration = caller.config_home
         self._allows = allows
         self._certificates = certificates
         self._passed: set[str] = set()

@@ -28,7 +28,7 @@ def path() -> str:
 def directory(part: str = "") -> str:
     """The resolved path of the private state directory, or of one inside it; made if need be."""
     real, links = paths.trace(path())
-    if links and any(map(Caller().in_project, links)):
+    if links and Caller().in_project(*links):
         raise SandboxError(f"the state directory is behind a link in the project; {_FIX}")
     try:
         os.makedirs(real, 0o700, exist_ok=True)

@@ -151,7 +151,7 @@ class Toolchains:
         real, links = self._view.trace(entry)
         if not os.path.isdir(real):
             return
-        trusted = not any(map(self._caller.in_project, (real, *links)))
+        trusted = not self._caller.in_project(real, *links)
         recognised = self.follow(entry)
         if not trusted or self._caller.is_broad(real) or paths.within(self._caller.cwd, real):
             return
@@ -190,7 +190,7 @@ class Toolchains:
     def _expose_program(self, link: str) -> None:
         real, links = self._view.trace(link)
         runnable = os.path.isfile(real) and os.access(real, os.X_OK)
-        if runnable and not any(map(self._caller.in_project, (real, *links))):
+        if runnable and not self._caller.in_project(real, *links):
             if real.startswith("/opt/") and real.count("/") > 2:
                 self._expose_unknown(real.rpartition("/")[0])
             self._view.expose(link, "linked from PATH")
@@ -207,7 +207,7 @@ class Toolchains:
         for part in companion.parts:
             for path in host.matches(directory, part):
                 real, links = self._view.trace(path)
-                if not self._caller.is_broad(real) and not any(map(self._caller.in_project, links)):
+                if not self._caller.is_broad(real) and not self._caller.in_project(*links):
                     self._mount_without(real, companion.program, (), ecosystems.SECRETS)
                     self._view.links.update(links)
                     found = True

@@ -8,6 +8,7 @@ from .._model.caller import Caller
 from .._model.errors import SandboxError, describe
 from .._plan import cache, state
 from .._plan.plan import SUPPORTED_FROM, Runsc, identity
+from .._sys import paths
 from . import program
 
 VARIABLE = "SFW_SANDBOX_RUNSC"
@@ -27,9 +28,10 @@ def candidates(caller: Caller) -> list[str]:
     for directory in caller.environ.get("PATH", "").split(":"):
         # A runsc in the project, say in an active venv, would be the untrusted code itself.
         path = directory + "/runsc"
-        exists = os.path.isabs(directory) and os.path.exists(path)
-        if exists and not any(map(caller.in_project, (path, os.path.realpath(path)))):
-            found.append(path)
+        if os.path.isabs(directory) and os.path.exists(path):
+            real, links = paths.trace(path)
+            if not caller.in_project(real, *links):
+                found.append(path)
     return [path for path in found if os.path.exists(path)]
 
 

@@ -131,6 +131,15 @@ def test_a_runsc_in_the_project_is_never_executed(own_sfw):
     assert (own_sfw.base / "ran").exists()
 
 
+def test_the_project_cannot_choose_a_runsc_by_a_link_on_the_way(own_sfw):
+    fake = program(own_sfw, "elsewhere/runsc", f"touch {own_sfw.base}/ran")
+    (own_sfw.project / "bin").symlink_to(fake.parent)
+    (own_sfw.home / "bin").symlink_to(own_sfw.project / "bin")
+    for directory, is_run in ((own_sfw.home / "bin", False), (fake.parent, True)):
+        own_sfw("run", "true", env={"PATH": str(directory), "SFW_SANDBOX_RUNSC": ""})
+        assert (own_sfw.base / "ran").exists() == is_run
+
+
 def test_git_in_a_repository_a_worktree_and_a_subfolder(sfw):
     sfw.write("sub/a")
     commit = "git -c user.name=Test -c user.email=test@example.com commit -qm first"
