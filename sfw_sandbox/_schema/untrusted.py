@@ -3,6 +3,7 @@
 from typing import Any
 
 from .._code import compiling
+from .._engine.tasks import TooLargeError
 from .._model import limits as rules
 from .._model.config import Config
 from .._model.errors import LauncherError
@@ -58,6 +59,11 @@ def _lowered(asked: dict[str, Any], ceilings: dict[str, Any]) -> dict[str, Any]:
 def is_launchers_fault(error: Exception) -> bool:
     """If so, the client is not to see its message."""
     return isinstance(error, LauncherError)
+
+
+def is_too_large(error: Exception) -> bool:
+    """If so, its message names flags that the client does not have."""
+    return isinstance(error, TooLargeError)
 
 
 def told(result: Result) -> dict[str, Any]:

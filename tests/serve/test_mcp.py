@@ -46,6 +46,8 @@ def test_an_agent_edits_and_tests_and_the_person_applies(own_sfw):
             assert part == "9\n10\n[Lines 9 to 10 of 1,000; go on with offset=11]"
             assert (await call("read_file", path="binary")).startswith("Binary file")
             assert "ERROR missing: No such file" in await call("read_file", path="missing")
+            await call("run_command", command="truncate -s 65M /tmp/large")
+            assert "ERROR It is over 64 MiB" in await call("read_file", path="/tmp/large")
             assert "binary 2\n" in await call("list_files")
             await call("run_code", code="from a import N")
             assert await call("run_code", code="print(1); N") == "Done.\n[stdout]\n1\n[value]\n2"

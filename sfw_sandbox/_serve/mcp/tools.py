@@ -12,7 +12,7 @@ from mcp.types import CallToolResult, ContentBlock, ImageContent, TextContent
 from pydantic import Field
 
 from ... import Changes, CodeResult, SandboxError, WaitTimeoutError
-from ..._schema import encoding, requests
+from ..._schema import encoding, requests, untrusted
 from . import wording
 from .workspace import Workspace
 
@@ -111,7 +111,7 @@ class Tools:
         try:
             data = await box.files.read(path, max_bytes=_LARGEST_FILE)
         except SandboxError as error:
-            if isinstance(error, OSError) or "larger than" not in str(error):
+            if not untrusted.is_too_large(error):
                 raise
             return _reply("It is over 64 MiB. Use run_command with head or sed.", is_error=True)
         if (text := encoding.text_of_file(data)) is None:
