@@ -16,6 +16,7 @@ from .._wire import entries
 VERSION = 2
 # In the message of a run whose last save failed. Release 0.1.0 left no other sign of that.
 NOT_KEPT = "the changes were not kept"
+DAMAGED = "the change set is damaged; discard it with `sfw-sandbox rm`"
 SPECIAL_FILE = "a special file"
 VERBS = ("added", "changed", "deleted")
 # Even `git status` rewrites this.
@@ -84,6 +85,10 @@ class ChangeSet(NamedTuple):
     git_directory: str | None = None
     # Paths that a set before it changed, and that a later run put back as they were.
     undone: Sequence[str] = ()
+
+    @classmethod
+    def empty(cls, directory: str) -> ChangeSet:
+        return cls(directory, "", [], [], [])
 
     def guard_of(self, path: str) -> str | None:
         return guards.guard_of(path, self.hidden)
@@ -184,7 +189,7 @@ def decode(data: bytes) -> ChangeSet:
             return found.cut_off(gaps[0]) if gaps else found
         return found.cut_off(str(fields["incomplete"])) if fields["incomplete"] else found
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
-        raise SandboxError("the change set is damaged; discard it with `sfw-sandbox rm`") from None
+        raise SandboxError(DAMAGED) from None
 
 
 def _node(fields: Any) -> Node | None:

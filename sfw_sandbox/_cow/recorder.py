@@ -137,7 +137,7 @@ class Recorder:
 
     def _after_failure(self, result: Result, error: Exception) -> Result:
         why = _why(error)
-        kept = ChangeSet(self._directory, "", [], [], [])
+        kept = ChangeSet.empty(self._directory)
         reason = f"nothing was saved: {why}"
         with suppress(Exception):
             if earlier := self._storage.load():

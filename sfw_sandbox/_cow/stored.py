@@ -9,7 +9,7 @@ from .._model.errors import SandboxError, UnknownIdError
 from .._store import unchanged
 from .._store.records import DamagedRecordError, Fields, Record
 from .._store.registry import Registry
-from .changeset import NOT_KEPT, ChangeSet
+from .changeset import DAMAGED, NOT_KEPT, ChangeSet
 from .journal import Journal
 from .storage import Storage
 
@@ -48,7 +48,7 @@ def borrow(
         last = unchanged.latest(directory)
         if last is None or last.id != record.id:
             raise
-        return ChangeSet(directory, "", [], [], []), None
+        return ChangeSet.empty(directory), None
 
 
 def _borrow(record: Record, fields: Fields) -> tuple[ChangeSet, FileIO | None]:
@@ -56,7 +56,7 @@ def _borrow(record: Record, fields: Fields) -> tuple[ChangeSet, FileIO | None]:
         raise SandboxError(f"{record.id} has no change set; run with --cow to get one")
     loss, storage = _loss(fields), Storage(record.path)
     if os.path.islink(storage.blobs.directory):
-        raise SandboxError("the change set is damaged; discard it with `sfw-sandbox rm`")
+        raise SandboxError(DAMAGED)
     try:
         found, listing = storage.borrow()
     except FileNotFoundError:
@@ -64,7 +64,7 @@ def _borrow(record: Record, fields: Fields) -> tuple[ChangeSet, FileIO | None]:
             earlier = fields.get("base")
             fix = f"go back to {earlier}, which it started from" if earlier else "run it again"
             raise SandboxError(f"{record.id} was lost with its changes; {fix}") from None
-        return ChangeSet(fields["directory"], "", [], [], []), None
+        return ChangeSet.empty(fields["directory"]), None
     if loss and not Journal(record.path).is_snapshot_accepted():
         found = found.cut_off(loss)
     return found, listing

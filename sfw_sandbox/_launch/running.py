@@ -65,7 +65,7 @@ class RunningJob:
         # Why the launcher ended the job, and how the worker says that it ended. The first wins.
         self.cut_short: Verdict | None = None
         self._reported: Verdict | None = None
-        self._hurried: Verdict | None = None
+        self._if_undelivered: Verdict | None = None
         self._over = False
         self._deadline = _NEVER
         self._next_step: tuple[float, Callable[[], None]] | None = None
@@ -134,11 +134,11 @@ class RunningJob:
     def stop_waiting_for_output(self, verdict: Verdict) -> None:
         """If only undelivered output is left, give up on it soon, with this verdict."""
         if self._over:
-            self._hurried = verdict
+            self._if_undelivered = verdict
             self._after(_DRAIN_SECONDS, self._give_up)
 
     def _give_up(self) -> None:
-        self.cut_short = self.cut_short or self._hurried
+        self.cut_short = self.cut_short or self._if_undelivered
         self._abandoned.set()
 
     def wait(self, cancel: system.Flag | None = None) -> Result:
