@@ -13,12 +13,15 @@ from contextlib import ExitStack, suppress
 from .._model.units import MIB
 from .._runsc.command import MOUNT, unshare_words
 from .._sys import forking, system
+from .._wire import libc
 
 # About here, a copy begins to take longer than a mount.
 _QUICK_COPY = 16 * MIB
 # A copy takes memory that no limit counts.
 _LARGEST_COPY = 256 * MIB
-_SEALS = fcntl.F_SEAL_SEAL | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE
+# Portable Python builds, such as conda's, have no names for memory files.
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING, _F_ADD_SEALS = 1, 2, 1033
+_SEALS = 0b1111  # Against more seals, shrinking, growing and writing.
 _MOUNT_AND_WAIT = f'{MOUNT} -n --bind -o ro,nosuid,nodev,noexec "$0" "$0" && echo >&3 && read _'
 
 
@@ -44,13 +47,14 @@ def _is_readable_to_its_size(fd: int, size: int) -> bool:
 
 
 def _sealed_copy(fd: int, start: int, status: os.stat_result) -> int:
-    with open(os.memfd_create("input", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "wb", 0) as copy:
+    memory_file = libc.call("memfd_create", b"input", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
+    with open(memory_file, "wb", 0) as copy:
         done = copy.seek(copy.truncate(start))
         while sent := os.sendfile(copy.fileno(), fd, done, status.st_size - done):
             done += sent
         os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
         os.fchmod(copy.fileno(), 0o444)
-        fcntl.fcntl(copy, fcntl.F_ADD_SEALS, _SEALS)
+        fcntl.fcntl(copy, _F_ADD_SEALS, _SEALS)
         return os.open(f"/proc/self/fd/{copy.fileno()}", os.O_RDONLY)
 
 

@@ -1,5 +1,6 @@
 """What is loaded on the way to a boot. Each module costs every run its import time."""
 
+import os
 import re
 
 from harness import ROOT
@@ -20,6 +21,9 @@ ON_THE_WAY = {
     "_sys": "cpython exits files forking host paths removal system",
     "_wire": "layout messages signals writing",
 }
+if not hasattr(os, "pidfd_open"):  # As in conda's Python.
+    ALLOWED.add("_ctypes")
+    ON_THE_WAY["_wire"] += " libc"
 LISTED = {f"{package}.{name}" for package, names in ON_THE_WAY.items() for name in names.split()}
 
 

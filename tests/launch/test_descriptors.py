@@ -58,3 +58,21 @@ def test_a_passed_socket_goes_both_ways(own_sfw):
         code = f"import os; os.write({fd}, os.read({fd}, 5).upper())"
         assert own_sfw.py(code, f"--pass-fd={fd}", pass_fds=[fd]).returncode == 0
         assert ours.recv(9) == b"PING\n"
+
+
+PORTABLE = """
+import _signal, fcntl, os, re
+for module in (_signal, fcntl, os):
+    for name in filter(re.compile("pidfd|memfd|MFD_|SEAL").search, dir(module)):
+        delattr(module, name)
+from sfw_sandbox.__main__ import main
+main()
+"""
+
+
+def test_a_python_built_for_an_old_c_library(own_sfw):
+    """conda's has none of these names."""
+    with own_sfw.write("input", "four").open() as file:
+        argv = ["run", "stat", "-Lc%s", "/dev/stdin"]
+        done = own_sfw.host(own_sfw.python, "-c", PORTABLE, *argv, stdin=file)
+    assert (done.stdout, done.stderr) == ("4\n", "")
