@@ -6,6 +6,7 @@ Fails if a verdict is wrong, work is lost, or a process, descriptor, mount or di
 import collections
 import gc
 import json
+import logging
 import os
 import random
 import subprocess
@@ -121,6 +122,7 @@ def leftovers(base: Path, earlier: set[psutil.Process], runsc: str) -> list[obje
 
 def main(runs: int = 3000, seed: int = 1) -> None:
     gc.disable()  # Nothing may depend on it to let go of a descriptor.
+    logging.getLogger("sfw_sandbox").disabled = True  # Notices would bury a failure.
     with scratch_project() as project:
         os.environ["XDG_CACHE_HOME"] = str(project.parent / "cache")
         earlier, descriptors = set(psutil.process_iter()), psutil.Process().num_fds()
