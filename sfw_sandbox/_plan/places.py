@@ -86,7 +86,7 @@ def needed_links(view: View, taken: list[str]) -> dict[str, str]:
 
 
 def installations(view: View, installed: list[Bind]) -> list[str]:
-    """Those of `installed` that are still as they were, and that the command cannot change."""
+    """Those of `installed` that are as they were, under no other mount, and not writable."""
     aliases = [bind.source for bind in view.writable_mounts() if bind.source != bind.destination]
     return sorted(
         bind.source
@@ -94,5 +94,6 @@ def installations(view: View, installed: list[Bind]) -> list[str]:
         if bind.is_directory
         and view.binds.get(bind.destination) == bind
         and not view.above(bind.destination)
-        and not any(paths.within(bind.source, a) or paths.within(a, bind.source) for a in aliases)
+        and not paths.within_any(bind.destination, ("/tmp", *KERNEL_DIRECTORIES))
+        and not any(paths.overlap(bind.source, alias) for alias in aliases)
     )

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 
 from .._plan.plan import BootSpec
-from .._sys import host, paths
+from .._sys import host
 
 _UNSHARE, MOUNT = "/usr/bin/unshare", "/bin/mount"
 # In the bundle's directory, where runsc then starts.
 TRACE_SETTINGS, TRACE_SOCKET = "trace.json", "trace.sock"
 _CAP_SYS_ADMIN = 21
-_COVERED = ("/tmp", "/dev", "/proc", "/sys")
 # The short cuts below rest on runsc's internals, so only builds like the tested one get them.
 _SHORT_CUTS_UNTIL = 20260817
 _TABLE_ESCAPES = {code: f"\\{code:03o}" for code in (*range(33), ord("\\"))}
@@ -93,9 +92,9 @@ class Command:
 
 
 def _can_be_in_root(path: str) -> bool:
-    """A tmpfs would cover it. And a user namespace cannot remount without a `noexec` it found."""
+    """Making it read-only would drop a `noexec`, which a user namespace may not do."""
     try:
-        return not paths.within_any(path, _COVERED) and not os.statvfs(path).f_flag & os.ST_NOEXEC
+        return not os.statvfs(path).f_flag & os.ST_NOEXEC
     except OSError:
         return False
 

@@ -61,7 +61,7 @@ def claimed_paths(own: Claim | None = None) -> list[str]:
 def notices(plan: Plan, own: Claim) -> list[str]:
     sources, view, found = _sources(plan), plan.boot.view(), []
     for other in claimed_paths(own):
-        if shared := [s for s in sources if paths.within(s, other) or paths.within(other, s)]:
+        if shared := [s for s in sources if paths.overlap(s, other)]:
             found.append(
                 f"warning: another sandbox can write {printable(max(other, shared[0], key=len))} "
                 "too, and file locks do not pass between them; wait for it, or use --cow"

@@ -22,6 +22,10 @@ def within_any(path: str, directories: Iterable[str]) -> bool:
     )
 
 
+def overlap(one: str, other: str) -> bool:
+    return within(one, other) or within(other, one)
+
+
 def rebase(path: str, old: str, new: str) -> str:
     """The place under `new` that matches that of `path` under `old`."""
     rest = path[len(old) :].strip("/")
