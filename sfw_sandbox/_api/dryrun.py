@@ -43,6 +43,7 @@ def dry_run(argv: Sequence[str] | None, config: Config | None = None) -> dict[st
         "links": plan.boot.links,
         "env": sorted([*plan.job.env, layout.ID_VARIABLE]),
         "pass_fds": list(plan.job.pass_fds),
+        "clipboard": plan.job.clipboard,
         "trace": plan.boot.trace,
         "network": plan.boot.network,
         "allow_net": plan.allow_net,

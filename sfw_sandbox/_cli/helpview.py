@@ -8,11 +8,12 @@ _COMMON = "Common options"
 # By each option's first long name. What is not listed is one of the verb's own.
 _GROUPS = {
     _COMMON: "cow rw ro allow-net env total-memory-mib timeout profile",
-    "Files": "hide tmpfs cwd repo workdir continue from cache cache-key no-toolchains",
+    "Files": "show hide tmpfs cwd repo workdir continue from cache cache-key no-toolchains "
+    "ignore-locks",
     "Network": "publish forward network",
     "Limits": "cpu-time max-output on-max-output tmp-mib memory-mib stack-mib max-processes "
     "max-open-files stop-signal kill-after",
-    "The process": "env-file user pass-fd",
+    "The process": "env-file user pass-fd clipboard",
     "Code": "python node mode preload compile-timeout max-artifacts max-artifact-size "
     "artifact-types",
     "Reporting": "json report stats trace dry-run quiet help",

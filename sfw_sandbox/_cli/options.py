@@ -135,7 +135,13 @@ def sandbox(
             metavar="SRC[:DST]",
             help="Mount a path writable, or make one in the project: writes reach the host.",
         ),
-        _paths("--hide", metavar="PATH", help="Make a mounted file or directory appear empty."),
+        _paths(
+            "--hide",
+            metavar="PATH|GLOB",
+            help="Make mounted files appear empty. Patterns are as in .gitignore.",
+        ),
+        _paths("--show", metavar="PATH|GLOB", help="Let the command read a secret, such as .env."),
+        flag("--ignore-locks", help="Do not guard the databases and locks in writable mounts."),
         _paths("--tmpfs", metavar="PATH", help="Add a private, writable, empty directory."),
         click.option("--cwd/--no-cwd", default=None, help="Mount the working directory, or not."),
         flag("--repo", help="Mount the whole enclosing git repository, and start here."),
@@ -191,6 +197,7 @@ pass_fd = click.option(
     metavar="N",
     help="Relay this descriptor. One that an argument names as /dev/fd/N needs no flag.",
 )
+clipboard = flag("--clipboard", help="Let the command set and read the terminal's clipboard.")
 dry_run = flag("--dry-run", help="Show what would be exposed and why; run nothing.")
 report = click.option("--report", type=PATH, metavar="FILE", help="Write the verdict as JSON.")
 reporting = _all_of(

@@ -39,6 +39,7 @@ def show_plan(options: Options, argv: list[str] | None) -> int:
         ("Publishes", [_link(link, "<-") for link in facts["publish"]]),
         ("Continues", [facts["from"] or ""]),
         ("Trace", ["on" if facts["trace"] else "off"]),
+        ("Clipboard", ["on" if facts["clipboard"] else "off"]),
         ("Limits", [*limits, f"on-max-output={facts['on_max_output']}"]),
         ("Variables", facts["env"]),
         ("Passes", [str(number) for number in (0, 1, 2, *facts["pass_fds"])]),

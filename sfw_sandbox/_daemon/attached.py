@@ -46,7 +46,7 @@ class Attached(Source):
     def options_from(self, config: Config) -> JobOptions:
         """What a config says of a job. What `JobOptions` has no place for becomes our default."""
         job = self.plan.job.replace(pass_fds=open_descriptors(config), **stop_settings(config))
-        self.plan = self.plan.replace(job=job)
+        self.plan = self.plan.replace(job=job.replace(clipboard=config.clipboard))
         return JobOptions(asked_for(config, Caller()), config.workdir, limits=config.limits)
 
     def acquire(self, command: Sequence[str] = (), record: Record | None = None) -> Container:

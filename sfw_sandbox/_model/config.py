@@ -53,7 +53,7 @@ class Config(Value):
     mounts: `Mount`s, or paths and "SRC:DST" strings, which are read-only.
     workdir: where commands start, as a path inside.
     cwd: whether the caller's directory is mounted. By default it is, except for snippets.
-    hide: paths that appear empty inside.
+    hide: paths, or patterns as in `.gitignore`, that appear empty inside.
     env: a mapping, or a list of "NAME" (the caller's value) and "NAME=VALUE".
     env_files: files of NAME=VALUE lines; `env` overrides them.
     toolchains: whether the installations on the caller's PATH are mounted.
@@ -71,6 +71,9 @@ class Config(Value):
     cache, cache_key: keep the home directory between runs, for this project or under a key.
     continue_, from_id: `cow`, on top of the latest change set here or of the one with that id.
     on_max_output: "stop" ends a job at its output limit, and "truncate" drops the rest instead.
+    show: paths or patterns of secrets that are shown as they are, and not kept out.
+    ignore_locks: leave the databases and locked files in writable mounts unguarded.
+    clipboard: let a command on a terminal set and read the clipboard.
     """
 
     mounts: Sequence[Mount | StrPath] = ()
@@ -98,11 +101,14 @@ class Config(Value):
     continue_: bool = False
     from_id: str | None = None
     on_max_output: str = "stop"
+    show: Sequence[StrPath] = ()
+    ignore_locks: bool = False
+    clipboard: bool = False
 
     _verb_defaults = frozenset(("stop_signal", "kill_after", "on_max_output"))
 
     def _checked(self, given: dict[str, Any]) -> dict[str, Any]:
-        for name in ("mounts", "hide", "env_files", "allow_net", "tmpfs"):
+        for name in ("mounts", "hide", "show", "env_files", "allow_net", "tmpfs"):
             if name in given:
                 given[name] = tuple(_as_item(name, item) for item in as_list(given[name], name))
         for name in ("forward", "publish"):
@@ -124,6 +130,7 @@ class Config(Value):
         if not isinstance(given.get("limits", self.limits), Limits):
             raise SandboxError("limits must be a Limits object, such as Limits(timeout=30)")
         _require_booleans(given, "toolchains", "cow", "repo", "trace", "cache", "continue_")
+        _require_booleans(given, "ignore_locks", "clipboard")
         for name, what, implied in (("cache_key", "cache key", "cache"), ("from_id", "id", "cow")):
             if given.get(name) is not None:
                 from .ids import check_id

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _SAME_NAME = (
     *("workdir", "cwd", "repo", "hide", "tmpfs", "cow", "env", "network", "allow_net", "user"),
     *("stop_signal", "kill_after", "trace", "forward", "publish", "cache", "cache_key"),
-    *("continue_", "from_id", "on_max_output"),
+    *("continue_", "from_id", "on_max_output", "show", "ignore_locks", "clipboard"),
 )
 
 
@@ -28,6 +28,8 @@ class Options(Value):
     ro: tuple[str, ...] = ()
     rw: tuple[str, ...] = ()
     hide: tuple[str, ...] = ()
+    show: tuple[str, ...] = ()
+    ignore_locks: bool = False
     tmpfs: tuple[str, ...] = ()
     cwd: bool | None = None
     repo: bool = False
@@ -55,6 +57,7 @@ class Options(Value):
     env: tuple[str, ...] = ()
     env_file: tuple[str, ...] = ()
     pass_fd: tuple[int, ...] = ()
+    clipboard: bool = False
     timeout: str | None = None
     max_output: str | None = None
     on_max_output: str | None = None

@@ -135,6 +135,8 @@ class JobSpec(Value):
     pass_fds: Sequence[int] = ()
     on_max_output: str = "stop"
     has_chosen_workdir: bool = False
+    # Whether output to a terminal may reach its clipboard.
+    clipboard: bool = False
     # Its own limits: those that gVisor enforces, and whether it has any that are polled.
     rlimits: Mapping[int, int] = {}
     is_metered: bool = False

@@ -136,7 +136,9 @@ class _Planner:
         )
         job = JobSpec((), self._env, workdir, caller.umask, self._limits, **stop_settings(config))
         job = job.replace(
-            pass_fds=open_descriptors(config), has_chosen_workdir=config.workdir is not None
+            pass_fds=open_descriptors(config),
+            has_chosen_workdir=config.workdir is not None,
+            clipboard=config.clipboard,
         )
         advice = Advice(self._notices, list(self._secrets), caller.repository, caller.cwd)
         distrust = Distrust(

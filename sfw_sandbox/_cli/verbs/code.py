@@ -56,6 +56,7 @@ def _arguments(text: str | None) -> object:
 @options.sandbox(memory="512")
 @options.job(timeout="30s", output="1m")
 @options.pass_fd
+@options.clipboard
 @options.reporting
 @options.flag("--json", "as_json", help="Print the verdict, output, value and artifacts as JSON.")
 @click.argument("file", type=options.PATH)

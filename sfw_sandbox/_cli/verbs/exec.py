@@ -26,6 +26,7 @@ _VARIABLES = ("SFW_SANDBOX_TIMEOUT", "SFW_SANDBOX_MAX_OUTPUT", "SFW_SANDBOX_STAC
 @options.job(timeout="20m; none with -d", output="the sandbox's")
 @options.job_limits
 @options.pass_fd
+@options.clipboard
 @options.reporting
 @options.captured_json
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="ID [--] CMD [ARG]...")

@@ -53,6 +53,7 @@ def make_command() -> click.Command:
     @options.sandbox()
     @options.job()
     @options.pass_fd
+    @options.clipboard
     @options.reporting
     @options.flag("-d", "--detach", help="Run in the background, and print the id.")
     @options.run_id
