@@ -31,7 +31,7 @@ def is_token(word: str) -> bool:
     if sum(map(_noise, classes.split())) >= 10:
         return True
     # Some alphabets include `-` and `_`, which are then few.
-    is_mixed = len(set(classes)) == 4 and 0 < word.count("-") + word.count("_") <= len(word) // 8
+    is_mixed = len(set(classes)) == 4 and classes.count(b" ") <= len(word) // 10 and "." not in word
     return is_mixed and _noise(classes.replace(b" ", b"")) >= 14
 
 
