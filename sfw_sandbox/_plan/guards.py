@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 
 from .._model.caller import KERNEL_DIRECTORIES
-from .._sys import host, paths
-from .._wire import layout
+from .._sys import paths
 from . import git, ownfiles, state
+from .stores import credential_stores
 from .view import Bind
 
 TYPE_CHECKING = False
@@ -16,73 +16,6 @@ if TYPE_CHECKING:
 
     from .._model.caller import Caller
     from .view import View
-
-_HOME_SECRETS = (
-    *(".ssh", ".gnupg", ".netrc", ".password-store", ".pki", ".local/share/keyrings"),
-    *(".aws", ".azure", ".config/gcloud", ".kube", ".oci", ".config/doctl", ".boto", ".s3cfg"),
-    *(".docker", ".config/containers/auth.json", ".vault-token", ".config/rclone", ".config/op"),
-    *(".terraformrc", ".terraform.d/credentials.tfrc.json", ".config/sops", ".pgpass", ".my.cnf"),
-    *(
-        ".git-credentials",
-        ".config/git/credentials",
-        ".config/gh",
-        ".config/hub",
-        ".config/glab-cli",
-    ),
-    *(".cargo/credentials", ".cargo/credentials.toml", ".npmrc", ".yarnrc", ".yarnrc.yml"),
-    *(".pypirc", ".pip/pip.conf", ".config/pip/pip.conf", ".config/pypoetry/auth.toml", ".condarc"),
-    *(".local/share/uv/credentials", ".gem/credentials", ".m2/settings.xml", ".composer/auth.json"),
-    *(".gradle/gradle.properties", ".cache/huggingface/token", ".huggingface/token"),
-    *(".mozilla", ".config/google-chrome", ".config/chromium", ".bash_history", ".zsh_history"),
-)
-_SYSTEM_SECRETS = (
-    *("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh"),
-    *("/etc/ssl/private", "/etc/pki/tls/private"),
-)
-# These lie in every sandbox, and a mask costs freshness, so they are hidden only with good cause.
-_GLOBAL_NPMRC = ("/usr/etc/npmrc", "/usr/local/etc/npmrc")
-# Variables that move a store, and the store's place under their value.
-_MOVED_SECRETS = (
-    ("CARGO_HOME", "/credentials.toml"),
-    ("CARGO_HOME", "/credentials"),
-    *(("GNUPGHOME", ""), ("NETRC", ""), ("KUBECONFIG", ""), ("DOCKER_CONFIG", "")),
-    *(("AWS_SHARED_CREDENTIALS_FILE", ""), ("GOOGLE_APPLICATION_CREDENTIALS", "")),
-    *(("CLOUDSDK_CONFIG", ""), ("GH_CONFIG_DIR", ""), ("NPM_CONFIG_USERCONFIG", "")),
-    *(("PIP_CONFIG_FILE", ""), ("npm_config_userconfig", ""), ("AWS_CONFIG_FILE", "")),
-    *(("AZURE_CONFIG_DIR", ""), ("PGPASSFILE", ""), ("REGISTRY_AUTH_FILE", "")),
-    *(("PASSWORD_STORE_DIR", ""), ("RCLONE_CONFIG", ""), ("TF_CLI_CONFIG_FILE", "")),
-    *(("SOPS_AGE_KEY_FILE", ""), ("HF_TOKEN_PATH", ""), ("HF_HOME", "/token")),
-    *(
-        (variable, name.removeprefix(default))
-        for variable, default in (("XDG_CONFIG_HOME", ".config"), ("XDG_DATA_HOME", ".local/share"))
-        for name in _HOME_SECRETS
-        if name.startswith(default + "/")
-    ),
-)
-
-
-def credential_stores(caller: Caller) -> list[str]:
-    """Where the caller's secrets usually are, whether or not they exist."""
-    stores = [f"{home}/{name}" for home in caller.homes for name in _HOME_SECRETS]
-    for variable, below in _MOVED_SECRETS:
-        value = caller.environ.get(variable, "")
-        # Some tools take a list, as in KUBECONFIG, and all take a path from the working directory.
-        for moved in dict.fromkeys([value, *value.split(":")]):
-            if moved:
-                stores.append(os.path.normpath(caller.absolute(moved) + below))
-    for path in _GLOBAL_NPMRC:
-        if any(sign in host.read_text(path) for sign in ("_auth", "_password", "@", "key=")):
-            stores.append(path)
-    return [*stores, *_SYSTEM_SECRETS]
-
-
-def is_credential_store(path: str, stores: Iterable[str]) -> bool:
-    """Whether a path is in one of `stores`, or where any home directory would have a secret."""
-    user = path.removeprefix("/home/").partition("/")[0]
-    for home in (layout.HOME, "/root", f"/home/{user}"):
-        if path.startswith(home + "/") and paths.within_any(path[len(home) + 1 :], _HOME_SECRETS):
-            return True
-    return paths.within_any(path, stores)
 
 
 def protected_paths(caller: Caller, tree: str) -> list[str]:

@@ -16,6 +16,7 @@ from .gitconfig import GitSettings
 from .hostpath import Distrust, distrust_for
 from .named import NamedMounts
 from .plan import Advice, BootSpec, JobSpec, Plan, Runsc, identity
+from .stores import credential_stores
 from .toolchains import Toolchains, redirect_caches
 from .view import Bind, View
 
@@ -132,7 +133,7 @@ class _Planner:
             has_setgid=self._has_setgid(),
             trace=config.trace,
             installations=places.installations(view, installed),
-            credential_stores=guards.credential_stores(caller) if config.trace else (),
+            credential_stores=credential_stores(caller) if config.trace else (),
         )
         job = JobSpec((), self._env, workdir, caller.umask, self._limits, **stop_settings(config))
         job = job.replace(
@@ -210,7 +211,7 @@ class _Planner:
             )
 
     def _find_secrets(self) -> None:
-        stores = dict.fromkeys(guards.credential_stores(self._caller), "credentials")
+        stores = dict.fromkeys(credential_stores(self._caller), "credentials")
         stores[state.directory()] = "the launcher's state"
         stores |= ownfiles.directories()
         for path, reason in stores.items():

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 
 from .._model.errors import shortened
-from .._plan import guards
+from .._plan import stores
 from .._plan.plan import BootSpec
 from .._wire import layout
 from .events import Event
@@ -55,7 +55,7 @@ class Findings:
         is_masked = bool(bind and bind.is_mask)
         if event.errno not in (errno.ENOENT, *_FORBIDDEN) and (event.errno or not is_masked):
             return None
-        if guards.is_credential_store(path, self._boot.credential_stores):
+        if stores.is_credential_store(path, self._boot.credential_stores):
             return "credentials"
         if is_masked:
             return "hidden"
