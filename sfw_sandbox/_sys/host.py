@@ -8,15 +8,19 @@ import stat
 
 
 def read_text(path: str, limit: int = 64 * 1024) -> str:
+    return os.fsdecode(read_bytes(path, limit))
+
+
+def read_bytes(path: str, limit: int) -> bytes:
     """The start of a regular file, or nothing: a pipe planted there must not hang us."""
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     except (OSError, ValueError):
-        return ""
+        return b""
     try:
-        return os.fsdecode(os.read(fd, limit)) if stat.S_ISREG(os.fstat(fd).st_mode) else ""
+        return os.read(fd, limit) if stat.S_ISREG(os.fstat(fd).st_mode) else b""
     except OSError:
-        return ""
+        return b""
     finally:
         os.close(fd)
 

@@ -38,6 +38,14 @@ def ancestors(path: str) -> list[str]:
     return ["/".join(parts[:end]) for end in range(len(parts) - 1, 1, -1)]
 
 
+def is_utf8(path: str) -> bool:
+    try:
+        os.fsencode(path).decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
 def read_link(path: str) -> str | None:
     try:
         return os.readlink(path)
