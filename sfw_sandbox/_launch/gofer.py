@@ -1,0 +1,81 @@
+"""The host's side of a running sandbox's files: what its gofer serves, and its sentry has open."""
+
+from __future__ import annotations
+
+import os
+
+from .._sys import host, system
+
+# Only a process with one thread can join a user namespace. Descriptors 3 to 5 are the gofer's
+# namespaces and root. The remount repeats the flags that a user namespace may not drop.
+_MOUNT = """
+import ctypes, os, sys
+libc = ctypes.CDLL(None)
+libc.setns(3, 0)
+if libc.setns(4, 0): sys.exit(1)
+os.fchdir(5); os.chroot(".")
+names = iter(map(os.fsencode, sys.argv[1:]))
+for source, place in zip(names, names):
+    if not libc.mount(source, place, None, 4096, None):
+        libc.mount(None, place, None, 4096 | 32 | 1 | os.statvfs(place).f_flag & 14, None)
+"""
+
+
+class Gofer:
+    def __init__(self, pid: int, python: str) -> None:
+        self._process = f"/proc/{pid}"
+        self._python = python
+
+    def status(self, place: str) -> os.stat_result | None:
+        """Of what the sandbox would find at a path, if it looked now."""
+        try:
+            return os.lstat(f"{self._process}/root{place}")
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def mount(self, sources: dict[str, str]) -> None:
+        """Bind each source, a path in the sandbox's root, read-only on its place."""
+        words = [path for place, source in sources.items() for path in (source, place)]
+        opened = []
+        try:
+            for name in ("ns/user", "ns/mnt", "root"):
+                opened.append(os.open(f"{self._process}/{name}", os.O_RDONLY))
+            # Without the site's modules, which the project's own environment could supply.
+            command = [self._python, "-ISBc", _MOUNT, *words]
+            env = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+            system.reap(system.spawn(command, env, opened[1], os.devnull, *opened))
+        finally:
+            for fd in opened:
+                os.close(fd)
+
+
+class OpenFiles:
+    """gVisor keeps a descriptor for each file that was looked up lately, and a further one for
+    each that was opened.
+    """
+
+    def __init__(self, sentry: int) -> None:
+        self._directory = f"/proc/{sentry}/fd"
+        self._by_inode: dict[tuple[int, int], list[str]] = {}
+        for fd in host.list_directory(self._directory):
+            try:
+                status = os.stat(f"{self._directory}/{fd}")
+            except OSError:
+                continue
+            self._by_inode.setdefault((status.st_dev, status.st_ino), []).append(fd)
+
+    def _descriptors(self, status: os.stat_result) -> list[str]:
+        return self._by_inode.get((status.st_dev, status.st_ino), [])
+
+    def has_seen(self, status: os.stat_result) -> bool:
+        return bool(self._descriptors(status))
+
+    def has_opened(self, status: os.stat_result) -> bool:
+        return len(self._descriptors(status)) > 1
+
+    def has_written(self, status: os.stat_result) -> bool:
+        for fd in self._descriptors(status):
+            flags = host.read_text(f"{self._directory}info/{fd}").partition("flags:")[2].split()
+            if flags and int(flags[0], 8) & os.O_ACCMODE:
+                return True
+        return False
