@@ -1,0 +1,89 @@
+"""Saving what a command moves out of a writable mount that lies directly in `/tmp`.
+
+Anywhere else the directory above a mount cannot be written. But `/tmp` must be, so there
+`mv data ../data.bak` deletes the host's file and leaves its only copy in scratch.
+"""
+
+import os
+from contextlib import suppress
+
+from .._launch.io import Captured
+from .._launch.running import RunningJob
+from .._model.errors import SandboxError, printable
+from .._model.limits import Limits
+from .._model.result import Result
+from .._plan.plan import JobSpec
+from .._plan.search import Search
+from .._wire import entries
+from . import cancellation, tasks
+from .container import Container
+from .execute import execute
+
+# A move keeps a file's size and time.
+Mark = tuple[int, int]
+_DEEPEST = 4
+_LIMITS = Limits(timeout=1200, total_memory_mib=None)
+
+
+class Rescue:
+    """The attachment for one mount. It is made before the job, and notes what is there."""
+
+    def __init__(self, top: str) -> None:
+        self._top = top
+        self._marks = {
+            path: _mark(path)
+            for directory, files, _ in Search().walk(top)
+            for path in (f"{directory}/{name}" for name in files)
+        }
+
+    def attach(self, container: Container) -> None:
+        self._container = container
+        container.attachments.append(self)
+
+    def after_job(self, result: Result, job: RunningJob) -> Result:
+        gone = {mark for path, mark in self._marks.items() if mark and mark != _mark(path)}
+        saved = []
+        with suppress(SandboxError), cancellation.Scope(None):
+            if gone and job.handle.is_alive():
+                saved = list(filter(None, map(self._bring_back, self._holding(gone))))
+        if not saved:
+            return result
+        said = printable(
+            f"{os.path.dirname(self._top)} goes with the sandbox, so what was moved there from "
+            f"{self._top} is back in it, as {', '.join(saved[:5])}{' and more' * (len(saved) > 5)}"
+        )
+        return result.replace(message="; ".join(filter(None, (result.message, said))))
+
+    def _holding(self, gone: set[Mark]) -> list[str]:
+        """The paths beside the mount that are, or hold, such a file."""
+        scratch = os.path.dirname(self._top)
+        mounts = [bind.destination + "/" for bind in self._container.plan.boot.binds]
+        beside = (f"{scratch}/{os.fsdecode(entry.name)}" for entry in self._list(scratch, 1)[1:])
+        return [
+            path
+            for path in beside
+            if not any(mount.startswith(path + "/") for mount in mounts)
+            if any(
+                entry.kind == entries.UNREAD and (entry.size, entry.time) in gone
+                for entry in self._list(path, _DEEPEST)
+            )
+        ]
+
+    def _list(self, path: str, depth: int) -> list[entries.Entry]:
+        task = ("pack", os.fsencode(path), {"depth": depth, "largest": -1, "follow": False}, False)
+        return tasks.run_task(self._container, task, list, tasks.Caps(files=1_000_000))
+
+    def _bring_back(self, path: str) -> str | None:
+        """With the command's own rights, so that it gains nothing by this."""
+        name = os.path.basename(path)
+        while os.path.lexists(f"{self._top}/{name}"):
+            name += ".moved"
+        spec = JobSpec(["mv", path, f"{self._top}/{name}"], limits=_LIMITS)
+        return name if execute(self._container.bare(), spec, Captured()).ok else None
+
+
+def _mark(path: str) -> Mark | None:
+    with suppress(OSError):
+        status = os.lstat(path)
+        return status.st_size, status.st_mtime_ns
+    return None
