@@ -58,7 +58,8 @@ def _install(venv):
     """Copy the package onto the system's Python, and return the command."""
     subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", venv], check=True)
     (packages,) = venv.glob("lib/python3*/site-packages")
-    for package in ("sfw_sandbox", "click", "h11", "psutil", "rich", "pygments", "tomli_w"):
+    needed = ("click", "h11", "pathspec", "psutil", "rich", "pygments", "tomli_w")
+    for package in ("sfw_sandbox", *needed):
         source = Path(importlib.util.find_spec(package).origin).parent
         shutil.copytree(source, packages / package, ignore=shutil.ignore_patterns("*.pyc"))
     compiled = [packages / "sfw_sandbox", packages / "click"]

@@ -6,6 +6,7 @@ from typing import Any
 from .._engine.sources import prepare
 from .._model.config import Config
 from .._plan import state
+from .._plan.view import EMPTY
 from .._runsc import spec
 from .._runsc.command import Command
 from .._wire import layout
@@ -20,7 +21,7 @@ def dry_run(argv: Sequence[str] | None, config: Config | None = None) -> dict[st
     for bind in plan.boot.binds:
         mode = "rw" if bind.writable else "ro"
         if not bind.source:
-            mode = "tmpfs" if bind.is_tmpfs else "hidden"
+            mode = "tmpfs" if bind.is_tmpfs else "hidden" if bind.form == EMPTY else "filtered"
         mounts.append(
             {
                 "source": bind.source or None,
@@ -43,6 +44,8 @@ def dry_run(argv: Sequence[str] | None, config: Config | None = None) -> dict[st
         "links": plan.boot.links,
         "env": sorted([*plan.job.env, layout.ID_VARIABLE]),
         "pass_fds": list(plan.job.pass_fds),
+        "show": list(plan.boot.hiding.shown.paths),
+        "guards_locks": plan.guards_locks,
         "clipboard": plan.job.clipboard,
         "trace": plan.boot.trace,
         "network": plan.boot.network,

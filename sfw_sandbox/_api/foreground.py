@@ -148,9 +148,11 @@ class Foreground:
         with container:
             if container.ports:
                 system.allow_many_descriptors()
-            if not container.is_shared:  # Or they were said when the sandbox was created.
-                for notice in container.notices:
-                    self._on_notice(notice)
+            # A long-lived sandbox's own notices were said when it was created.
+            said = container.plan.advice.notices if container.is_shared else ()
+            notices = [notice for notice in container.notices if notice not in said]
+            for notice in notices + (container.asides() if os.isatty(2) else []):
+                self._on_notice(notice)
             self.result = command.run_in(container, self._io)
         return self.result
 

@@ -10,7 +10,13 @@ from .._model.options import Options
 from .._model.units import format_duration
 from . import printing, tables
 
-_STYLES = {"rw": "bold red", "cow": "yellow", "hidden": "green", "tmpfs": "cyan"}
+_STYLES = {
+    "rw": "bold red",
+    "cow": "yellow",
+    "hidden": "green",
+    "filtered": "green",
+    "tmpfs": "cyan",
+}
 
 
 def show_plan(options: Options, argv: list[str] | None) -> int:
@@ -30,6 +36,7 @@ def show_plan(options: Options, argv: list[str] | None) -> int:
     ]
     tables.show(["PATH", "MODE", "WHY"], rows)
     print()
+    is_writable = any(mount["mode"] == "rw" for mount in facts["mounts"])
     limits = [f"{name.replace('_', '-')}={_limit(name, n)}" for name, n in facts["limits"].items()]
     for label, words in (
         ("Starts in", [facts["workdir"]]),
@@ -39,6 +46,8 @@ def show_plan(options: Options, argv: list[str] | None) -> int:
         ("Publishes", [_link(link, "<-") for link in facts["publish"]]),
         ("Continues", [facts["from"] or ""]),
         ("Trace", ["on" if facts["trace"] else "off"]),
+        ("Shows", facts["show"]),
+        ("Locks", ["guarded" if facts["guards_locks"] else "not guarded"] * is_writable),
         ("Clipboard", ["on" if facts["clipboard"] else "off"]),
         ("Limits", [*limits, f"on-max-output={facts['on_max_output']}"]),
         ("Variables", facts["env"]),

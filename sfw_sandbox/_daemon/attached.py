@@ -18,8 +18,10 @@ from .._model.result import Result, Verdict, ended_by, signaled
 from .._net.findings import with_hosts
 from .._plan.environment import asked_for
 from .._plan.plan import Plan
+from .._plan.view import Bind
 from .._store.records import Record
 from . import client
+from .messages import Reply
 
 
 class Attached(Source):
@@ -56,6 +58,10 @@ class Attached(Source):
         if handle is None or not handle.is_alive():
             raise self._ended()
         container = Container(self.plan, handle, is_shared=True)
+        if self.plan.guards_locks or self.plan.boot.hiding.is_watched:
+            reply, _ = client.ask(self._record, ("before-job",)) or (Reply(), [])
+            container.notices += reply.get("notices", ())
+            container.later_masks = list(map(Bind._from_plain, reply.get("masks", ())))
         container.attachments += [Hints(container), _SupervisorsView(self._record, self.plan)]
         return container
 

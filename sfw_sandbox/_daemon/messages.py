@@ -13,6 +13,7 @@ Request = (
     | tuple[Literal["signal"], int]
     | tuple[Literal["save"]]
     | tuple[Literal["attach"]]
+    | tuple[Literal["before-job"]]
     | tuple[Literal["stdin"]]  # The reply has a descriptor, if that is open.
     | tuple[Literal["close-stdin"]]
     | tuple[Literal["take"], Plain]  # The `BootSpec` that is wanted.
@@ -30,6 +31,9 @@ class Reply(TypedDict, total=False):
     contacted_hosts: list[str] | None
     trace: Plain | None
     ending: Plain | None
+    # To "before-job", which comes once the guards have caught up with the host.
+    notices: list[str]
+    masks: list[Plain]
     # To "save": the run is ending, and its record will have the final set.
     too_late: bool
     # To "attach" and "take", with the handle's descriptors. `runsc` is a pid.

@@ -25,6 +25,7 @@ def reach(plan: Plan) -> dict[str, Any]:
             bool(view.above(bind.destination)),
         ]
         for bind in plan.boot.binds
+        if not bind.is_found  # A running sandbox hides the project's new secrets by itself.
     }
     return asked | {"binds": binds}
 

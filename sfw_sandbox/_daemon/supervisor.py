@@ -160,6 +160,8 @@ class Supervisor(Io):
             connection.reply(
                 {"too_late": bool(container.recorder and not container.recorder.save())}
             )
+        elif request[0] == "before-job":
+            connection.reply(_before_job(container))
         elif request[0] == "stdin":
             with ExitStack() as stack:
                 if (pipe := self._pipe.borrow()) is not None:
@@ -174,6 +176,15 @@ class Supervisor(Io):
             connection.reply(reply, handle.descriptors())
         else:
             raise SandboxError("it was started by an earlier release; remove it, or wait")
+
+
+def _before_job(container: Container) -> Reply:
+    if container.handle.masks:
+        container.handle.masks.catch_up()
+    return {
+        "notices": container.locks.before_job() if container.locks else [],
+        "masks": [mask._to_plain() for mask in container.masks()],
+    }
 
 
 def _progress(container: Container, job: RunningJob, since: float) -> Reply:

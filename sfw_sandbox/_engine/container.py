@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from .._plan import masking
+from .._plan.view import EMPTY, REDACTED
 from .._sys.exits import ExitStack
 
 TYPE_CHECKING = False
@@ -18,7 +20,9 @@ if TYPE_CHECKING:
     from .._model.result import Result
     from .._net.proxy import Proxy
     from .._plan.plan import Plan
+    from .._plan.view import Bind
     from .._trace.sink import Trace
+    from .locking import LockGuard
 
     class Attachment(Protocol):
         def after_job(self, result: Result, job: RunningJob) -> Result:
@@ -44,11 +48,26 @@ class Container:
         self.inputs: dict[int, Input] = {}
         # The plan's notices, and those that hold for this moment only.
         self.notices = list(plan.advice.notices)
+        # Those that a long-lived sandbox has gained since its boot.
+        self.later_masks: list[Bind] = []
         # A supervisor answers for these while the job runs.
         self.trace: Trace | None = None
         self.proxy: Proxy | None = None
         self.recorder: Recorder | None = None
+        self.locks: LockGuard | None = None
         self.ports: list[dict[str, object]] | None = None
+
+    def masks(self) -> list[Bind]:
+        """One for each thing that is kept out."""
+        watcher = self.handle.masks
+        masks = list(watcher.masks.values()) if watcher else self.plan.boot.binds
+        found = {mask.hides: mask for mask in (*masks, *self.later_masks) if mask.hides}
+        return [mask for mask in found.values() if mask.form in (EMPTY, REDACTED)]
+
+    def asides(self) -> list[str]:
+        """What a person at a terminal should know, though nothing is amiss."""
+        claims = self.locks.claims() if self.locks else []
+        return masking.summary(self.masks(), self.plan.advice.cwd or "/") + claims
 
     def bare(self) -> Container:
         """The same sandbox for a step before or after the job, without the attachments."""
@@ -68,6 +87,7 @@ class Hints:
     def __init__(self, container: Container) -> None:
         self._plan = container.plan
         self._notices = container.notices
+        self._masks = container.masks
 
     def after_job(self, result: Result, job: RunningJob) -> Result:
         found = [*self._notices, *self._plan.advice.remarks]
@@ -78,4 +98,7 @@ class Hints:
 
             plan = self._plan.replace(job=job.spec)
             found += hints.for_failure(plan, program, os.fsdecode(output), result.signal)
-        return result.replace(hints=found)
+        masks = self._masks()
+        if not result.ok and result.status in ("exited", "signaled"):
+            found += masking.ways_to_show(masks, self._plan.advice.cwd or "/", os.fsdecode(output))
+        return result.replace(hints=found, kept_out=sorted(m.hides for m in masks) or None)

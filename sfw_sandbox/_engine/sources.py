@@ -12,7 +12,7 @@ from .._model.caller import Caller
 from .._model.config import checked_config
 from .._model.errors import SandboxError
 from .._plan.planner import make_plan
-from .._runsc import runsc
+from .._runsc import runsc, spec
 from .._sys.exits import ExitStack
 from .._wire import layout
 from . import cancellation
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .._model.config import Config
     from .._plan.plan import Plan
     from .._store.records import Record
+    from .rescue import Rescue
 
 
 def prepare(
@@ -74,6 +75,12 @@ def _attach(
 ) -> Container:
     # All that needs no sandbox happens while it boots.
     notices = _claim_writable_mounts(plan, exits)
+    if plan.guards_locks:
+        from .locking import LockGuard
+
+        locks = LockGuard(plan)
+        exits.callback(lambda: locks.close(may_still_run=exits.failed))
+    rescues = _rescues(plan)
     if plan.allow_net or plan.forward:
         from .._net.proxy import Proxy
     if plan.publish:
@@ -99,7 +106,14 @@ def _attach(
     if plan.boot.cow and base:
         tasks.restore(container, base)
         container.notices += base.notices
+    if container.handle.masks:
+        container.handle.masks.catch_up()
+    if plan.guards_locks:
+        container.locks = locks
+        container.notices += locks.start(container.handle)
     container.attachments.append(Hints(container))
+    for rescue in rescues:
+        rescue.attach(container)
     if container.handle.sink:
         from .._trace.sink import Trace
 
@@ -130,7 +144,21 @@ def _claim_writable_mounts(plan: Plan, exits: ExitStack) -> list[str]:
 
     claim = writers.Claim(plan)
     exits.callback(claim.close)
-    return writers.notices(plan, claim)
+    return writers.notices(plan, claim) if plan.guards_locks else []
+
+
+def _rescues(plan: Plan) -> list[Rescue]:
+    tops = [
+        bind.source
+        for bind in plan.boot.view().writable_mounts()
+        if bind.is_directory and bind.source == bind.destination
+        if os.path.dirname(bind.source) in (*spec.SCRATCH, layout.VAR_TMP)
+    ]
+    if not tops:
+        return []
+    from .rescue import Rescue
+
+    return list(map(Rescue, tops))
 
 
 class Cold(Source):

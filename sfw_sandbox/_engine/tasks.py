@@ -67,7 +67,8 @@ class _Consumer(Output):
     def pump(self, pipe: int, budget: Budget, abandoned: system.Flag) -> None:
         def read(size: int) -> bytes:
             system.poll({pipe: select.POLLIN, abandoned.fd: select.POLLIN}, None)
-            return b"" if abandoned.is_set else os.read(pipe, size)
+            data = b"" if abandoned.is_set else os.read(pipe, size)
+            return data if self.may_pass() else b""
 
         system.resize_pipe(pipe, 1 << 20)
         try:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from .._trace.sink import Sink
+    from .maskwatch import MaskWatcher
 
 BOOT_SECONDS = 30.0
 _TEARDOWN_SECONDS = 10.0
@@ -61,6 +62,7 @@ class RunscProcess:
         self._lifeline: int | None = None
         self._pid = 0
         self._sink: Sink | None = None
+        self._masks: MaskWatcher | None = None
         # What serves runsc from our side for as long as it runs.
         self._helpers = ExitStack()
         try:
@@ -95,6 +97,11 @@ class RunscProcess:
             messages.send_packet(self._channel, marshal.dumps(setup))  # type: ignore[arg-type]
         except (BrokenPipeError, ConnectionResetError):
             return  # runsc has failed already, and `ready` will say why.
+        if self.boot.hiding.is_watched:
+            from .maskwatch import MaskWatcher
+
+            self._masks = MaskWatcher(self.boot, self._bundle.root)
+            self._helpers.callback(self._masks.close)
 
     def _guard_setgid(self, spawn: Callable[[], None]) -> bool:
         """Call `spawn`, and say whether the worker may let setgid modes through."""
@@ -184,6 +191,13 @@ class RunscProcess:
             raise BootError(f"{swapped} was replaced while the sandbox booted", "try again")
         if gofers:
             self._end_with(gofers[0], pid)
+        if self._masks:
+            self._handle, handle.masks = handle, self._masks
+            if not gofers:
+                raise BootError("cannot find this runsc's gofer", "run `sfw-sandbox setup --force`")
+            self._masks.start(handle, gofers[0], pid)
+            if reason := handle.reason_for_abort():
+                raise SandboxError(reason)
         return handle
 
     def _swapped_source(self, gofer: int) -> str | None:
@@ -216,6 +230,8 @@ class RunscProcess:
             self._lifeline = None
         for pidfd in pidfds:
             system.signal_pidfd(pidfd, signal.SIGKILL)
+        if self._masks:
+            self._masks.stop()
         if self._bundle and self._handle:
             self._bundle.empty()  # While they die: after the boot, nothing writes there.
         deadline = time.monotonic() + _TEARDOWN_SECONDS

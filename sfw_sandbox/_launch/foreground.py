@@ -125,11 +125,12 @@ class ForegroundIo(Io):
         if terminal:
             terminal.restore()
         if job.spec.alone:
-            job.handle.freeze(True)
+            job.handle.suspend()
         handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
         os.kill(target, signal.SIGTSTP)
         signal.signal(signal.SIGTSTP, handler)
-        job.handle.freeze(False)
+        if job.spec.alone:
+            job.handle.resume()
         if terminal:
             terminal.resume()
             self._resize()

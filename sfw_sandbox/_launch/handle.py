@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 import select
+import time
 
+from .._plan import state
 from .._plan.plan import BootSpec, JobSpec
-from .._sys import system
+from .._sys import files, host, system
 from .._sys.cpython import sockets
+from .._sys.removal import remove
 from .._wire import messages
 from .._wire.signals import signal
 from .meter import Meter
@@ -15,8 +18,18 @@ from .meter import Meter
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from typing import Protocol
 
+    from .._plan.view import Bind
     from .._trace.sink import Sink
+
+    class Masks(Protocol):
+        """See maskwatch.py."""
+
+        masks: dict[str, Bind]
+
+        def catch_up(self) -> None: ...
+
 
 _PATIENCE = 10.0
 
@@ -30,8 +43,11 @@ class Handle:
         self.channel = channel
         self.sentry = sentry
         self.meter = meter
-        # Of a traced sandbox, in the process that booted it.
+        # These two are only in the process that booted it.
         self.sink: Sink | None = None
+        self.masks: Masks | None = None
+        # While either is readable, the host may have uncovered a secret. See maskwatch.py.
+        self.gate: list[int] = []
         self._open = True
         # The interpreter that waits in a pool's sandbox, as it was started.
         self.standby: JobSpec | None = None
@@ -45,32 +61,81 @@ class Handle:
     def is_alive(self) -> bool:
         return self._open and not system.readable(self.sentry)
 
-    def kill(self) -> None:
-        system.signal_pidfd(self.sentry, signal.SIGKILL)
-
-    def freeze(self, frozen: bool) -> None:
+    def signal(self, number: int) -> None:
         """While the sentry is stopped, nothing inside can make a system call or get memory."""
-        system.signal_pidfd(self.sentry, signal.SIGSTOP if frozen else signal.SIGCONT)
+        system.signal_pidfd(self.sentry, number)
+
+    def kill(self) -> None:
+        self.signal(signal.SIGKILL)
+
+    def _note(self, name: str) -> str:
+        """A file in the bundle, by which the processes that share this sandbox tell each other."""
+        return f"{state.path()}/live/{self.id}/{name}"
+
+    def suspend(self) -> None:
+        self._write_note("suspended", "")
+        self.signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        remove(self._note("suspended"))
+        if self.masks:
+            self.masks.catch_up()
+        self.signal(signal.SIGCONT)
+
+    def thaw_unless_suspended(self) -> None:
+        if not os.path.exists(self._note("suspended")):
+            self.signal(signal.SIGCONT)
+
+    def abort(self, reason: str) -> None:
+        """End all that runs inside. With copy-on-write the worker stays, to save the changes."""
+        self._write_note("aborted", reason)
+        if self.boot.cow:
+            self.request(messages.END_JOBS, [])
+        else:
+            self.kill()
+
+    def lets_out(self) -> bool:
+        """Whether what has come from inside so far may go on. This waits until that is known."""
+        # In this order, since the watcher sets the second before it empties the first.
+        while any(map(system.readable, self.gate)):
+            if self.reason_for_abort() or not self.is_alive():
+                return False
+            time.sleep(0.0005)
+        return True
+
+    def reason_for_abort(self) -> str:
+        return host.read_text(self._note("aborted"))
+
+    def _write_note(self, name: str, text: str) -> None:
+        try:
+            files.write_new(self._note(name), os.fsencode(text))
+        except OSError:
+            return  # The first one stands, and a full disk must not keep us from acting.
 
     def descriptors(self) -> list[int]:
         """What another process needs, beside the id and runsc's pid."""
-        return [self.channel.fileno(), self.sentry, *self.meter.memory_files]
+        return [self.channel.fileno(), self.sentry, *self.gate, *self.meter.memory_files]
 
     @classmethod
     def received(
         cls, sandbox_id: str, runsc: int, descriptors: list[int], boot: BootSpec
     ) -> Handle:
-        channel, sentry, *memory_files = descriptors
+        channel, sentry, *rest = descriptors
+        gate_size = 2 * boot.hiding.is_watched
         sock = sockets.socket(fileno=channel)
         sock.setblocking(True)
-        return cls(sandbox_id, boot, sock, sentry, Meter(runsc, memory_files))
+        handle = cls(sandbox_id, boot, sock, sentry, Meter(runsc, rest[gate_size:]))
+        handle.gate = rest[:gate_size]
+        return handle
 
     def close(self) -> None:
         if self._open:
             self._open = False
             self.channel.close()
-            files, self.meter.memory_files = self.meter.memory_files, []
-            for fd in (self.sentry, *files):
+            gate = [] if self.masks else self.gate  # The watcher closes its own.
+            memory_files, self.meter.memory_files = self.meter.memory_files, []
+            self.masks, self.gate = None, []
+            for fd in (self.sentry, *gate, *memory_files):
                 os.close(fd)
 
     def __del__(self) -> None:

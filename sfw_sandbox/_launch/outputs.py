@@ -47,6 +47,8 @@ class Output:
         self.count = 0
         # The end of the stream, from which hints are drawn.
         self.tail = b""
+        # Asked about what has arrived, before that goes on. False ends the stream.
+        self.may_pass: Callable[[], bool] = lambda: True
         self._write = write
         self._bulk = False
 
@@ -65,6 +67,8 @@ class Output:
 
     def _move(self, pipe: int, budget: Budget) -> bool:
         data = os.read(pipe, _BULK if self._bulk else _CHUNK)
+        if data and not self.may_pass():
+            return False
         if len(data) == _CHUNK and not self._bulk:
             # Only now: large pipes count against a quota that all of the user's programs share.
             self._bulk = True
@@ -126,6 +130,8 @@ class ToDescriptor(Output):
         waiting = system.unread_bytes(pipe) if self._bulk and self._is_pipe else 0
         if waiting < _CHUNK or budget.limit is not None:
             return super()._move(pipe, budget)
+        if not self.may_pass():
+            return False
         # Between pipes, bulk data moves without being copied, and a larger pipe wakes us less.
         if not self._enlarged:
             self._enlarged = True

@@ -58,6 +58,10 @@ class RunningJob:
         self.left_files = False
         self.watchdog = Watchdog(handle.meter, spec.limits)
         self._inputs = inputs
+        # The changes stay on this machine, and must be saved however the run ends.
+        self._lets_out: Callable[[], bool] = (
+            (lambda: True) if "changes" in spec.task[:1] else handle.lets_out
+        )
         self._budget = Budget(spec.limits.max_output, truncates=spec.on_max_output == "truncate")
         self._events = messages.EventDecoder()
         self._wake, self._abandoned = system.Flag(), system.Flag()
@@ -109,6 +113,7 @@ class RunningJob:
 
     def _pump(self, output: Output, pipe: int) -> system.Task:
         budget, abandoned = self._budget, self._abandoned
+        output.may_pass = self._lets_out
 
         def work() -> None:
             try:
@@ -154,6 +159,8 @@ class RunningJob:
             if pump.error and not isinstance(pump.error, OSError):
                 raise pump.error
         verdict = self.cut_short or self._reported or verdicts.DIED
+        if not self._lets_out() and (reason := self.handle.reason_for_abort()):
+            verdict = ended_by("error", reason)
         counts = {output.numbers[0]: output.count for output in self.outputs}
         return Result(
             **verdict._asdict(),

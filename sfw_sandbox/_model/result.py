@@ -51,6 +51,7 @@ class Result(Value):
     trace: with `trace`, the lists `refused`, `programs`, `connections` and `summary`.
     truncated: whether output was dropped, under `on_max_output="truncate"`.
     files: with `fetch`, the content of each file by its path. It can be passed on as `files`.
+    kept_out: the host's paths that were hidden, or shown without their credentials, if any.
     """
 
     status: str
@@ -73,8 +74,9 @@ class Result(Value):
     contacted_hosts: Sequence[str] | None = None
     truncated: bool = False
     files: dict[str, Fetched] | None = None
+    kept_out: Sequence[str] | None = None
 
-    _added_later = ("trace", "contacted_hosts", "truncated", "files")
+    _added_later = ("trace", "contacted_hosts", "truncated", "files", "kept_out")
 
     @property
     def ok(self) -> bool:
@@ -125,7 +127,8 @@ class CommandError(SandboxError):
 
 def without_absent_parts(report: dict[str, Any]) -> dict[str, Any]:
     """A feature's part is there only if the feature was used."""
-    optional = ("denied_hosts", "contacted_hosts", "changes", "trace", "ports", "files", "sandbox")
+    optional = {"denied_hosts", "contacted_hosts", "changes", "trace", "ports", "files"}
+    optional |= {"sandbox", "kept_out"}
     return {name: part for name, part in report.items() if part is not None or name not in optional}
 
 

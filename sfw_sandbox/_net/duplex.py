@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import select
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 
 from .._sys import forking, system
@@ -14,10 +15,20 @@ _CHUNK = 1 << 20
 
 
 class Duplex:
-    """A pair of pipes to the sandbox, or one socket. It owns the descriptors."""
+    """A pair of pipes to the sandbox, or one socket. It owns the descriptors.
 
-    def __init__(self, reader: int, writer: int, closing: system.Flag) -> None:
+    `may_pass` is asked about what has arrived, before that goes on.
+    """
+
+    def __init__(
+        self,
+        reader: int,
+        writer: int,
+        closing: system.Flag,
+        may_pass: Callable[[], bool] | None = None,
+    ) -> None:
         self.reader, self.writer = reader, writer
+        self._may_pass = may_pass
         self._closing = closing
         self._is_socket = reader == writer
         for fd in (reader, writer):
@@ -41,7 +52,16 @@ class Duplex:
         while True:
             self.wait({self.reader: select.POLLIN}, timeout)
             with suppress(BlockingIOError):
-                return os.read(self.reader, size)
+                return os.read(self.reader, self.passable(size))
+
+    def passable(self, most: int) -> int:
+        """How many bytes may be taken, now that the reader is ready."""
+        if not self._may_pass:
+            return most
+        arrived = system.unread_bytes(self.reader)
+        if not self._may_pass():
+            raise ConnectionAbortedError
+        return min(arrived or 1, most)  # With none, the stream has ended.
 
     def send(self, data: bytes) -> None:
         view = memoryview(data)
@@ -91,7 +111,8 @@ def join(client: Duplex, server: Duplex, *, both_ways: bool, may_idle: bool = Fa
             if (sink.writer if source in blocked else source.reader) not in ready:
                 continue
             try:
-                count = os.splice(source.reader, sink.writer, _CHUNK, flags=os.SPLICE_F_NONBLOCK)
+                size = source.passable(_CHUNK)
+                count = os.splice(source.reader, sink.writer, size, flags=os.SPLICE_F_NONBLOCK)
             except BlockingIOError:
                 # Whichever end was not waited for is the one that is not ready.
                 blocked ^= {source}

@@ -32,7 +32,7 @@ class Inside:
             os.close(their_reader)
             os.close(writer)
             raise
-        pipes = Duplex(reader, writer, self.closing)
+        pipes = Duplex(reader, writer, self.closing, self._handle.lets_out)
         try:
             try:
                 with self._lock:

@@ -32,23 +32,22 @@ def git_directories(tree: str) -> list[str]:
 
 
 def guard_of(path: str, guarded: Iterable[str]) -> str | None:
-    """The `.git` or guarded path that holds `path`, if any."""
+    """The innermost guarded path that holds `path`, or else the `.git` that does, if any."""
+    found = [top for top in guarded if paths.within(path, top)]
     if ".git" in path.lower():
-        parts = path.split("/")
-        for index, part in enumerate(parts):
-            if part.lower() == ".git":
-                return "/".join(parts[: index + 1])
-    for top in guarded:
-        if paths.within(path, top):
-            return top
-    return None
+        parts = path.lower().split("/")
+        if ".git" in parts:
+            found.append("/".join(path.split("/")[: parts.index(".git") + 1]))
+    return max(found, key=len, default=None)
 
 
-def hide(view: View, real: str, reason: str, *, unless_named: bool) -> None:
+def hide(view: View, mask: Bind, *, unless_named: bool) -> bool:
     """Mask an existing host path wherever it shows, and drop the unasked mounts below it.
 
     With `unless_named`, a mount of exactly that path stays, at the one place that was asked for.
+    False if nothing had to be masked.
     """
+    real = mask.hides
     for bind in list(view.binds.values()):
         if bind.source and paths.within(bind.source, real) and not bind.named:
             del view.binds[bind.destination]
@@ -58,11 +57,20 @@ def hide(view: View, real: str, reason: str, *, unless_named: bool) -> None:
         and not os.access(real, os.R_OK)
         and os.stat(real).st_uid != os.getuid()
     ):
-        return
-    for place in view.places_of(real):
-        is_named = place in view.binds and view.binds[place].named
-        if not (is_named and unless_named):
-            view.add(Bind("", place, reason, is_directory=os.path.isdir(real)))
+        return False
+    places = places_to_mask(view, real, unless_named=unless_named)
+    # runsc takes only UTF-8. Any other place is masked just after the boot.
+    for place in filter(paths.is_utf8, places):
+        view.add(mask.replace(destination=place))
+    return bool(places)
+
+
+def places_to_mask(view: View, real: str, *, unless_named: bool) -> list[str]:
+    return [
+        place
+        for place in view.places_of(real)
+        if not (unless_named and place in view.binds and view.binds[place].named)
+    ]
 
 
 def hide_kernel_directories(view: View) -> None:
@@ -121,8 +129,9 @@ def pin_ancestors(view: View, more: Iterable[str] = ()) -> None:
     """Bind each writable directory above a guard onto itself, so that it cannot be renamed.
 
     A rename would take the guard along, and let the command put its own file at the old path.
+    A project secret loses nothing by that, and `git mv` could not cross the further mounts.
     """
-    guards = [bind.destination for bind in view.binds.values() if not bind.writable]
+    guards = [b.destination for b in view.binds.values() if not (b.writable or b.is_found)]
     for directory in [
         directory for guard in (*guards, *more) for directory in paths.ancestors(guard)
     ]:

@@ -21,12 +21,8 @@ def is_reserved(destination: str) -> bool:
 
 def checked_mount_point(view: View, bind: Bind) -> list[str]:
     """The host path that `bind` is mounted on, if it is on one."""
-    try:
-        os.fsencode(bind.source + bind.destination).decode()
-    except UnicodeDecodeError:
-        raise SandboxError(
-            f"gVisor cannot mount {bind.destination}, which is not UTF-8; rename it"
-        ) from None
+    if not paths.is_utf8(bind.source + bind.destination):
+        raise SandboxError(f"gVisor cannot mount {bind.destination}, which is not UTF-8; rename it")
     outer = view.above(bind.destination)
     if outer is None or not outer.source:
         return []

@@ -7,6 +7,7 @@ import os
 from .._model.limits import Limits
 from .._model.value import Value
 from . import guards
+from .hiding import Hiding
 from .hostpath import Distrust
 from .view import Bind, View
 
@@ -89,6 +90,9 @@ class BootSpec(Value):
     publishes: bool = False
     # The directories of the system and of toolchains, whose edits on the host need not show.
     installations: Sequence[str] = ()
+    hiding: Hiding = Hiding()
+    # Git directories that the command can write, each with the hidden names that it tracks.
+    writable_indexes: Mapping[str, list[str]] = {}
 
     def view(self) -> View:
         view = View()
@@ -110,6 +114,7 @@ class BootSpec(Value):
             binds=[Bind._from_plain(bind) for bind in plain["binds"]],
             limits=Limits._from_plain(plain["limits"]),
             runsc=Runsc._from_plain(plain.get("runsc", {})),
+            hiding=Hiding.unpack(plain.get("hiding", {})),
         )
 
 
@@ -174,6 +179,8 @@ class Plan(Value):
     home: str | None = None
     # The id of the change set to start from.
     base: str | None = None
+    # Whether the databases and locked files in its writable mounts are guarded.
+    guards_locks: bool = False
 
     @classmethod
     def unpack(cls, plain: Plain) -> Plan:

@@ -14,6 +14,7 @@ from .._wire import layout, messages
 from . import ecosystems, environment, git, guards, ownfiles, places, state, system
 from .gitconfig import GitSettings
 from .hostpath import Distrust, distrust_for
+from .masking import Masking
 from .named import NamedMounts
 from .plan import Advice, BootSpec, JobSpec, Plan, Runsc, identity
 from .stores import credential_stores
@@ -60,6 +61,8 @@ class _Planner:
         self._watched: list[str] = []
         self._guarded: list[str] = []
         self._secrets: dict[str, str] = {}
+        self._absent_secrets: dict[str, str] = {}
+        self._masking = Masking(self._view, config, caller, self._top)
         self._git_entries: dict[str, list[str]] = {}
         self._covers: dict[str, str] = {}
         self._scratch_copies: dict[str, str] = {}
@@ -99,6 +102,7 @@ class _Planner:
         copied = [path for path in system.copied_files(config.network) if view.is_free(path)]
         user = system.default_user() if config.user is None else parse_user(config.user)
         git_settings = self._git_settings()
+        writable_indexes = self._hide_from_git(git_settings.files, cow, cow_git)
         generated = system.generated_files(caller, *user) | git_settings.files
         generated |= network.files if network else {}
         generated = {p: t for p, t in generated.items() if p not in copied and view.is_free(p)}
@@ -132,6 +136,8 @@ class _Planner:
             worker_version=messages.WORKER_VERSION,
             has_setgid=self._has_setgid(),
             trace=config.trace,
+            hiding=self._masking.rules,
+            writable_indexes=writable_indexes,
             installations=places.installations(view, installed),
             credential_stores=credential_stores(caller) if config.trace else (),
         )
@@ -142,18 +148,41 @@ class _Planner:
             clipboard=config.clipboard,
         )
         advice = Advice(self._notices, list(self._secrets), caller.repository, caller.cwd)
-        distrust = Distrust(
-            list(filter(None, (caller.project, *self._distrust.trees))), self._guarded
-        )
+        found = [path for path in self._masking.masks if path not in self._guarded]
+        distrust = Distrust(self._untrusted_trees(), [*self._guarded, *found])
         plan = Plan(boot, job, advice, distrust, list(config.allow_net), home=self._home)
+        plan = plan.replace(guards_locks=bool(view.writable_mounts()) and not config.ignore_locks)
         return network.added_to(plan) if network else plan
+
+    def _untrusted_trees(self) -> list[str]:
+        return list(filter(None, (self._caller.project, *self._distrust.trees)))
+
+    def _searched_trees(self) -> list[str]:
+        """As much of the project, and of what is as untrusted, as the user's own mounts show."""
+        own = list(filter(None, (self._top, git.outside_directory(self._top))))
+        return [
+            max(tree, bind.source, key=len)
+            for tree in (*self._untrusted_trees(), *own[1:])
+            for bind in self._view.binds.values()
+            if bind.is_directory and (bind.is_asked_for or bind.source in own)
+            if paths.overlap(tree, bind.source)
+        ]
+
+    def _hide_from_git(self, files: dict[str, str], *copied: str | None) -> dict[str, list[str]]:
+        if not self._masking.masks:
+            return {}
+        from .hiddengit import HiddenFromGit
+
+        hidden = HiddenFromGit(self._view, files, filter(None, copied))
+        hidden.add(self._masking.masks.values())
+        return hidden.writable_indexes
 
     def _git_settings(self) -> GitSettings:
         """The user's name is nobody's business where none of the user's directories is shown."""
 
         def may_copy(path: str) -> bool:
             real, links = self._view.trace(path)
-            untrusted = list(filter(None, (self._caller.project, *self._distrust.trees)))
+            untrusted = self._untrusted_trees()
             is_steered = any(paths.within_any(step, untrusted) for step in (real, *links))
             return not is_steered and not paths.within_any(real, self._guarded)
 
@@ -197,9 +226,12 @@ class _Planner:
             described.append(f"from {config.from_id or 'the latest'}")
         ports = [f"forward {text}" for text in config.forward]
         ports += [f"publish {text}" for text in config.publish]
+        rules = self._masking.rules
+        masks = {path for path in self._guarded if paths.within_any(path, sources)}
+        masks |= {f"show {path}" for path in rules.shown.paths}
         return {
             "mounts": described,
-            "masks": sorted({path for path in self._guarded if paths.within_any(path, sources)}),
+            "masks": sorted(masks),
             "network": sorted({config.network, *config.allow_net, *ports}),
         }
 
@@ -219,6 +251,8 @@ class _Planner:
             if os.access(path, os.F_OK):
                 path = self._view.trace(path)[0]
                 self._secrets[path] = reason
+            else:
+                self._absent_secrets[path] = reason
             self._guarded.append(path)
 
     def _mount_project(self) -> None:
@@ -251,14 +285,11 @@ class _Planner:
         view = self._view
         needed = (python, view.trace(os.__file__)[0])
         self._secrets |= ownfiles.protect(view, makes=not self._is_dry_run)
-        for real, reason in self._secrets.items():
-            guards.hide(view, real, reason, unless_named=True)
         guards.hide_kernel_directories(view)
-        for path in self._config.hide:
-            self._watched.append(absolute := self._caller.absolute(str(path)))
-            self._guarded.append(real := view.trace(absolute)[0])
-            if os.path.exists(real):
-                guards.hide(view, real, "--hide", unless_named=False)
+        self._masking.apply(self._searched_trees(), self._secrets, self._absent_secrets)
+        self._notices += self._masking.notices
+        self._watched += [self._caller.absolute(str(path)) for path in self._config.hide]
+        self._guarded += self._masking.rules.hidden.paths
         self._git_entries = guards.git_entries(view.writable_trees())
         self._covers, replaceable = guards.protect_git(view, self._git_entries)
         for link in replaceable:

@@ -7,6 +7,10 @@ import os
 from .._model.value import Value
 from .._sys import paths
 
+# What a mask shows: nothing, the file without its credentials, or git's index. See hiddengit.py.
+EMPTY, REDACTED = "empty", "redacted"
+INDEX_ASSUMING, INDEX_COMPARING = "assuming", "comparing"
+
 
 class Bind(Value):
     """`source` is a resolved host path. Without one, this is a mask, or if writable a tmpfs."""
@@ -18,6 +22,16 @@ class Bind(Value):
     is_directory: bool = True
     # Asked for by name, or needed by the worker: no guard removes it.
     named: bool = False
+    # Of a mask: the host path below it, what it shows, and whether it is a project secret.
+    hides: str = ""
+    form: str = EMPTY
+    is_found: bool = False
+    # The hidden names that git tracks, within this directory or in this index.
+    tracked: tuple[str, ...] = ()
+
+    @classmethod
+    def mask(cls, real: str, reason: str) -> Bind:
+        return cls("", real, reason, is_directory=os.path.isdir(real), hides=real)
 
     @property
     def is_mask(self) -> bool:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _BUNDLE_FILES = (
     *("root", "config.json", "output", "errors", "debug", "pid", "fstab", "meminfo"),
-    *(TRACE_SETTINGS, TRACE_SOCKET),
+    *(TRACE_SETTINGS, TRACE_SOCKET, "suspended", "aborted"),
 )
 
 
@@ -31,6 +31,7 @@ class Bundle:
     def __init__(self, sandbox_id: str) -> None:
         self._id = sandbox_id
         self.directory = f"{state.directory('live')}/{sandbox_id}"
+        self.root = self.directory + "/root"
         while True:
             os.mkdir(self.directory, 0o700)
             # A sweep may take the directory between its creation and its lock.
@@ -39,7 +40,7 @@ class Bundle:
                 return
 
     def fill(self, boot: BootSpec, command: Command) -> None:
-        root = self.directory + "/root"
+        root = self.root
         contents = {path: os.fsencode(text) for path, text in boot.generated.items()}
         contents[layout.MARKER] = self._id.encode()
         for number, text in enumerate(boot.covers.values()):
@@ -63,18 +64,24 @@ class Bundle:
         files.write_new(self.directory + "/config.json", os.fsencode(_json(oci_spec)))
 
     def _make_masks(self, boot: BootSpec) -> None:
+        if not any(bind.is_mask for bind in boot.binds):
+            return
+        from . import masks
+
         view = boot.view()
+        for directory, names in boot.writable_indexes.items():
+            masks.forget_sizes(directory, names)
         for bind in boot.binds:
             if bind.is_mask:
-                _make_empty(f"{self.directory}/{spec.mask_name(boot, bind)}", bind.is_directory)
+                masks.make(self.root + spec.mask_file(boot, bind), bind)
             if (outer := view.above(bind.destination)) and outer.is_mask:
-                mask = f"{self.directory}/{spec.mask_name(boot, outer)}"
+                mask = self.root + spec.mask_file(boot, outer)
                 _make_empty(
                     paths.rebase(bind.destination, outer.destination, mask), bind.is_directory
                 )
 
     def empty(self) -> None:
-        remove(self.directory + "/root")
+        remove(self.root)
 
     def remove(self) -> None:
         remove(self.directory)
@@ -83,7 +90,7 @@ class Bundle:
 
 def _make_empty(path: str, is_directory: bool) -> None:
     os.makedirs(path if is_directory else os.path.dirname(path), 0o755, exist_ok=True)
-    if not is_directory:
+    if not is_directory and not os.path.lexists(path):
         files.write_new(path, b"", 0o444)
 
 

@@ -82,12 +82,6 @@ class Command:
         if "gofer-network-namespace" in self._boot.runsc.flags:
             # By default, newer builds leave a bind mount under --root.
             options.append("--gofer-network-namespace=new")
-        if any(bind.is_mask for bind in self._boot.binds):
-            # By default gVisor notices when the host replaces a file, and drops any mask over it.
-            options.append("--file-access-mounts=exclusive")
-            if self._boot.lasting or self._boot.publishes:
-                # Forgetting each file once it is closed keeps later readers from old content.
-                options.append("--dcache=0")
         return options
 
 

@@ -38,6 +38,12 @@ def _capabilities(boot: BootSpec) -> dict[str, int]:
     return _CAPABILITIES | (_MORE_CAPABILITIES if boot.lasting or boot.cow or boot.covers else {})
 
 
+def _pinning_capabilities(boot: BootSpec) -> dict[str, int]:
+    """For pinning a new mask in a writable mount. The jobs' own user namespace can grant it."""
+    is_needed = any(bind.writable and bind.is_asked_for for bind in boot.binds)
+    return {"SYS_ADMIN": _MORE_CAPABILITIES["SYS_ADMIN"]} if is_needed else {}
+
+
 def _floors(boot: BootSpec) -> dict[str, int]:
     """The worker itself needs this much. Tighter limits are put on each job as it starts."""
     return {"AS": 128 * MIB, "NOFILE": 4096 if boot.publishes else 1024}
@@ -60,8 +66,30 @@ def scratch(boot: BootSpec) -> list[str]:
     return [*SCRATCH, *(bind.destination for bind in boot.binds if bind.is_tmpfs)]
 
 
-def mask_name(boot: BootSpec, bind: Bind) -> str:
-    return f"mask-{boot.binds.index(bind)}"
+def _closed_directories(boot: BootSpec) -> list[str]:
+    """Those in scratch that only lead to files which the command can remove.
+
+    A file that was moved up into one would be lost with the sandbox.
+    """
+    view, tops = boot.view(), (*SCRATCH, layout.VAR_TMP)
+    removable = [bind.source for bind in view.writable_mounts() if bind.source == bind.destination]
+    return sorted(
+        {
+            directory
+            for path in filter(None, (*removable, boot.cow))
+            for directory in paths.ancestors(path)
+            if paths.within_any(directory, tops) and not paths.within(directory, layout.HOME)
+            if view.covering(directory) in (None, view.binds.get(layout.VAR_TMP))
+            if not view.host_path(directory)
+            # pytest inside needs the directory in which pytest outside may have made the project.
+            if directory not in tops and not os.path.basename(directory).startswith("pytest-of-")
+        }
+    )
+
+
+def mask_file(boot: BootSpec, bind: Bind) -> str:
+    """It lies in the sandbox's root, from where the gofer can be made to mount it again."""
+    return layout.MASK % next(n for n, other in enumerate(boot.binds) if other is bind)
 
 
 def _tmpfs(boot: BootSpec, path: str) -> dict[str, Any]:
@@ -83,10 +111,11 @@ def oci_spec(boot: BootSpec, directory: str, sandbox_id: str, command: Command) 
             mounts.append(_tmpfs(boot, bind.destination))
         elif bind.destination not in command.in_root:
             # runsc ignores maskedPaths and readonlyPaths, so those are binds too.
-            mounts.append(_bind(bind, bind.source or f"{directory}/{mask_name(boot, bind)}"))
-    mapping = () if boot.user == (0, 0) else _MAPPING_CAPABILITIES
+            mounts.append(_bind(bind, bind.source or f"{directory}/root{mask_file(boot, bind)}"))
+    mapping = _pinning_capabilities(boot) if boot.user == (0, 0) else _MAPPING_CAPABILITIES
     naming = _NAMING_CAPABILITIES if boot.names else ()
-    capabilities = [f"CAP_{name}" for name in (*_capabilities(boot), *mapping, *naming)]
+    names = dict.fromkeys((*_capabilities(boot), *mapping, *naming))
+    capabilities = [f"CAP_{name}" for name in names]
     rlimits = {name: max(n, _floors(boot).get(name, 0)) for name, n in _rlimits(boot).items()}
     # No user namespace: runsc makes its own, whereas one named here would need `newuidmap`.
     namespaces = ["pid", "mount", "ipc", "uts", *(["network"] if boot.network == "none" else [])]
@@ -122,7 +151,8 @@ def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
     keep = [b.destination for b in in_cow if paths.within_any(b.destination, keep)]
     return {
         "user": boot.user,
-        "capabilities": list(_capabilities(boot).values()),
+        "capabilities": list((_capabilities(boot) | _pinning_capabilities(boot)).values()),
+        "pins": bool(_pinning_capabilities(boot)),
         "filter": seccomp.program(boot.runsc.date, allows_setgid=allows_setgid),
         "rlimits": {
             getattr(resource, f"RLIMIT_{name}"): rlimits[name]
@@ -137,6 +167,7 @@ def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
         "copies": {os.fsencode(to): os.fsencode(of) for to, of in boot.scratch_copies.items()},
         "mounts": [os.fsencode(bind.destination) for bind in boot.binds if not bind.is_tmpfs],
         "scratch": [os.fsencode(path) for path in tmpfs],
+        "closed": [os.fsencode(path) for path in _closed_directories(boot)],
         "lasting": boot.lasting,
         "cow": {os.fsencode(name): os.fsencode(path) for name, path in cow.items()},
         "keep": [os.fsencode(path) for path in keep],

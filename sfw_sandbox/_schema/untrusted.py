@@ -13,7 +13,7 @@ from . import encoding
 from .requests import Settings
 
 # These can name the host's files, or say which of them exist.
-_ABOUT_THE_HOST = ("trace", "changes")
+_ABOUT_THE_HOST = ("trace", "changes", "kept_out")
 
 
 class Ceilings:

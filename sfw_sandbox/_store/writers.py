@@ -1,4 +1,4 @@
-"""Who else uses a writable mount. File locks do not leave a sandbox, so sharing one can corrupt it.
+"""Which other sandboxes use a writable mount. The locks that a command takes stay in its own.
 
 Each sandbox that can write to the host leaves a claim, which counts for as long as it is locked.
 """
@@ -9,7 +9,7 @@ from contextlib import suppress
 from .._model.errors import SandboxError, printable
 from .._plan import state
 from .._plan.plan import Plan
-from .._sys import host, locks, paths
+from .._sys import host, paths
 from .._sys.forking import FileLock
 from .._sys.removal import remove
 from .._wire.writing import write_all
@@ -59,17 +59,10 @@ def claimed_paths(own: Claim | None = None) -> list[str]:
 
 
 def notices(plan: Plan, own: Claim) -> list[str]:
-    sources, view, found = _sources(plan), plan.boot.view(), []
     for other in claimed_paths(own):
-        if shared := [s for s in sources if paths.overlap(s, other)]:
-            found.append(
+        if shared := [source for source in _sources(plan) if paths.overlap(source, other)]:
+            return [
                 f"warning: another sandbox can write {printable(max(other, shared[0], key=len))} "
-                "too, and file locks do not pass between them; wait for it, or use --cow"
-            )
-            break
-    if locked := next(filter(view.places_of, locks.locked_files(sources)), None):
-        found.append(
-            f"warning: {printable(locked)} is locked on the host, but the command will not see the "
-            "lock and may corrupt it; stop the program that uses it, or use --cow"
-        )
-    return found
+                "too, and only SQLite's locks pass between them; wait for it, or use --cow"
+            ]
+    return []

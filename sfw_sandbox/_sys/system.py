@@ -53,6 +53,11 @@ def open_pidfd(pid: int) -> int:
     return libc.call("syscall", _PIDFD_OPEN, pid, 0)
 
 
+def pid_of(pidfd: int) -> int:
+    with open(f"/proc/self/fdinfo/{pidfd}", "rb") as facts:
+        return int(facts.read().partition(b"Pid:")[2].split()[0])
+
+
 def signal_pidfd(pidfd: int, number: int) -> None:
     try:
         if hasattr(signal, "pidfd_send_signal"):
@@ -74,7 +79,7 @@ def spawn(command: list[str], env: dict[str, str], stdin: int, log: str, *more: 
     with forking.lock:
         # Copied above the numbers that they are about to be given.
         copies = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, first_free) for fd in (stdin, *more)]
-        unwanted = [fd for fd in _inheritable() if fd >= first_free]
+        unwanted = [fd for fd in inherited_descriptors() if fd >= first_free]
         # posix_spawn refuses to name a descriptor above the soft limit, which a parent can leave.
         too_high = [fd for fd in unwanted if fd >= os.sysconf("SC_OPEN_MAX")]
         actions: list[tuple[int, ...] | tuple[int, int, str, int, int]] = [
@@ -118,7 +123,7 @@ def is_inherited(fd: int) -> bool:
         return False
 
 
-def _inheritable() -> list[int]:
+def inherited_descriptors() -> list[int]:
     return list(filter(is_inherited, map(int, os.listdir("/proc/self/fd"))))
 
 

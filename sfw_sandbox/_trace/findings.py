@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from .._model.errors import shortened
 from .._plan import stores
 from .._plan.plan import BootSpec
+from .._plan.view import EMPTY
 from .._wire import layout
 from .events import Event
 
@@ -52,7 +53,7 @@ class Findings:
         path = event.subject
         # No real path is this deep, and looking at each of its parents would be slow.
         bind = self._view.covering(shortened(path))
-        is_masked = bool(bind and bind.is_mask)
+        is_masked = bool(bind and bind.is_mask and bind.form == EMPTY)
         if event.errno not in (errno.ENOENT, *_FORBIDDEN) and (event.errno or not is_masked):
             return None
         if stores.is_credential_store(path, self._boot.credential_stores):

@@ -21,6 +21,9 @@ READY = b"ready"
 JOB = b"job"
 ACCEPT = b"accept"
 DIAL = b"dial"
+PIN = b"pin"
+LOCK = b"lock"
+END_JOBS = b"end-jobs"
 # The first byte on a connection's pipes. The last two are followed by a port in two bytes, a length
 # byte, and that much of a name.
 JOINED, TO_NAME, TO_PORT = b"+", b"n", b"p"

@@ -9,12 +9,14 @@ class Setup(TypedDict):
 
     user: tuple[int, int]
     capabilities: list[int]
+    pins: bool
     filter: bytes
     rlimits: dict[int, int]
     links: dict[bytes, bytes]
     copies: dict[bytes, bytes]
     mounts: list[bytes]
     scratch: list[bytes]
+    closed: list[bytes]
     lasting: bool
     cow: dict[bytes, bytes]
     keep: list[bytes]

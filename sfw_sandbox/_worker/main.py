@@ -6,7 +6,7 @@ import posix
 
 from .._wire import layout, messages
 from .._wire.signals import signal
-from . import identity, mounts, privileges
+from . import identity, members, mounts, privileges
 from .job import Context, Job
 from .loop import Loop
 
@@ -15,12 +15,14 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
     from .forwarder import Forwarder
+    from .locks import Locks
 
 
 class Worker:
     def __init__(self) -> None:
         self._loop = Loop()
         self._forwarder: Forwarder | None = None
+        self._locks: Locks | None = None
         self._channel = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, 0)
         self._channel.setblocking(True)
         self._context = Context(
@@ -48,6 +50,8 @@ class Worker:
 
             self._forwarder = Forwarder(self._loop, setup)
         identity.take(*setup["user"])  # Its namespace has no right to any of the above.
+        if setup["pins"]:
+            mounts.take_namespace()
         if self._context.overlays:
             self._context.overlays.check_marks()
         elif setup["lasting"]:
@@ -81,6 +85,15 @@ class Worker:
             self._context.jobs.append(Job(self._loop, descriptors, self._context))
         elif kind == messages.ACCEPT and self._forwarder:
             self._forwarder.accept_into(descriptors)
+        elif kind == messages.PIN:
+            mounts.pin(argument)
+        elif kind == messages.LOCK:
+            from .locks import Locks
+
+            self._locks = self._locks or Locks()
+            self._locks.hold(*marshal.loads(argument))
+        elif kind == messages.END_JOBS:
+            members.Everyone().signal(signal.SIGKILL)
         elif kind == messages.DIAL:
             from .connections import dial
 

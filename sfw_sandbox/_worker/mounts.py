@@ -9,12 +9,34 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._wire.shapes import Setup
 
-_MS_BIND = 4096
+_MS_BIND, _CLONE_NEWNS = 4096, 0x20000
+_FILE = 0o10
 _LARGEST_COPY = 32 << 20
 
 
 def bind(source: bytes, destination: bytes) -> None:
     libc.call("mount", source, destination, None, _MS_BIND, None)
+
+
+def take_namespace() -> None:
+    """Only in a mount namespace of its own may the worker mount from the jobs' user namespace."""
+    libc.call("unshare", _CLONE_NEWNS)
+
+
+def pin(path: bytes) -> None:
+    """Make a file a mount point, which no job can remove or replace."""
+    try:
+        fd = posix.open(path, posix.O_PATH | posix.O_NOFOLLOW)
+    except OSError:
+        return  # The host has removed it.
+    try:
+        # A job may have redirected the path, and a bind of a directory would shed the guards in it.
+        if posix.fstat(fd).st_mode >> 12 == _FILE:
+            bind(b"/proc/self/fd/%d" % fd, b"/proc/self/fd/%d" % fd)
+    except OSError:
+        return
+    finally:
+        posix.close(fd)
 
 
 def cover_link(link: bytes, file: str) -> None:
@@ -39,6 +61,8 @@ def fill_scratch(setup: "Setup") -> None:
             _copy(source, path)
         except OSError:
             continue  # The tool starts afresh, as it would without that file.
+    for directory in setup["closed"]:
+        posix.chmod(directory, 0o555)
 
 
 def _copy(source: bytes, path: bytes) -> None:

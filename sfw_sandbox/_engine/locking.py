@@ -1,0 +1,222 @@
+"""Guarding the databases and locked files in writable mounts, for as long as a job runs."""
+
+import marshal
+import os
+import select
+import threading
+from contextlib import suppress
+
+from .._launch.gofer import OpenFiles
+from .._launch.handle import Handle
+from .._model.errors import printable
+from .._plan import search
+from .._plan.plan import Plan
+from .._sys import inotify, locks, system
+from .._sys.locks import Lock
+from .._wire import messages
+from . import databases
+from .databases import Database
+
+# Each takes a descriptor on both sides.
+_MOST_FILES = 200
+_MOST_LOCKS_ON_A_FILE = 500
+_RETRY_SECONDS = 0.2
+
+
+class LockGuard:
+    """Making it looks at the host, which needs no sandbox yet."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._view = plan.boot.view()
+        self._cwd = plan.advice.cwd or "/"
+        self._tops = [bind.source for bind in self._view.writable_mounts()]
+        self._databases: dict[str, Database] = {}
+        # Those that came during a job. They stay the host's unless the command opens them.
+        self._newcomers: set[str] = set()
+        self._locked: dict[str, locks.Identity] = {}
+        self._held_inside: dict[str, list[Lock]] = {}
+        self._handle: Handle | None = None
+        self._turn = threading.Lock()
+        self._closing, self._wake = system.Flag(), system.Flag()
+        self._stopped_at: str | None = None
+        self._watches: inotify.Watches | None = None
+        with suppress(OSError):  # New databases are then found as each job starts.
+            self._watches = inotify.Watches()
+        self._task = system.Task(self._survey)
+
+    def _survey(self) -> None:
+        walk = search.Search()
+        for top in self._tops:
+            self._note([top], walk)
+        self._stopped_at = self._stopped_at or walk.stopped_at
+        self._find_locked_files()
+
+    def _find_locked_files(self) -> None:
+        self._table = locks.table()
+        found = locks.locked_files(self._table, self._tops)
+        shown = [path for path in found if self._view.writable_places(path)]
+        self._locked = {path: found[path] for path in shown[:_MOST_FILES]}
+
+    def _note(self, changed: list[str], walk: search.Search) -> None:
+        for path in changed:
+            directory, name = os.path.split(path)
+            found = databases.among(directory, [name])
+            is_skipped = path not in self._tops and search.is_skipped(directory, name)
+            if os.path.isdir(path) and not os.path.islink(path) and not is_skipped:
+                for directory, files, _ in walk.walk(path, self._watch):
+                    found += databases.among(directory, files)
+            for database in filter(self._view.writable_places, found):
+                self._add(database)
+
+    def _watch(self, directory: str) -> None:
+        if self._watches is not None and len(self._watches) < inotify.MOST_WATCHES:
+            self._watches.add(directory, inotify.ARRIVAL)
+
+    def _add(self, path: str) -> None:
+        if path in self._databases and self._databases[path].file.is_at(path):
+            return
+        for gone in [name for name, known in self._databases.items() if not known.file.is_at(name)]:
+            self._databases.pop(gone).close()
+        if len(self._databases) >= _MOST_FILES:
+            self._stopped_at = self._stopped_at or path
+            return
+        with suppress(OSError):
+            database = Database(path)
+            twins = (known.file.status for known in self._databases.values())
+            if any(os.path.samestat(twin, database.file.status) for twin in twins):
+                database.close()  # A hard link, whose lock would shut ourselves out.
+            else:
+                self._databases[path] = database
+                self._newcomers.add(path)
+
+    def start(self, handle: Handle) -> list[str]:
+        """Returns the notices."""
+        self._task.join()
+        if self._task.error:
+            raise self._task.error
+        self._handle = handle
+        self._newcomers.clear()
+        self._settle()
+        notices = self._notices()
+        self._task = system.Task(self._follow)
+        return notices
+
+    def before_job(self) -> list[str]:
+        """For each job of a long-lived sandbox. Returns the notices."""
+        with self._turn:
+            if self._watches is None:
+                self._survey()
+            else:
+                self._catch_up()
+                self._find_locked_files()
+            self._newcomers.clear()
+            self._settle()
+            self._wake.set()
+            return self._notices()
+
+    def _follow(self) -> None:
+        waited = [self._closing.fd, self._wake.fd]
+        waited += [] if self._watches is None else [self._watches.fd]
+        while True:
+            pause = _RETRY_SECONDS if self._held_inside else None
+            ready = system.poll(dict.fromkeys(waited, select.POLLIN), pause)
+            if self._closing.is_set:
+                return
+            self._wake.clear()
+            with self._turn, suppress(OSError):
+                known = dict(self._databases)
+                self._catch_up()
+                if not ready or known != self._databases:
+                    if self._locked:
+                        self._table = locks.table()
+                    self._settle()
+            # A build's new files are then taken many at a time.
+            system.readable(self._closing.fd, 0.002)
+
+    def _catch_up(self) -> None:
+        if self._watches is not None:
+            changed = self._watches.changed_paths()
+            if self._watches.has_missed_events:
+                changed, self._watches.has_missed_events = self._tops, False
+            self._note(changed, search.Search())
+
+    def _settle(self) -> None:
+        """Take the databases that are free, and have the worker hold all else as the host does."""
+        assert self._handle
+        if self._newcomers:
+            opened = OpenFiles(system.pid_of(self._handle.sentry))
+            self._newcomers = {
+                path
+                for path in self._newcomers & self._databases.keys()
+                if not opened.has_opened(self._databases[path].file.status)
+            }
+        wanted = {
+            path: [held.lock for held in self._table if held.identity == identity]
+            for path, identity in self._locked.items()
+        }
+        for path, database in self._databases.items():
+            if path not in self._newcomers:
+                database.claim()
+            for name in (path, database.log_index):
+                wanted.pop(name, None)
+            wanted |= database.locks_for_worker()
+        self._locked = {path: self._locked[path] for path in self._locked if wanted.get(path)}
+        self._hold_inside({path: held for path, held in wanted.items() if held})
+
+    def _hold_inside(self, wanted: dict[str, list[Lock]]) -> None:
+        """All is asked for again, since a job may have been in the worker's way."""
+        assert self._handle
+        for path in [*wanted, *self._held_inside.keys() - wanted.keys()]:
+            held = list(map(tuple, wanted.get(path, ())))[:_MOST_LOCKS_ON_A_FILE]
+            for place in self._view.writable_places(path):
+                order = marshal.dumps((os.fsencode(place), held))
+                self._handle.request(messages.LOCK + b" " + order, [])
+        self._held_inside = wanted
+
+    def _notices(self) -> list[str]:
+        notices = []
+        if busy := [path for path, database in self._databases.items() if not database.is_ours]:
+            notices.append(
+                f"the database {self._listed(busy)} is in use outside this sandbox, so the command "
+                "cannot write it until that ends; use --cow for a copy of its own"
+            )
+        if locked := [path for path in self._locked if path not in self._databases]:
+            notices.append(
+                f"{self._listed(locked)} is locked on the host, so the command cannot take that "
+                "lock until it is free; add --ignore-locks if that is safe"
+            )
+        if self._stopped_at:
+            notices.append(
+                f"warning: there are too many files, so the search for databases stopped at "
+                f"{printable(self._stopped_at)}; mount less with --rw"
+            )
+        return notices
+
+    def claims(self) -> list[str]:
+        """For a person, who may wonder why a program on the host waits."""
+        ours = [path for path, database in list(self._databases.items()) if database.is_ours]
+        if not ours:
+            return []
+        return [
+            f"the database {self._listed(ours)} is locked for all others while this runs, so that "
+            "none can corrupt it; use --cow to leave it free"
+        ]
+
+    def _listed(self, found: list[str]) -> str:
+        more = f" (and {len(found) - 1} more)" if found[1:] else ""
+        return printable(os.path.relpath(found[0], self._cwd)) + more
+
+    def close(self, *, may_still_run: bool) -> None:
+        if may_still_run and self._handle and self._handle.is_alive():
+            self._handle.kill()  # Or it could go on writing once the locks are gone.
+        self._closing.set()
+        self._task.join()
+        with self._turn:
+            if self._handle and self._handle.is_alive():
+                with suppress(OSError):
+                    self._hold_inside({})
+            while self._databases:
+                self._databases.popitem()[1].close()
+            if self._watches is not None:
+                system.Task(self._watches.close)  # That takes the kernel a while.
+                self._watches = None

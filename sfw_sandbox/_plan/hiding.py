@@ -1,0 +1,148 @@
+"""What is hidden: as rules, which hold for as long as a sandbox runs, and for one path."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from .._model.value import Value
+from .._sys import host, paths
+from . import gitindex, secretnames
+from .view import EMPTY, REDACTED, Bind
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+    from .._model.types import Plain
+
+    # A directory, a regular expression for paths from there, and False if it was negated.
+    Pattern = tuple[str, str, bool]
+
+LARGEST_SETTINGS = 4 << 20
+_START_OF_KEY = 64 * 1024
+
+
+class Selector(Value):
+    """What `--hide` or `--show` names: resolved paths, and patterns."""
+
+    paths: Sequence[str] = ()
+    patterns: Sequence[Pattern] = ()
+
+    def selects(self, path: str, *, is_directory: bool = False) -> bool:
+        if paths.within_any(path, self.paths):
+            return True
+        for base, expression, is_included in reversed(self.patterns):
+            import re
+
+            relative = path[len(base) :].lstrip("/") + "/" * is_directory
+            if paths.within(path, base) and path != base and re.match(expression, relative, re.S):
+                return is_included
+        return False
+
+
+class Hiding(Value):
+    """trees: where project secrets are looked for. stores: other secrets, each with its reason."""
+
+    trees: Sequence[str] = ()
+    stores: Mapping[str, str] = {}
+    hidden: Selector = Selector()
+    shown: Selector = Selector()
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether the host could put anything to hide where the sandbox sees it."""
+        return bool(self.trees or self.stores or self.hidden.paths)
+
+    def asks_for(self, mask: Bind) -> bool:
+        """Whether the user wants this hidden, even where a mount names it."""
+        return self.hidden.selects(mask.hides, is_directory=mask.is_directory)
+
+    @classmethod
+    def unpack(cls, plain: Plain) -> Hiding:
+        selectors = {
+            name: Selector._from_plain(plain.get(name, {})) for name in ("hidden", "shown")
+        }
+        return cls._from_plain(plain, **selectors)
+
+
+class Judge:
+    """It remembers git's indexes, so make one for each look at the host."""
+
+    def __init__(self, rules: Hiding) -> None:
+        self._rules = rules
+        self._indexes: dict[str, gitindex.Index] = {}
+
+    def suspects(self, directory: str, files: list[str], directories: list[str]) -> list[str]:
+        """The paths in a listing that are worth asking about."""
+        found = [f"{directory}/{name}" for name in secretnames.candidates(files)]
+        if self._rules.hidden.patterns:
+            for names, is_directory in ((files, False), (directories, True)):
+                found += (
+                    path
+                    for name in names
+                    if self._rules.hidden.selects(
+                        path := f"{directory}/{name}", is_directory=is_directory
+                    )
+                )
+        return sorted(set(found))
+
+    def mask_for(self, path: str) -> Bind | None:
+        """The mask that a path needs, at its own place. A symlink passes that on to its target."""
+        real = paths.trace(path)[0] if os.path.islink(path) else path
+        try:
+            mode = os.lstat(real).st_mode
+        except OSError:
+            return None
+        rules, is_directory = self._rules, stat.S_ISDIR(mode)
+        if not (is_directory or stat.S_ISREG(mode)):
+            return None
+        if path in rules.hidden.paths:
+            return Bind.mask(real, "--hide")
+        if path in rules.stores:
+            return Bind.mask(real, rules.stores[path])
+        if real != path and not paths.within_any(real, rules.trees):
+            return None  # A project's symlink must not mask the system.
+        if rules.hidden.selects(path, is_directory=is_directory):
+            return Bind.mask(real, "--hide")
+        if is_directory or not paths.within_any(path, rules.trees):
+            return None
+        if rules.shown.selects(path) or rules.shown.selects(real):
+            return None
+        form = self._form_of_secret(real, secretnames.kind_of(path))
+        reason = "a project secret" if form == EMPTY else "shown without its credentials"
+        return Bind.mask(real, reason).replace(form=form, is_found=True) if form else None
+
+    def _form_of_secret(self, real: str, kind: str | None) -> str | None:
+        if kind is None:
+            return None
+        content = host.read_bytes(real, LARGEST_SETTINGS + 1)
+        if kind == "key" and not secretnames.holds_key(content[:_START_OF_KEY]):
+            return None
+        is_whole = len(content) <= LARGEST_SETTINGS
+        if kind == "settings" and is_whole and not has_credentials(real, content):
+            return None
+        index, name = self._index_for(real)
+        is_tracked = bool(index and index.tracked_at(name))
+        # The content counts and not the name, since users type real secrets into tracked samples.
+        if index and is_tracked and index.holds(name, content):
+            return None
+        if is_whole and (kind == "settings" or (kind == "env" and is_tracked)):
+            return REDACTED if has_credentials(real, content) else None
+        return EMPTY
+
+    def _index_for(self, real: str) -> tuple[gitindex.Index | None, str]:
+        worktree = gitindex.worktree_of(real)
+        if worktree is None or "/.git/" in real[len(worktree) :]:
+            return None, ""
+        if worktree not in self._indexes:
+            self._indexes[worktree] = gitindex.Index(gitindex.git_directory(worktree))
+        return self._indexes[worktree], real[len(worktree) + 1 :]
+
+
+def has_credentials(path: str, content: bytes) -> bool:
+    if not secretnames.may_hold_credentials(content):
+        return False
+    from .redaction import without_credentials
+
+    return without_credentials(path, content) != content

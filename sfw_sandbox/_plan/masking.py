@@ -1,0 +1,136 @@
+"""Putting a mask on each thing that a sandbox is not to read."""
+
+from __future__ import annotations
+
+import os
+
+from .._model.errors import SandboxError, printable
+from .._sys import paths
+from . import guards
+from .hiding import Hiding, Judge, Selector
+from .search import MOST_NAMES, Search
+from .view import REDACTED
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator, Sequence
+
+    from .._model.caller import Caller
+    from .._model.config import Config
+    from .view import Bind, View
+
+# Each is a mount, which adds to the time of a boot.
+MOST_MASKS = 500
+_MOST_NAMES_FOR_PATTERNS = 20 * MOST_NAMES
+_MOST_LISTED = 5
+
+
+class Masking:
+    """Making it masks the view. `top` is the project's directory that may be mounted unasked."""
+
+    def __init__(self, view: View, config: Config, caller: Caller, top: str) -> None:
+        self._view = view
+        self._caller = caller
+        self._top = top
+        self._hide = list(map(str, config.hide))
+        self.rules = Hiding(
+            hidden=self._selector(self._hide, "--hide"),
+            shown=self._selector(config.show, "--show"),
+        )
+        self.notices: list[str] = []
+        self.masks: dict[str, Bind] = {}
+
+    def _selector(self, entries: Sequence[object], flag: str) -> Selector:
+        if not entries:
+            return Selector()
+        from . import selectors
+
+        return selectors.parse(entries, flag, self._caller, self._top)
+
+    def apply(self, trees: Iterable[str], present: dict[str, str], absent: dict[str, str]) -> None:
+        """`trees` are searched for project secrets. The rest are known places, with reasons."""
+        stores = absent | present
+        sources = tuple(bind.source.rstrip("/") + "/" for bind in self._binds() if bind.source)
+        trees = set(trees)
+        self.rules = self.rules.replace(
+            trees=sorted(tree for tree in trees if not paths.within_any(tree, trees - {tree})),
+            stores={path: why for path, why in stores.items() if f"{path}/".startswith(sources)},
+        )
+        # A store that holds a mount is no rule for later, but that mount goes.
+        judge = Judge(self.rules.replace(stores=stores))
+        for path in (*present, *self.rules.hidden.paths, *self._suspects(judge)):
+            if mask := judge.mask_for(path):
+                self._add(mask)
+        self._notice_idle_patterns()
+
+    def _suspects(self, judge: Judge) -> Iterator[str]:
+        search = Search(_MOST_NAMES_FOR_PATTERNS, skips=False)
+        for base in dict.fromkeys(base for base, _, _ in self.rules.hidden.patterns):
+            if any(bind.source and paths.overlap(base, bind.source) for bind in self._binds()):
+                for listing in search.walk(base):
+                    yield from judge.suspects(*listing)
+        if search.stopped_at:
+            raise SandboxError(
+                f"{printable(search.stopped_at)} has too many files to match --hide against; "
+                "give paths, or start the pattern with a directory"
+            )
+        search = Search()
+        for tree in self.rules.trees:
+            for listing in search.walk(tree):
+                yield from judge.suspects(*listing)
+        if search.stopped_at:
+            self.notices.append(
+                f"warning: there are too many files, so the search for secrets stopped at "
+                f"{printable(search.stopped_at)}; name any secret there or deeper with --hide"
+            )
+
+    def _binds(self) -> list[Bind]:
+        return list(self._view.binds.values())
+
+    def _add(self, mask: Bind) -> None:
+        if guards.hide(self._view, mask, unless_named=not self.rules.asks_for(mask)):
+            self.masks[mask.hides] = mask
+        if len(self.masks) > MOST_MASKS:
+            raise SandboxError(
+                f"over {MOST_MASKS} files would be hidden, such as {printable(mask.hides)}; "
+                "give their directory to --hide, or to --show if they are no secret"
+            )
+
+    def _notice_idle_patterns(self) -> None:
+        for text in self._hide:
+            own = self._selector([text], "--hide")
+            is_used = any(map(os.path.lexists, own.paths)) or any(
+                own.selects(path, is_directory=mask.is_directory)
+                for path, mask in self.masks.items()
+            )
+            if not is_used and not text.startswith("!"):
+                self.notices.append(f"--hide {printable(text)} matches nothing; check its spelling")
+
+
+def _project_secrets(masks: Iterable[Bind], cwd: str) -> dict[str, Bind]:
+    """By relative path, the nearest first."""
+    found = sorted((mask for mask in masks if mask.is_found), key=lambda m: m.hides.count("/"))
+    return {os.path.relpath(mask.hides, cwd): mask for mask in found}
+
+
+def summary(masks: Iterable[Bind], cwd: str) -> list[str]:
+    """A line for a person, if any of the project's secrets is kept out."""
+    names = [
+        f"the credentials in {name}" if mask.form == REDACTED else name
+        for name, mask in _project_secrets(masks, cwd).items()
+    ]
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return [printable(f"kept out: {', '.join(names[:_MOST_LISTED])}{more}")] if names else []
+
+
+def ways_to_show(masks: Iterable[Bind], cwd: str, output: str) -> list[str]:
+    """A hint for a command that failed. Files that its output names come first."""
+    names = list(_project_secrets(masks, cwd))
+    if not (names := [name for name in names if os.path.basename(name) in output] or names):
+        return []
+    import shlex
+
+    flags = " ".join(f"--show {shlex.quote(name)}" for name in names[:_MOST_LISTED])
+    return [
+        printable(f"secrets were kept out; if the command needs and may read them, add {flags}")
+    ]
