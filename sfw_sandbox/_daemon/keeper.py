@@ -109,7 +109,8 @@ class Keeper:
 def main() -> None:
     with detach.parent_connection() as starter:
         (spare_id, boot, directory), _ = starter.receive()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
     with suppress(SandboxError, OSError, KeyboardInterrupt):
         Keeper(BootSpec.unpack(boot)).run(spare_id, directory)
     os._exit(0)

@@ -54,6 +54,9 @@ class Supervisor(Io):
         self._has_replied = False
 
     def run(self) -> None:
+        # The end of a login session sends HUP, which must not cost the unsaved changes.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda number, frame: self._stopping.set())
         registry, server = Registry(), Server(self._answer)
         try:
             record = registry.claim(self._start["record"], server.listen)
@@ -64,7 +67,6 @@ class Supervisor(Io):
             self._reply_to_starter(created=False)  # The starter looks into the existing record.
             return
         self._record = record
-        signal.signal(signal.SIGTERM, lambda number, frame: self._stopping.set())
         server.start()
         if self._start["tied"]:
             system.Task(self._starter.wait_for_end, self._stopping.set)

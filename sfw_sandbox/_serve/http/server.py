@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import select
+import signal
 import sys
 import termios
 from collections.abc import Callable
@@ -81,11 +82,16 @@ class _Server(uvicorn.Server):
         self._on_ready = on_ready
 
     async def main_loop(self) -> None:
+        # uvicorn takes only INT and TERM. Under nohup, HUP stays ignored.
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            signal.signal(signal.SIGHUP, self.handle_exit)
         self._on_ready()
         await super().main_loop()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Running jobs may finish, until a second signal."""
+        if sig == signal.SIGHUP and self.should_exit:
+            return  # A terminal that closes sends one, and its shell another.
         self.force_exit = self.should_exit
         self.should_exit, loop = True, asyncio.get_running_loop()
         loop.call_soon_threadsafe(self._service.stop)
