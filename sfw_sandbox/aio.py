@@ -23,7 +23,7 @@ from ._model.config import Config, checked_config
 from ._model.errors import SandboxError
 from ._model.ids import check_id
 from ._model.limits import pool_size
-from ._model.types import Argv, StrPath
+from ._model.types import Argv, Notifier, StrPath
 from ._sys import system
 
 __all__ = ["Pool", "Run", "Sandbox", "Session", "prune", "ps", "run", "run_code", "start"]
@@ -187,9 +187,15 @@ class Sandbox(_Wrapper[sandbox.Sandbox]):
     """Started by `async with Sandbox(...)`, or by `await Sandbox(...).start()`."""
 
     def __init__(
-        self, config: Config | None = None, *, id: str | None = None, detach: bool = False
+        self,
+        config: Config | None = None,
+        *,
+        id: str | None = None,
+        detach: bool = False,
+        on_notice: Notifier | None = None,
     ) -> None:
-        self._create = lambda: sandbox.Sandbox(config, id=id, detach=detach)
+        self._create = functools.partial(sandbox.Sandbox, config, id=id, detach=detach)
+        self._on_notice = on_notice
 
     @overload
     async def start(self) -> Sandbox: ...
@@ -201,7 +207,9 @@ class Sandbox(_Wrapper[sandbox.Sandbox]):
         """Start the sandbox; or with `argv`, a job in it, as the blocking `Sandbox.start` does."""
         if argv is not None:
             return Run((await _awaitable(self._blocking().start)(argv, **keywords)).id)
-        self._inner = self._inner or await _in_thread(self._create, sandbox.Sandbox.__exit__)
+        self._inner = self._inner or await _in_thread(
+            self._create, sandbox.Sandbox.__exit__, on_notice=self._on_notice
+        )
         return self
 
     def session(self, lang: str = "python", **keywords: Any) -> Session:

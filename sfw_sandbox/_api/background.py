@@ -42,8 +42,9 @@ def start(
     """Start a command in the background, and return once it has started.
 
     Starting the same `id` again returns the same run, so a retry never runs the command twice.
-    The verdict is also written to the file `report`. `on_notice` is given the launcher's remarks.
-    With a `sandbox`, it is a job in that one, and of `config` only what a job has counts.
+    The verdict is also written to the file `report`. `on_notice` is given the launcher's remarks,
+    which otherwise go to the logger `sfw_sandbox`. With a `sandbox`, it is a job in that one, and
+    of `config` only what a job has counts.
     """
     if sandbox is not None:
         settings = checked_config(config)
@@ -82,9 +83,6 @@ def _launch(
         plan = prepare(config, lasting=not command)
         if report:
             report.check_against(plan)
-    if on_notice:
-        for notice in plan.advice.notices:
-            on_notice(notice)
     record, connection = client.launch(plan, command, run_id, report=report, on_notice=on_notice)
     if connection:
         connection.close()

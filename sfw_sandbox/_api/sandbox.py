@@ -18,7 +18,7 @@ from .._engine.sources import prepare
 from .._launch.io import Captured
 from .._model.config import Config, checked_config
 from .._model.result import Result
-from .._model.types import Argv, JobLimits, Observer, Placed, StrPath, Variables
+from .._model.types import Argv, JobLimits, Notifier, Observer, Placed, StrPath, Variables
 from .._store.registry import Registry
 from .background import Run, start_job
 from .files import Files
@@ -41,14 +41,20 @@ class Sandbox:
     threads and processes can use it at once; their jobs are not isolated from each other.
 
     With the `id` of a running sandbox that has the same reach, this acts like `connect`.
+    `on_notice` is given the launcher's remarks, which otherwise go to the logger `sfw_sandbox`.
     """
 
     def __init__(
-        self, config: Config | None = None, *, id: str | None = None, detach: bool = False
+        self,
+        config: Config | None = None,
+        *,
+        id: str | None = None,
+        detach: bool = False,
+        on_notice: Notifier | None = None,
     ) -> None:
         programs = [sys.executable] if checked_config(config).toolchains else []
         plan = prepare(config, programs, lasting=True)
-        record, lifeline = client.launch(plan, [], id, tied=not detach)
+        record, lifeline = client.launch(plan, [], id, tied=not detach, on_notice=on_notice)
         self._attach(record.id, lifeline)
 
     @classmethod

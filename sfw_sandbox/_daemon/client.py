@@ -26,7 +26,8 @@ SAVING_PATIENCE = 1300.0
 _POLL = 0.01
 
 
-def _log(notice: str) -> None:
+def log(notice: str) -> None:
+    """Where a notice goes if the caller takes none."""
     logging.getLogger("sfw_sandbox").warning(notice)
 
 
@@ -51,6 +52,10 @@ def launch(
     run_id = host.new_id() if run_id is None else check_id(run_id)
     if run_id.startswith(state.SPARE_PREFIX):
         raise SandboxError(f"ids that start with {state.SPARE_PREFIX} are for --warm; use another")
+    notify = on_notice or log
+    if not sandbox:  # A sandbox's notices were given when it was created.
+        for said in plan.advice.notices:
+            notify(said)
     fields: Fields = {
         "id": run_id,
         "kind": "run" if command else "sandbox",
@@ -82,11 +87,11 @@ def launch(
         if failure:
             raise SandboxError(failure)
         if not created and (notice := retries.check(record.read(), fields)):
-            (on_notice or _log)(notice)
+            notify(notice)
         _await_start(record)
         if created:
             for notice in notices:
-                (on_notice or _log)(notice)
+                notify(notice)
             stack.pop_all()
     return record, connection if created else None
 

@@ -1,5 +1,6 @@
 """`sfw-sandbox mcp`."""
 
+from functools import cache, partial
 from typing import Any
 
 import click
@@ -35,9 +36,9 @@ def command(**given: Any) -> int:
     extras.require("mcp", "mcp")
     from ..._serve.mcp.server import serve
 
-    for notice in facts["notices"]:
-        printing.notify(notice, quiet=chosen.quiet)
-    for changes in serve(chosen.config(), chosen.id):
+    # Cached, so that a sandbox that replaces another repeats none of them.
+    say_once = cache(partial(printing.notify, quiet=chosen.quiet))
+    for changes in serve(chosen.config(), chosen.id, say_once):
         printing.announce_changes(changes)
     return 0
 

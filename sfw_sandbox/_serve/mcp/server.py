@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import signal
+from collections.abc import Callable
 from typing import Any
 
 from mcp.server.mcpserver import MCPServer
@@ -49,7 +50,9 @@ async def _serve(workspace: Workspace) -> list[dict[str, Any] | None]:
     return await workspace.close()
 
 
-def serve(config: Config, name: str | None) -> list[dict[str, Any] | None]:
+def serve(
+    config: Config, name: str | None, on_notice: Callable[[str], object]
+) -> list[dict[str, Any] | None]:
     """Returns a summary of each change set that is kept."""
     # Not `asyncio.run`, which after a signal would wait for the thread that reads stdin.
-    return asyncio.new_event_loop().run_until_complete(_serve(Workspace(config, name)))
+    return asyncio.new_event_loop().run_until_complete(_serve(Workspace(config, name, on_notice)))

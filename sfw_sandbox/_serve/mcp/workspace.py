@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -20,8 +20,11 @@ _LEAST_CPU_SECONDS = 0.1
 class Workspace:
     """`config` is the person's. Its timeout is for each command, and not for the sandbox."""
 
-    def __init__(self, config: Config, name: str | None) -> None:
+    def __init__(
+        self, config: Config, name: str | None, on_notice: Callable[[str], object]
+    ) -> None:
         self.config = config
+        self._on_notice = on_notice
         # For the model, with the next reply.
         self.news: list[str] = []
         # The ids of incomplete sets, which no later sandbox could start from.
@@ -85,7 +88,8 @@ class Workspace:
         with suppress(UnknownIdError):
             await aio.Run(name).status()
             raise SandboxError(f"the id {name} is in use; choose a different id")
-        return await aio.Sandbox(self.config.replace(limits=limits, **self._base), id=name).start()
+        config = self.config.replace(limits=limits, **self._base)
+        return await aio.Sandbox(config, id=name, on_notice=self._on_notice).start()
 
     async def _retire(self) -> list[str]:
         """End the sandbox, and say what the next one starts from."""
