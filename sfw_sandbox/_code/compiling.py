@@ -30,6 +30,7 @@ def run(
         on_max_output="truncate",
     )
     step = container.bare()
+    step.notices = container.notices
     step.attachments.append(Hints(step))
     result = execute(step, joblimits.applied(spec, LIMITS | own, container.plan.boot), Captured())
     require_program(result, argv[0])

@@ -17,7 +17,7 @@ from .._launch.running import RunningJob
 from .._model.config import Config
 from .._model.errors import SandboxError, printable
 from .._model.limits import CODE_DEFAULTS, CODE_MEMORY_MIB, chosen_in
-from .._model.result import EXIT_CODES, Result
+from .._model.result import EXIT_CODES, Result, failed
 from .._model.text import parse_json
 from .._model.types import JobLimits, StrPath
 from .._model.units import MIB
@@ -56,6 +56,11 @@ def _checked_mode(mode: str, args: Any, language: languages.Language) -> str:
     if language.name == "python" and not isinstance(args, dict | None):
         raise SandboxError('the arguments of Python code must be an object, such as {"a": 1}')
     return mode if args is None else "call"
+
+
+def _without_a_job(container: Container, result: Result) -> Result:
+    """The change set still needs its verdict, or it would pass for an interrupted run's."""
+    return container.recorder.after_job(result) if container.recorder else result
 
 
 def chosen_program(interpreter: StrPath | None) -> str | None:
@@ -121,17 +126,27 @@ class Snippet(Command):
         if not language.run:
             container.outputs.append(self._channel)
         if language.compile:
-            argv = self._words(language.compile)
-            argv[0] = self.interpreter or argv[0]
-            own = self.private_directory
-            self._compiled = compiling.run(container, spec, argv, own, self._compile_limits)
-            if not self._compiled.ok:
-                return CodeResult(**compiling.failure(self._compiled), limits=spec.limits)
+            if failure := self._compile(container, spec):
+                return _without_a_job(container, failure)
             spec = spec.replace(directories=(), files={})
         result = execute(container, spec, io)
         if language.run:
             compiling.require_program(result, spec.argv[0])
         return result
+
+    def _compile(self, container: Container, spec: JobSpec) -> CodeResult | None:
+        """The snippet's result, if it ends here."""
+        argv = self._words(self.language.compile)
+        argv[0] = self.interpreter or argv[0]
+        own = self.private_directory
+        try:
+            self._compiled = compiling.run(container, spec, argv, own, self._compile_limits)
+        except SandboxError as error:
+            _without_a_job(container, failed(str(error)))
+            raise
+        if self._compiled.ok:
+            return None
+        return CodeResult(**compiling.failure(self._compiled), limits=spec.limits)
 
     def _words(self, command: str) -> list[str]:
         own = self.private_directory

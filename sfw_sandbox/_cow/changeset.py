@@ -14,8 +14,6 @@ from .._plan import guards
 from .._wire import entries
 
 VERSION = 2
-# In the message of a run whose last save failed. Release 0.1.0 left no other sign of that.
-NOT_KEPT = "the changes were not kept"
 DAMAGED = "the change set is damaged; discard it with `sfw-sandbox rm`"
 SPECIAL_FILE = "a special file"
 VERBS = ("added", "changed", "deleted")

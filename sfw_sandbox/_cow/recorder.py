@@ -21,7 +21,7 @@ from .._store.registry import Registry
 from .._sys import paths
 from .._wire import entries
 from .baseline import Baseline
-from .changeset import GIT_INDEX, NOT_KEPT, ChangeSet
+from .changeset import GIT_INDEX, ChangeSet
 from .collect import Collector
 from .hosttree import HostTree
 from .journal import Journal
@@ -144,7 +144,7 @@ class Recorder:
                 kept, reason = earlier, f"it is an older snapshot, as the last save failed: {why}"
             elif isinstance(error, OSError) and self._save(skip_what_does_not_fit=True):
                 kept, reason = self._storage.load() or kept, f"only a part was saved: {why}"
-        message = "; ".join(filter(None, (result.message, f"{NOT_KEPT}: {why}")))
+        message = "; ".join(filter(None, (result.message, f"the changes were not kept: {why}")))
         verdict = ended_by("error", message)._asdict() if result.status == "exited" else {}
         changes = kept.cut_off(reason).summary(self._record.id)
         return result.replace(**{**verdict, "message": message}, changes=changes)

@@ -9,7 +9,7 @@ from .._model.errors import SandboxError, UnknownIdError
 from .._store import unchanged
 from .._store.records import DamagedRecordError, Fields, Record
 from .._store.registry import Registry
-from .changeset import DAMAGED, NOT_KEPT, ChangeSet
+from .changeset import DAMAGED, ChangeSet
 from .journal import Journal
 from .storage import Storage
 
@@ -75,7 +75,9 @@ def _loss(fields: Fields) -> str | None:
     if fields["state"] == "lost":
         return "its sandbox was lost, and this is an older snapshot"
     result = fields.get("result") or {}
-    if NOT_KEPT not in (result.get("message") or ""):
-        return None
-    reason = (result.get("changes") or {}).get("incomplete")
-    return str(reason or "it is an older snapshot, as the last save failed")
+    if summary := result.get("changes"):
+        return str(summary["incomplete"]) if summary.get("incomplete") else None
+    # Release 0.1.0, whose records have no `project`, left no sign of a failed save but this text.
+    if "project" not in fields and "the changes were not kept: " in (result.get("message") or ""):
+        return "it is an older snapshot, as the last save failed"
+    return None

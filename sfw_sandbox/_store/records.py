@@ -182,7 +182,10 @@ class Record:
         files.write_atomically(self.path + "/record.json", self._encoded(), durable=True)
 
     def end(self, result: Result) -> None:
-        self._fields |= {"state": "ended", "ended_at": time.time(), "result": result.to_dict()}
+        # Fetched files, and a snippet's value and artifacts, are for the caller alone.
+        verdict = Result(**{name: getattr(result, name) for name in Result._fields})
+        report = verdict.replace(files=None).to_dict()
+        self._fields |= {"state": "ended", "ended_at": time.time(), "result": report}
         try:
             self._fill_reserve()
         except OSError:
