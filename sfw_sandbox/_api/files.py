@@ -63,10 +63,10 @@ class Files:
             return tasks.run_task(container, task, take, caps)
 
     def _change(
-        self, verb: str, path: StrPath, argument: object, data: bytes | None = None
+        self, verb: str, path: StrPath, *arguments: object, data: bytes | None = None
     ) -> None:
         with self._source.acquire() as container:
-            task = (verb, tasks.path_inside(container, path), argument)
+            task = (verb, tasks.path_inside(container, path), *arguments)
             check = tasks.expect_success(os.fsdecode(path))
             tasks.run_task(container, task, check, feed=None if data is None else [data])
 
@@ -80,8 +80,9 @@ class Files:
         return self._look(path, {"depth": 0}, consume, Caps(size=max_bytes))
 
     def write(self, path: StrPath, data: bytes | str, *, mode: int | None = None) -> None:
-        """Write a file, making the directories above it."""
-        self._change("write", path, mode, input_bytes(data) or b"")
+        """Write a file, making the directories above it. A failure leaves its old content."""
+        content = input_bytes(data) or b""
+        self._change("write", path, mode, len(content), data=content)
 
     def list(
         self, path: StrPath = ".", *, max_files: int | None = MAX_FILES

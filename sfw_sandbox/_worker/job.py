@@ -50,6 +50,7 @@ class Job:
         self._status: int | None = None
         # What happens to the other processes when the first one ends: "leave", "await" or "kill".
         self._rest = "leave"
+        self._is_tidy = False
         self.pid = 0
         self.done = False
         posix.set_blocking(self._control, False)
@@ -110,8 +111,9 @@ class Job:
             self._streams.let_go()
 
     def _start_task(self, order: "Order") -> int:
-        from .tasks import start
+        from .tasks import TIDY, start
 
+        self._is_tidy = order["task"][0] in TIDY
         return start(order["task"], self._streams.connect(order, None), self._context.overlays)
 
     def _start_command(self, order: "Order") -> int:
@@ -184,6 +186,7 @@ class Job:
 
     def _on_stop(self, number: int) -> None:
         """Signal every process, and report only when the last has ended."""
+        number = signal.SIGTERM if self._is_tidy else number
         self._rest = "kill" if number == signal.SIGKILL else "await"
         self._members.signal(number)
         if number != signal.SIGKILL:

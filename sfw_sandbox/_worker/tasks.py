@@ -17,12 +17,14 @@ from .layer import LayerPacker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Iterable, Iterator, Sequence
     from typing import Any
 
     from .overlay import Overlays
 
 _CHUNK = 256 * 1024
+# These are stopped by TERM and never by KILL, so that they can remove a half-written file.
+TIDY = ("write", "unpack")
 
 
 def start(task: "Sequence[Any]", streams: dict[int, int], overlays: "Overlays | None") -> int:
@@ -37,6 +39,9 @@ def start(task: "Sequence[Any]", streams: dict[int, int], overlays: "Overlays | 
         else:
             spawn.keep_only(*streams)
             privileges.keep_capabilities([])
+        if verb in TIDY:
+            signal.signal(signal.SIGTERM, _give_up)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         try:
             _TASKS[verb](*arguments)
         except OSError as error:
@@ -47,6 +52,11 @@ def start(task: "Sequence[Any]", streams: dict[int, int], overlays: "Overlays | 
         return 0
 
     return spawn.fork(child)
+
+
+def _give_up(number: int, frame: object) -> None:
+    signal.signal(number, signal.SIG_IGN)
+    raise OSError(errno.ECANCELED, "")
 
 
 def _answer(chunks: "Iterable[bytes]") -> None:
@@ -102,13 +112,20 @@ def _place(tree: unpacking.Tree, name: bytes, entry: Entry, reader: entries.Read
         tree.write_file(name, reader.chunks(), entry.mode, entry.time)
 
 
-def _write(path: bytes, mode: int | None) -> None:
+def _write(path: bytes, mode: int | None, size: int) -> None:
+    from .replacing import write
+
     make_directories(path.rpartition(b"/")[0])
-    fd = posix.open(path, posix.O_WRONLY | posix.O_CREAT | posix.O_TRUNC | posix.O_NONBLOCK, 0o666)
+    write(path, _input_of(size), mode)
+
+
+def _input_of(size: int) -> "Iterator[bytes]":
+    """A caller that dies only closes the pipe, so the size tells whether all has come."""
     while chunk := posix.read(0, _CHUNK):
-        write_all(fd, chunk)
-    if mode is not None:
-        posix.fchmod(fd, mode)
+        size -= len(chunk)
+        yield chunk
+    if size:
+        raise OSError(errno.EPIPE, "")
 
 
 def _remove(path: bytes, recursive: bool) -> None:
