@@ -34,7 +34,7 @@ def scratch_project() -> Iterator[Path]:
         try:
             yield project
         finally:
-            call(SFW, "prune")
+            call(SFW, "prune", "--force")
 
 
 def call(*argv: object, **options: object) -> str:

@@ -72,7 +72,7 @@ def install(argv: list[str], result: str, cache_variable: str) -> None:
 
     def inside(*flags: str):
         timed = command(SFW, "run", "-q", "--cow", *flags, *ALLOWED, "--", *argv, stderr=DEVNULL)
-        return lambda: (timed(), call(SFW, "prune"))[0]
+        return lambda: (timed(), call(SFW, "prune", "--force"))[0]
 
     show(medians({"first": natively("../new", is_first=True), "under --cow": inside()}, 3))
     cases = {

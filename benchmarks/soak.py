@@ -88,7 +88,7 @@ def kill_supervisor(number: int, delay: float) -> None:
             time.sleep(0.05)
     states = [entry["status"] for entry in json.loads(call(SFW, "ps", "--json", env=env))]
     assert states in ([], ["lost"]), (number, states)
-    call(SFW, "prune", env=env)
+    call(SFW, "prune", "--force", env=env)
 
 
 def one(number: int, seed: int) -> str:
@@ -130,7 +130,7 @@ def main(runs: int = 3000, seed: int = 1) -> None:
         with ThreadPoolExecutor(AT_ONCE) as threads:
             kinds = collections.Counter(threads.map(one, range(runs), [seed] * runs))
         time.sleep(2)
-        sfw.prune()
+        sfw.prune(force=True)
         print(f"{runs} runs in {time.monotonic() - began:.0f} s: {dict(kinds)}")
         left = leftovers(project.parent, earlier, "runsc")
         assert not left, left

@@ -31,7 +31,7 @@ __all__ = ["Pool", "Run", "Sandbox", "Session", "prune", "ps", "run", "run_code"
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _Blocking = TypeVar("_Blocking")
-_CALLBACKS = ("on_stdout", "on_stderr", "on_notice", "progress")
+_CALLBACKS = ("on_stdout", "on_stderr", "on_notice", "on_kept", "progress")
 
 
 async def _in_thread(

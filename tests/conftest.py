@@ -129,7 +129,7 @@ def _cli(request, variant):
         yield cli
         if (cli.state / "runs").exists() or (cli.state / "spares").exists():
             cli("rm", "--force", *(path.name for path in cli.state.glob("runs/[!.]*")))
-            cli("prune")
+            cli("prune", "--force")
         eventually(lambda: not cli.processes())
 
 

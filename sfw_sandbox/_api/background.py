@@ -281,26 +281,51 @@ def ps() -> list[Status]:
     return sorted(found, key=lambda entry: entry.created_at or 0)
 
 
-def prune(older_than: float | str = 0) -> list[str]:
-    """Remove spares, and what ended at least this long ago, change sets too. Returns the ids."""
+def prune(
+    older_than: float | str = 0, *, force: bool = False, on_kept: Notifier | None = None
+) -> list[str]:
+    """Remove spares, and what ended at least this long ago. Returns the ids.
+
+    A change set with work that was never applied stays, unless `force` is true. `on_kept` is given
+    the id of each; without it, the logger `sfw_sandbox` is told.
+    """
+    from .._cow import ledger, standing, stored
+
     latest = time.time() - parse_limit("delay", older_than, "--older-than")
     registry = Registry()
-    removed = []
-    still_used: set[str | None] = set()
+    found = []
     for record in registry.records():
         with suppress(DamagedRecordError, UnknownIdError):
-            fields = record.read()
-            is_old = fields.get("ended_at", fields["created_at"]) <= latest
-            if is_old and fields["state"] in ("ended", "lost") and record.is_ours():
-                registry.delete(record)
-                removed.append(record.id)
-            elif is_old and fields["kind"] == "spare":
-                client.retire(record)
-                removed.append(record.id)
-            else:
-                still_used |= {fields.get("directory"), fields.get("project")}
+            found.append((record, record.read()))
+    old = {r.id for r, fields in found if fields.get("ended_at", fields["created_at"]) <= latest}
+    over = {r.id for r, fields in found if r.id in old and fields["state"] in ("ended", "lost")}
+    kept: set[str] = set()
+    for record, fields in found:
+        if fields.get("cow") and not force:
+            if record.id in over and not standing.holds_work(record):
+                continue
+            kept |= over & {record.id, *stored.relies_on(record)}
+    removed = []
+    still_used: set[str | None] = set()
+    for record, fields in found:
+        if record.id in over and record.id not in kept and record.is_ours():
+            stored.note_pruning(record, fields)
+            registry.delete(record)
+            removed.append(record.id)
+        elif record.id in old and fields["kind"] == "spare":
+            client.retire(record)
+            removed.append(record.id)
+        else:
+            still_used |= {fields.get("directory"), fields.get("project")}
     unchanged.forget_all_but(still_used)
+    ledger.forget_all_but(still_used)
     registry.tidy()
     bundle.sweep()
     writers.claimed_paths()
+    for kept_id in sorted(kept):
+        (on_kept or _log_kept)(kept_id)
     return removed
+
+
+def _log_kept(kept_id: str) -> None:
+    client.log(f"kept {kept_id} for work that was not applied; prune(force=True) removes it")

@@ -7,10 +7,11 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from .._cow import apply, patch, stacking, stored, summary
-from .._cow.changeset import Change, ChangeSet, Node
+from .._cow.changeset import Change, ChangeSet, Node, is_directory
 from .._cow.hosttree import HostTree
-from .._cow.journal import Journal
+from .._cow.journal import Journal, contents_of
 from .._cow.selection import Selection
+from .._cow.standing import Standing
 from .._cow.storage import Storage
 from .._daemon import client
 from .._model.caller import Caller
@@ -19,6 +20,8 @@ from .._model.result import REPORT_VERSION
 from .._plan import git, state
 from .._store.registry import Registry
 from .._sys.forking import FileLock
+
+_TAKEN_BACK = "it was applied before, and has changed on the host since; --force writes it again"
 
 
 class Changes:
@@ -34,7 +37,6 @@ class Changes:
         self._record = Registry().record(stored.latest(caller.cwd) if id is None else id)
         self.id = self._record.id
         self._storage = Storage(self._record.path)
-        self._is_final = not self._record.is_owned()  # Asked before the set is read.
         self._set, listing = stored.borrow(self._record, client.save_changes, caller.cwd)
         if listing:
             weakref.finalize(self, listing.close)
@@ -44,6 +46,12 @@ class Changes:
         may_be_planted = caller.in_project(os.path.realpath(state.path()))
         if may_be_planted and not caller.in_project(self.directory):
             raise SandboxError(f"{self.id} is for {self.directory}; change to that directory")
+        if self._set.put_back:
+            with suppress(SandboxError, OSError), self._tree() as tree:
+                self._set = self._standing().with_put_back(tree)
+
+    def _standing(self) -> Standing:
+        return Standing(self._record, self._set)
 
     @property
     def digest(self) -> str:
@@ -53,8 +61,9 @@ class Changes:
     @property
     def already_applied(self) -> bool:
         """Whether `apply` has written all that it would take from this set."""
-        journal = Journal(self._record.path)
-        return bool(journal.written) and all(map(journal.has_written, self._unprotected()))
+        standing = self._standing()
+        has_begun = any(map(standing.is_written, self._set.changes)) or standing.journal.written
+        return bool(has_begun) and all(map(standing.is_written, self._unprotected()))
 
     def _unprotected(self) -> list[Change]:
         return [change for change in self._set.changes if not self._set.guard_of(change.path)]
@@ -97,7 +106,12 @@ class Changes:
             }
             for change in shown.significant()
         ]
-        return self._heading(shown) | {"digest": self.digest, "changes": listed}
+        touched = [c.path for c in self._touched(only, exclude) if not is_directory(c.new)]
+        return self._heading(shown) | {"digest": self.digest, "changes": listed, "touched": touched}
+
+    def _touched(self, only: Sequence[str], exclude: Sequence[str]) -> list[Change]:
+        takes = Selection(only, exclude).takes
+        return [c for c in self._set.touched if takes(c.path) and not self._set.guard_of(c.path)]
 
     def patch(self, only: Sequence[str] = (), *, exclude: Sequence[str] = ()) -> bytes:
         """A patch that `git apply` accepts. Like `apply`, it leaves out protected paths."""
@@ -142,14 +156,47 @@ class Changes:
             Journal(self._record.path).accept_snapshot()
         return Changes(self.id)
 
-    def mark_reviewed(self) -> None:
-        """Remember that a person has seen this set, as `diff` does."""
-        Journal(self._record.path).note_review(self._set.changes, is_final=self._is_final)
+    @property
+    def outdated(self) -> list[str]:
+        """The paths that the host has changed too, which keep a run from going on from this set."""
+        try:
+            with self._tree() as tree:
+                return self._standing().outdated(tree)
+        except OSError as error:
+            raise SandboxError(f"cannot read the project ({printable(describe(error))})") from None
+
+    def without_outdated(self) -> "Changes":
+        """A set that a run can go on from: this one, or a new one that lacks its `outdated` paths.
+
+        This set stays as it is, with its own version of them.
+        """
+        if not (outdated := self.outdated):
+            return self
+        if self.incomplete or self._record.is_live():
+            raise SandboxError(f"{self.id} is incomplete or still running; use a finished set")
+        rest = self._set._replace(changes=self._standing().carried())
+        return Changes(stacking.store_without(self._record, rest, outdated))
+
+    def mark_reviewed(self, only: Sequence[str] = (), *, exclude: Sequence[str] = ()) -> None:
+        """Remember that a person has seen this set, or this part of it, as `diff` does."""
+        shown = contents_of(self._set.changes)
+        if (only or exclude) and (before := stacking.last_review(self._record)) is not None:
+            takes = Selection(only, exclude).takes
+            shown = {path: node for path, node in shown.items() if takes(path)}
+            shown |= {path: node for path, node in before.items() if not takes(path)}
+        Journal(self._record.path).note_review(shown)
+
+    @property
+    def was_reviewed(self) -> bool:
+        """Whether a person has looked at this set, or at one that it went on from."""
+        return stacking.last_review(self._record) is not None
 
     @property
     def changed_since_review(self) -> bool:
-        """Whether a set under this id was reviewed, and the sandbox has written more since."""
-        return Journal(self._record.path).differs_from_review(self._set.changes)
+        """Whether it `was_reviewed`, and this run or a later one has written more since."""
+        shown, written = stacking.last_review(self._record), Journal(self._record.path).written
+        # What was applied has left a live sandbox's set, which is no change by the sandbox.
+        return shown is not None and written | shown != written | contents_of(self._set.changes)
 
     def apply(
         self,
@@ -178,24 +225,34 @@ class Changes:
                 "file of the same name",
                 [item["path"] for item in self._set.left_out],
             )
-        selected, guarded = apply.select(self._set, Selection(only, exclude))
+        selection = Selection(only, exclude)
+        selected, guarded = apply.select(self._set, selection)
         try:
             with self._one_at_a_time(), self._tree() as tree:
-                already_applied, journal = self.already_applied, Journal(self._record.path)
-                written = stacking.applied_before(self._record)
-                selected = stacking.rebased(selected, written, tree)
+                already_applied, standing = self.already_applied, self._standing()
                 guarded += [
                     {"path": path, "reason": "a later run undid what an applied set wrote there"}
-                    for path in self._set.undone
-                    if path in written and tree.matches(path, tree.node(path), written[path])
+                    for path in standing.left_undone(tree)
                 ]
+                selected = standing.rebased(selected)
                 if not force:
+                    taken_back = dict.fromkeys(standing.taken_back(selected, tree), _TAKEN_BACK)
+                    selected = [change for change in selected if change.path not in taken_back]
+                    guarded += [{"path": path, "reason": why} for path, why in taken_back.items()]
                     selected, spared = apply.spare_moved_files(self._set, selected, tree)
                     guarded += spared
                 application = apply.Application(
-                    tree, self.directory, self._storage.blobs, journal, selected, force=force
+                    tree,
+                    self.directory,
+                    self._storage.blobs,
+                    standing.journal,
+                    selected,
+                    self._touched(only, exclude),
+                    force=force,
                 )
                 application.write()
+                put_back = [change for change in self._set.put_back if selection.takes(change.path)]
+                standing.ledger.note([*selected, *put_back])
         except OSError as error:
             raise SandboxError(
                 f"cannot apply ({printable(describe(error))}); fix that, and apply again to finish"

@@ -8,6 +8,7 @@ import errno
 import os
 
 from .._model.errors import ConflictError, SandboxError, printable
+from . import times
 from .changeset import Change, ChangeSet, Node, is_directory
 from .hosttree import HostTree
 from .journal import Journal
@@ -74,6 +75,7 @@ class Application:
         blobs: Blobs,
         journal: Journal,
         changes: list[Change],
+        touched: list[Change],
         *,
         force: bool,
     ) -> None:
@@ -89,6 +91,17 @@ class Application:
             self._checked.refuse_conflicts(journal)
         self._checked.refuse_obstacles(directory)
         self._checked.check_content(blobs)
+        written = {change.path for change in self.pending}
+        self._retimed = [
+            change
+            for change in (*changes, *touched)
+            if change.path not in written
+            and not is_directory(change.new)
+            and times.is_due(change, tree)
+        ]
+        there = [change for change in touched if is_directory(self._checked.node(change.path))]
+        self._times = times.of_directories([*changes, *there], tree)
+        self._times |= {c.path: c.mtime for c in self._retimed if c.mtime is not None}
 
     def write(self) -> None:
         """Deletions come last, so that a file that was moved is never in neither place."""
@@ -114,15 +127,20 @@ class Application:
                 self._remove(change.path)
         for change in self.pending:
             if change.new:
-                self._put(change.path, change.new, is_cleared=change.path in in_the_way)
+                self._put(
+                    change.path, change.new, change.mtime, is_cleared=change.path in in_the_way
+                )
         for change in reversed(self.pending):
             if change.new is None and change.path not in in_the_way:
                 self._remove(change.path)
             elif change.new and is_directory(change.new):
                 self._tree.set_directory_mode(change.path, change.new.mode)
-        self._journal.finish(self._changes)
+        for path, time in self._times.items():
+            self._tree.set_time(path, time)
+        # A live sandbox must not take a new time for a change by the host.
+        self._journal.finish([*self._changes, *self._retimed])
 
-    def _put(self, path: str, new: Node, *, is_cleared: bool) -> None:
+    def _put(self, path: str, new: Node, mtime: int | None, *, is_cleared: bool) -> None:
         name = os.fsencode(path)
         if new.type == "folder":
             self._tree.make_directory(name, new.mode)
@@ -131,8 +149,10 @@ class Application:
             self._check_again(path)
         if new.type == "link":
             self._tree.make_link(name, os.fsencode(new.content))
+            if mtime is not None:
+                self._tree.set_time(path, mtime)
         elif not self._link_to_twin(path, new):
-            self._tree.write_file(name, self._blobs.chunks(new.content), new.mode)
+            self._tree.write_file(name, self._blobs.chunks(new.content), new.mode, mtime)
             if new.link_group:
                 self._link_groups[new.link_group] = path
 

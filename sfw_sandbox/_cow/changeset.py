@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .._model.errors import SandboxError
@@ -19,6 +19,7 @@ SPECIAL_FILE = "a special file"
 VERBS = ("added", "changed", "deleted")
 # Even `git status` rewrites this.
 GIT_INDEX = re.compile(r"\.git/(worktrees/[^/]+/)?index")
+_MAKER = re.compile(r"[\w.-]{1,128}@[0-9.e+-]{1,30}", re.ASCII)
 _CONTENT = {
     kind: re.compile(pattern)
     for kind, pattern in (
@@ -60,12 +61,26 @@ class Change(NamedTuple):
     new: Node | None
     # The host had changed this path since the run began, when `old` was read.
     stale: bool = False
-    # Of a new file, in nanoseconds. A later run gets it back, or it would build everything again.
-    mtime: int = 0
+    # The time that the run left at this path, in nanoseconds.
+    mtime: int | None = None
+    # The host's time, unless the host has touched the path since the run began.
+    old_mtime: int | None = None
+    # The runs of a stack that each made a version of this path, the earliest first.
+    makers: tuple[str, ...] = ()
 
     @property
     def verb(self) -> str:
         return "added" if self.old is None else "deleted" if self.new is None else "changed"
+
+
+def maker(run_id: str, created_at: float) -> str:
+    """Names a run for good, which its id does not: that can be used again."""
+    return f"{run_id}@{created_at}"
+
+
+def in_order(changes: Iterable[Change]) -> list[Change]:
+    """Each directory just before what is in it."""
+    return sorted(changes, key=lambda change: change.path.split("/"))
 
 
 class ChangeSet(NamedTuple):
@@ -81,8 +96,12 @@ class ChangeSet(NamedTuple):
     left_out: list[dict[str, str]]
     incomplete: str | None = None
     git_directory: str | None = None
-    # Paths that a set before it changed, and that a later run put back as they were.
+    # From earlier releases: the bare paths of what is now in `put_back`.
     undone: Sequence[str] = ()
+    # What a set before it changed, and a later run put back. It matters if that set is applied.
+    put_back: Sequence[Change] = ()
+    # Paths that got only a new time. Their content is not stored.
+    touched: Sequence[Change] = ()
 
     @classmethod
     def empty(cls, directory: str) -> ChangeSet:
@@ -107,6 +126,8 @@ class ChangeSet(NamedTuple):
             changes=[change for change in self.changes if change.path not in deleting],
             left_out=self.left_out + dropped,
             incomplete=reason,
+            put_back=(),
+            touched=(),
         )
 
     def digest(self) -> str:
@@ -120,7 +141,8 @@ class ChangeSet(NamedTuple):
         return hashlib.sha256(text.encode()).hexdigest()
 
     def blob_names(self) -> set[str]:
-        nodes = (node for change in self.changes for node in (change.old, change.new))
+        nodes = [node for change in self.changes for node in (change.old, change.new)]
+        nodes += (change.new for change in self.put_back)
         return {node.content for node in nodes if node and node.type == "file"}
 
     def summary(self, set_id: str) -> dict[str, Any]:
@@ -141,12 +163,16 @@ class ChangeSet(NamedTuple):
         ]
 
     def encode(self) -> bytes:
-        changes = [
-            change._asdict()
-            | {side: node._asdict() for side in ("old", "new") if (node := getattr(change, side))}
-            for change in self.changes
-        ]
-        return json.dumps({"version": VERSION, **self._asdict(), "changes": changes}).encode()
+        lists = {
+            name: [_plain(change) for change in getattr(self, name)]
+            for name in ("changes", "put_back", "touched")
+        }
+        return json.dumps({"version": VERSION, **self._asdict(), **lists}).encode()
+
+
+def _plain(change: Change) -> dict[str, Any]:
+    sides = {side: node._asdict() for side in ("old", "new") if (node := getattr(change, side))}
+    return change._asdict() | sides
 
 
 def decode(data: bytes) -> ChangeSet:
@@ -155,22 +181,7 @@ def decode(data: bytes) -> ChangeSet:
         fields = json.loads(data)
         if fields["version"] > VERSION:
             raise SandboxError("the change set was stored by a newer sfw-sandbox; upgrade")
-        changes = [
-            Change(
-                item["path"],
-                _node(item["old"]),
-                _node(item["new"]),
-                bool(item["stale"]),
-                int(item.get("mtime", 0)),
-            )
-            for item in fields["changes"]
-        ]
-        if not all(entries.is_safe_name(os.fsencode(c.path)) and (c.old or c.new) for c in changes):
-            raise ValueError
-        if any(
-            change.new and (change.new.type == "other" or change.new.stamp) for change in changes
-        ):
-            raise ValueError
+        changes = [_change(item) for item in fields["changes"]]
         left_out = [
             {key: str(item[key]) for key in ("path", "reason")} for item in fields["left_out"]
         ]
@@ -178,7 +189,11 @@ def decode(data: bytes) -> ChangeSet:
         found = ChangeSet(
             str(fields["directory"]), str(fields["prefix"]), hidden, changes, left_out
         )
-        found = found._replace(undone=tuple(map(str, fields.get("undone", ()))))
+        found = found._replace(
+            undone=tuple(map(str, fields.get("undone", ()))),
+            put_back=[_change(item) for item in fields.get("put_back", ())],
+            touched=[_change(item) for item in fields.get("touched", ())],
+        )
         if git_directory := fields.get("git_directory"):
             found = found._replace(git_directory=str(git_directory))
         if fields["version"] == 1:
@@ -188,6 +203,23 @@ def decode(data: bytes) -> ChangeSet:
         return found.cut_off(str(fields["incomplete"])) if fields["incomplete"] else found
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
         raise SandboxError(DAMAGED) from None
+
+
+def _change(item: Any) -> Change:
+    old, new, makers = _node(item["old"]), _node(item["new"]), tuple(item.get("makers", ()))
+    # Before there were makers, 0 stood for no time.
+    mtime = item.get("mtime") if "makers" in item else item.get("mtime") or None
+    times = mtime, item.get("old_mtime")
+    is_sound = (
+        entries.is_safe_name(os.fsencode(item["path"]))
+        and (old or new)
+        and not (new and (new.type == "other" or new.stamp))
+        and all(time is None or (type(time) is int and abs(time) < 1 << 63) for time in times)
+        and all(map(_MAKER.fullmatch, makers))
+    )
+    if not is_sound:
+        raise ValueError
+    return Change(item["path"], old, new, bool(item["stale"]), *times, makers)
 
 
 def _node(fields: Any) -> Node | None:

@@ -35,6 +35,8 @@ class Collector:
         self._wanted: dict[str, Node | None] = {}
         self._times: dict[str, int] = {}
         self._emptied: set[str] = set()
+        # `changes` finds these too: paths that got only a new time.
+        self.touched: list[Change] = []
         self.left_out: list[dict[str, str]] = []
         # Why the set is not whole, by the first thing that is missing from it.
         self.incomplete: str | None = None
@@ -56,10 +58,10 @@ class Collector:
 
     def _take(self, path: str, entry: entries.Entry, reader: entries.Reader) -> None:
         mode = entry.mode & 0o777
+        self._times[path] = entry.time
         if entry.kind in (entries.DIRECTORY, entries.REPLACED):
             self._want(path, Node("folder", mode), merges=entry.kind == entries.DIRECTORY)
         elif entry.kind == entries.FILE:
-            self._times[path] = entry.time
             self._take_file(path, mode, entry.size, reader)
         elif entry.kind == entries.HARD_LINK:
             self._take_hard_link(path, os.fsdecode(reader.link_target()))
@@ -85,6 +87,7 @@ class Collector:
         node = self._wanted.get(first)
         if node and node.type == "file":
             self._wanted[first] = node = node._replace(link_group=first)
+            self._times[path] = self._times[first]
             self._want(path, node)
         else:
             self.miss(path, "it is a hard link to a file that was left out")
@@ -128,20 +131,32 @@ class Collector:
             try:
                 status = self._tree.status(path)
                 old, new = status and self._tree.node(path, status), self._wanted[path]
+                mtime = self._times[path] if new else None
+                old_mtime = status.st_mtime_ns if status and baseline.is_untouched(status) else None
                 if self._tree.matches(path, old, new):
+                    # Writing in a directory changes its time, so `apply` needs even the same one.
+                    if status and (status.st_mtime_ns != mtime or is_directory(new)):
+                        self.touched.append(Change(path, None, new, False, mtime, old_mtime))
                     continue
                 stale = self._is_stale(path, old, journal, host_changes.include(path, status))
             except PermissionError:
                 self.miss(path, "it cannot be read on the host")
                 continue
-            if path in earlier and path not in journal.written and path not in journal.unfinished:
+            if path in earlier:
                 old, stale = earlier[path].old, earlier[path].stale
                 if essence(old) == essence(new):
                     continue
             elif old and not paths.within_any(path, hidden):
                 old = self._with_content(path, old)
-            found.append(Change(path, old, new, stale, self._times.get(path, 0)))
+            found.append(Change(path, old, new, stale, mtime, old_mtime))
         return found
+
+    def final(self, path: str) -> Change | None:
+        """How the run left a path, if that is in its layer."""
+        if path not in self._wanted:
+            return None
+        new = self._wanted[path]
+        return Change(path, None, new, mtime=self._times[path] if new else None)
 
     def _is_stale(self, path: str, old: Node | None, journal: Journal, changed: bool) -> bool:
         """What `apply` itself has put on the host is no change by the host."""

@@ -5,7 +5,7 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from .._plan.hostpath import open_directory
 from .._wire.unpacking import Tree
@@ -132,6 +132,12 @@ class HostTree(Tree):
             os.chmod(f"/proc/self/fd/{fd}", mode & 0o777 | os.fstat(fd).st_mode & 0o3000)
         finally:
             os.close(fd)
+
+    def set_time(self, path: str, time: int) -> None:
+        """Only its owner may, and some file systems keep none, which is no reason to stop."""
+        with suppress(OSError):
+            directory, leaf = self.locate(os.fsencode(path))
+            os.utime(leaf, ns=(time, time), dir_fd=directory, follow_symlinks=False)
 
     def remove(self, path: str, *, is_directory: bool) -> None:
         directory, leaf = self.locate(os.fsencode(path))

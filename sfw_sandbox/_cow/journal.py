@@ -1,6 +1,6 @@
 """What has been done with a change set: what `diff` showed, and what `apply` wrote.
 
-Losing these notes only turns a later `apply` into a conflict, so a full disk stops neither verb.
+A full disk stops neither verb, since applying a set is how its room is won back.
 """
 
 import json
@@ -9,7 +9,6 @@ from contextlib import suppress
 
 from .._plan import state
 from .._sys import files
-from .._sys.removal import remove
 from .changeset import Change, Node, essence
 
 Contents = dict[str, Node | None]
@@ -49,29 +48,31 @@ class Journal:
     def has_written(self, change: Change) -> bool:
         return change.path in self.written and self.written[change.path] == essence(change.new)
 
-    def note_review(self, changes: Iterable[Change], *, is_final: bool) -> None:
-        if is_final:  # It cannot come to differ.
-            remove(f"{self._directory}/{_REVIEWED[0]}")
-        else:
-            self._write(*_REVIEWED, shown=contents_of(changes))
+    def reviewed(self) -> Contents | None:
+        return self._read(*_REVIEWED).get("shown")
 
-    def differs_from_review(self, changes: Iterable[Change]) -> bool:
-        """What was applied has left a live sandbox's set, which is no change by the sandbox."""
-        shown = self._read(*_REVIEWED).get("shown")
-        return shown is not None and self.written | shown != self.written | contents_of(changes)
+    def note_review(self, shown: Contents) -> None:
+        self._write(*_REVIEWED, shown=shown)
 
     def _read(self, name: str, version: int) -> dict[str, Contents]:
-        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            parts = json.loads(state.read_stored(f"{self._directory}/{name}"))
-            # Version 1 of applied.json served only the live supervisor that went with it.
-            if parts.pop("version") == version:
-                return {
-                    part: {path: node and Node(*node) for path, node in contents.items()}
-                    for part, contents in parts.items()
-                }
-        return {}
+        return read_notes(f"{self._directory}/{name}", version)
 
     def _write(self, name: str, version: int, **parts: Contents) -> None:
-        with suppress(OSError):
-            data = json.dumps({"version": version, **parts}).encode()
-            files.write_atomically(f"{self._directory}/{name}", data)
+        write_notes(f"{self._directory}/{name}", version, **parts)
+
+
+def read_notes(path: str, version: int) -> dict[str, Contents]:
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        parts = json.loads(state.read_stored(path))
+        # Version 1 of applied.json served only the live supervisor that went with it.
+        if parts.pop("version") == version:
+            return {
+                part: {name: node and Node(*node) for name, node in contents.items()}
+                for part, contents in parts.items()
+            }
+    return {}
+
+
+def write_notes(path: str, version: int, **parts: Contents) -> None:
+    with suppress(OSError):
+        files.write_atomically(path, json.dumps({"version": version, **parts}).encode())

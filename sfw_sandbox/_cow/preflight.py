@@ -6,7 +6,7 @@ import stat
 
 from .._model.errors import ConflictError, SandboxError, printable
 from .._sys import paths
-from .changeset import Change, Node, is_directory
+from .changeset import Change, Node, in_order, is_directory
 from .hosttree import HostTree
 from .journal import Journal
 from .storage import Blobs
@@ -25,8 +25,9 @@ class Preflight:
         self._statuses: dict[str, os.stat_result | None] = {}
         self._nodes: dict[str, Node | None] = {}
         self._writable: dict[str, bool] = {}
-        self.pending = [c for c in changes if not tree.matches(c.path, self.node(c.path), c.new)]
-        self.pending.sort(key=lambda change: change.path.split("/"))
+        self.pending = in_order(
+            c for c in changes if not tree.matches(c.path, self.node(c.path), c.new)
+        )
         self._pending_paths = {change.path for change in self.pending}
 
     def status(self, path: str) -> os.stat_result | None:
@@ -40,7 +41,7 @@ class Preflight:
             self._nodes[path] = status and self._tree.node(path, status)
         return self._nodes[path]
 
-    def refuse_conflicts(self, journal: Journal) -> None:
+    def conflicts(self, journal: Journal) -> list[str]:
         found = [change.path for change in self.pending if self._conflicts(change, journal)]
         found += [
             directory
@@ -48,6 +49,10 @@ class Preflight:
             for directory in above(change.path)
             if change.new and directory not in self._chosen and self.node(directory) is None
         ]
+        return list(dict.fromkeys(found))
+
+    def refuse_conflicts(self, journal: Journal) -> None:
+        found = self.conflicts(journal)
         is_repeat = any(map(journal.has_written, self.pending))
         since = "it was already applied" if is_repeat else "the run began"
         _refuse(found, f"changed on the host since {since}", "review, then add --force")
@@ -64,9 +69,11 @@ class Preflight:
             return True
         return not self._tree.matches(change.path, now, old)
 
+    def obstacles(self) -> list[str]:
+        return [path for change in self.pending if (path := self._obstacle(change))]
+
     def refuse_obstacles(self, directory: str) -> None:
-        found = [path for change in self.pending if (path := self._obstacle(change))]
-        _refuse(found, "is in the way on the host", "move it away")
+        _refuse(self.obstacles(), "is in the way on the host", "move it away")
         mount_points = _mount_points()
         found = [
             change.path
@@ -164,9 +171,13 @@ def _mount_points() -> set[str]:
     return {os.fsdecode(octal.sub(lambda code: bytes([int(code[1], 8)]), f)) for f in fields}
 
 
+def listed(found: list[str]) -> str:
+    more = f" and {len(found) - 5} more" if len(found) > 5 else ""
+    return ", ".join(map(printable, found[:5])) + more
+
+
 def _refuse(found: list[str], what: str, fix: str) -> None:
     found = list(dict.fromkeys(found))
     if found:
-        more = f" and {len(found) - 5} more" if len(found) > 5 else ""
-        listed = ", ".join(map(printable, found[:5])) + more
-        raise ConflictError(f"conflict: {listed} {what}, so nothing was written; {fix}", found)
+        message = f"conflict: {listed(found)} {what}, so nothing was written; {fix}"
+        raise ConflictError(message, found)

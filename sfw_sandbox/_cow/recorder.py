@@ -21,7 +21,7 @@ from .._store.registry import Registry
 from .._sys import paths
 from .._wire import entries
 from .baseline import Baseline
-from .changeset import GIT_INDEX, ChangeSet
+from .changeset import GIT_INDEX, Change, ChangeSet, essence, maker
 from .collect import Collector
 from .hosttree import HostTree
 from .journal import Journal
@@ -59,6 +59,7 @@ class Recorder:
         self._lock = threading.Lock()
         self._is_final = False
         self._earlier = base.changes if base else {}
+        self._put_back = base.put_back if base else {}
         self._undone = base.undone if base else ()
         self._baseline = Baseline(HostTree.open(self._directory, plan.boot.cow_git))
         try:
@@ -85,6 +86,7 @@ class Recorder:
     def _take_over(self, base: Base) -> None:
         try:
             base.lend_blobs(self._storage)
+            base.lend_review(self._record)
         except BaseException:
             if self._owns_record:
                 Registry().delete(self._record, tombstone=False)
@@ -153,8 +155,10 @@ class Recorder:
         record, is_needed = self._record, bool(result.changes)
         try:
             if not is_needed:
+                listing = found.encode().decode() if (found := self._storage.load()) else ""
                 for directory in {self._directory, self._started_in}:
-                    unchanged.note(unchanged.UnchangedRun(record.created_at, record.id, directory))
+                    run = unchanged.UnchangedRun(record.created_at, record.id, directory)
+                    unchanged.note(run._replace(listing=listing))
         except (OSError, SandboxError):
             is_needed = True
         if self._owns_record:
@@ -178,7 +182,9 @@ class Recorder:
             is_empty = not found.left_out and all(
                 GIT_INDEX.fullmatch(c.path) for c in found.changes
             )
-            self._storage.commit(None if is_empty else found)
+            if is_empty:  # New times alone are no work to review, but `apply` still sets them.
+                found = found._replace(changes=[], put_back=())
+            self._storage.commit(None if is_empty and not found.touched else found)
         except BaseException:
             self._storage.sweep(self._storage.load())
             raise
@@ -197,16 +203,40 @@ class Recorder:
         git = [os.path.relpath(p, top) for p in guards.git_directories(top) if paths.within(p, top)]
         # Every `.git` is protected by its name, and its originals are no secret.
         hidden = self._hidden + [path for path in git if not guards.guard_of(path, ())]
-        changes = collector.changes(
-            self._baseline, Journal(self._record.path), hidden, self._earlier
-        )
+        journal = Journal(self._record.path)
+        # What has been applied from this very set starts anew, from the host's version.
+        applied = {*journal.written, *journal.unfinished}
+        earlier = {path: c for path, c in self._earlier.items() if path not in applied}
+        before = {path: c for path, c in self._put_back.items() if path not in applied} | earlier
+        changes = collector.changes(self._baseline, journal, hidden, earlier)
+        changes = [self._signed(change, before.pop(change.path, None)) for change in changes]
         prefix = top[len(self._plan.advice.repository or top) + 1 :]
         found = ChangeSet(
             top, prefix, hidden, changes, collector.left_out, None, self._plan.boot.cow_git
         )
-        undone = {*self._undone, *self._earlier} - {change.path for change in changes}
-        found = found._replace(undone=sorted(undone))
+        found = found._replace(
+            undone=sorted({*self._undone} - {change.path for change in changes}),
+            put_back=[c for was in before.values() if (c := self._undoing(was, collector))],
+            touched=[change for change in collector.touched if not found.guard_of(change.path)],
+        )
         return found.cut_off(collector.incomplete) if collector.incomplete else found
+
+    def _signed(self, change: Change, before: Change | None) -> Change:
+        """The change with its makers, of which this run is one unless it left the path alone."""
+        makers = before.makers if before else ()
+        if before is None or essence(before.new) != essence(change.new):
+            makers += (maker(self._record.id, self._record.created_at),)
+        return change._replace(makers=makers)
+
+    def _undoing(self, was: Change, collector: Collector) -> Change | None:
+        """For a path of the set before, where this one has no change: how it was put back."""
+        final = collector.final(was.path)
+        if was.path in self._put_back and (not final or essence(final.new) == essence(was.new)):
+            return was
+        final = final or Change(was.path, None, None)  # It was added, and has been removed.
+        if essence(final.new) == essence(was.new):
+            return None  # The host has it by now.
+        return self._signed(final._replace(old=essence(was.new)), was)
 
 
 def _why(error: Exception) -> str:

@@ -42,6 +42,10 @@ class Selection:
             changes = [change for change in changes if not self._exclude.matching(change.path)]
         return changes
 
+    def takes(self, path: str) -> bool:
+        is_named = not self._only.globs or self._only.matching(path)
+        return bool(is_named) and not self._exclude.matching(path)
+
     def names(self, path: str, guard: str) -> bool:
         """Naming a guard means spelling it out: a wildcard that happens to match does not count."""
         starts = (re.split(r"[*?\[]", glob)[0] for glob in self._only.matching(path))

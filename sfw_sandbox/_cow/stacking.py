@@ -2,21 +2,24 @@
 
 import errno
 import os
+import time
 from collections.abc import Iterator
-from contextlib import suppress
 
-from .._model.errors import SandboxError, printable
+from .._model.errors import ConflictError, SandboxError, describe, printable
+from .._model.result import Result
 from .._plan import state
 from .._plan.plan import Plan
 from .._store.records import Fields, Record
 from .._store.registry import Registry
-from .._sys import paths
+from .._sys import host, paths
 from .._wire import entries
 from .._wire.entries import Entry
-from . import stored
-from .changeset import GIT_INDEX, Change, is_directory
+from . import stored, times
+from .changeset import Change, ChangeSet, in_order, is_directory
 from .hosttree import HostTree
 from .journal import Contents, Journal
+from .preflight import above, listed
+from .standing import Standing
 from .storage import Blobs, Storage
 
 _NO_ROOM = (errno.ENOSPC, errno.EFBIG)
@@ -27,37 +30,61 @@ class Base:
 
     def __init__(self, plan: Plan) -> None:
         assert plan.base and plan.boot.cow
-        record = Registry().record(plan.base)
-        self.id = record.id
-        found, self._listing = stored.borrow(record, _ended, plan.boot.cow)
-        self._blobs = Blobs(record.path)
+        self._record = Registry().record(plan.base)
+        self.id = self._record.id
+        found, self._listing = stored.borrow(self._record, _ended, plan.boot.cow)
+        self._blobs = Blobs(self._record.path)
         self.hidden, self.undone = found.hidden, found.undone
+        self.changes: dict[str, Change] = {}
+        self.put_back: dict[str, Change] = {}
+        self._touched: list[Change] = []
+        self._dropped: set[str] = set()
         self.notices = []
         if not found.changes:
             self.notices.append(
                 f"{self.id} changed nothing, so this run starts afresh; for an earlier set, see "
                 "`sfw-sandbox ps` and add --from ID"
             )
-        journal = Journal(record.path)
-        self.changes = {c.path: c for c in found.changes if not journal.has_written(c)}
-        in_git = [path for path in self.changes if paths.within(path, ".git")]
-        if all(map(GIT_INDEX.fullmatch, in_git)):
-            for path in in_git:  # Only refreshed, and the host's may have moved on.
-                del self.changes[path]
         try:
             if found.incomplete:
                 raise self._refusal(
                     f"it is incomplete ({found.incomplete})", "name another with --from"
                 )
-            if found.changes:
-                self._check_places(plan, found.directory, found.git_directory)
-        except SandboxError:
+            if found.directory == plan.boot.cow:
+                self._take(plan, found)
+            elif found.changes:
+                raise self._refusal(
+                    f"it is for {found.directory}", "change to that directory, or add --repo"
+                )
+        except BaseException:
             self.close()
             raise
 
-    def _check_places(self, plan: Plan, directory: str, git_directory: str | None) -> None:
-        if directory != plan.boot.cow:
-            raise self._refusal(f"it is for {directory}", "change to that directory, or add --repo")
+    def _take(self, plan: Plan, found: ChangeSet) -> None:
+        try:
+            with HostTree.open(found.directory, plan.boot.cow_git) as tree:
+                found = Standing(self._record, found).with_put_back(tree)
+                standing = Standing(self._record, found)
+                self.changes = {change.path: change for change in standing.carried()}
+                self.put_back = {change.path: change for change in found.put_back}
+                self._dropped = {change.path for change in found.changes} - set(self.changes)
+                covered = self._check_mounts(plan, found)
+                if outdated := standing.outdated(tree):
+                    raise self._conflict(outdated)
+                self._touched = [
+                    change
+                    for change in (*found.changes, *found.touched)
+                    if change.path not in self.changes
+                    and not found.guard_of(change.path)
+                    and not (change.path + "/").startswith(covered)
+                    and times.is_due(change, tree)
+                ]
+        except OSError as error:
+            raise self._refusal(describe(error), "check that path's rights") from None
+
+    def _check_mounts(self, plan: Plan, found: ChangeSet) -> tuple[str, ...]:
+        """Returns the paths that mounts cover, each with a slash."""
+        directory, git_directory = found.directory, found.git_directory
         if git_directory != plan.boot.cow_git and any(
             paths.within(p, ".git") for p in self.changes
         ):
@@ -76,6 +103,15 @@ class Base:
                 raise self._refusal(
                     f"a mount covers its {path}", "drop that mount, or apply it first"
                 )
+        return covered
+
+    def _conflict(self, outdated: list[str]) -> ConflictError:
+        refusal = self._refusal(
+            f"{listed(outdated)} changed on the host since, and the run would get an old copy",
+            f"take the rest with `sfw-sandbox apply {self.id} --exclude PATH` and go on with "
+            f"--cow; `sfw-sandbox diff {self.id}` still has the set's version",
+        )
+        return ConflictError(str(refusal), outdated)
 
     def _refusal(self, why: str, fix: str) -> SandboxError:
         return SandboxError(f"cannot go on from {self.id}: {printable(why)}; {fix}")
@@ -86,13 +122,17 @@ class Base:
 
     def stream(self) -> Iterator[bytes]:
         """For the worker. What is in the way goes first, and innermost first."""
-        ordered = sorted(self.changes.values(), key=lambda change: change.path.split("/"))
+        ordered = in_order(self.changes.values())
         for change in reversed(ordered):
             if change.new is None:
                 yield Entry(entries.REMOVED, os.fsencode(change.path)).encode()
         first_names: dict[str, bytes] = {}
         for change in ordered:
             yield from self._entry(change, first_names)
+        # Last, and innermost first, since each step disturbs the time of the directory above it.
+        others = [change for change in ordered if change.new and change.new.type != "file"]
+        for change in reversed(in_order([*others, *self._touched])):
+            yield Entry(entries.UNREAD, os.fsencode(change.path), time=change.mtime or 0).encode()
         yield Entry(entries.END).encode()
 
     def _entry(self, change: Change, first_names: dict[str, bytes]) -> Iterator[bytes]:
@@ -109,18 +149,25 @@ class Base:
         else:
             if new.link_group:
                 first_names[new.link_group] = name
-            yield Entry(entries.FILE, name, new.mode, new.size, change.mtime).encode()
+            yield Entry(entries.FILE, name, new.mode, new.size, change.mtime or 0).encode()
             yield from self._blobs.chunks(new.content)
 
     def lend_blobs(self, storage: Storage) -> None:
         """The originals are taken now, so that the new set is whole even if this one is removed."""
         state.make_directory(storage.blobs.directory)
         storage.blobs.earlier = self._blobs
-        for old in (change.old for change in self.changes.values()):
+        originals = [change.old for change in self.changes.values()]
+        for old in originals + [change.new for change in self.put_back.values()]:
             if old and old.type == "file" and old.content:
                 storage.retained.add(old.content)
                 if not storage.blobs.adopt(old.content):
                     storage.blobs.add(self._blobs.chunks(old.content))
+
+    def lend_review(self, record: Record) -> None:
+        """What `diff` has not shown of this set is still unseen in the next."""
+        if (shown := last_review(self._record)) is not None:
+            kept = {path: node for path, node in shown.items() if path not in self._dropped}
+            Journal(record.path).note_review(kept)
 
     def close(self) -> None:
         if self._listing:
@@ -137,24 +184,39 @@ def _ended(record: Record) -> Fields:
     return fields
 
 
-def applied_before(record: Record) -> Contents:
-    """What `apply` has written from the sets that this one went on from."""
-    written: Contents = {}
-    seen = {record.id}
-    with suppress(SandboxError):
-        while (base := record.read().get("base")) and base not in seen:
-            seen.add(base)
-            record = Registry().record(base)
-            written = Journal(record.path).written | written
-    return written
+def last_review(record: Record) -> Contents | None:
+    """What `diff` last showed of this set, or else of the nearest one that it went on from."""
+    reviews = (Journal(each.path).reviewed() for each, _ in reversed(stored.stack(record)))
+    return next((shown for shown in reviews if shown is not None), None)
 
 
-def rebased(changes: list[Change], written: Contents, tree: HostTree) -> list[Change]:
-    """What an earlier set has put on the host is no change by the host."""
-    return [
-        change._replace(old=written[change.path], stale=False)
-        if change.path in written
-        and tree.matches(change.path, tree.node(change.path), written[change.path])
-        else change
-        for change in changes
-    ]
+def store_without(record: Record, found: ChangeSet, outdated: list[str]) -> str:
+    """Store a copy of a set that lacks these paths and all below them. Returns its id."""
+    # Half of git's files would make a broken repository.
+    tops = {".git" if paths.within(path, ".git") else path for path in outdated}
+    changes = [c for c in found.changes if tops.isdisjoint([c.path, *above(c.path)])]
+    # A directory cannot give way to a file while the host's version of something in it stays.
+    holders = {directory for path in tops for directory in above(path)}
+    changes = [c for c in changes if c.path not in holders or is_directory(c.new)]
+    rest = found._replace(changes=changes)
+
+    def populate(directory: str) -> None:
+        storage = Storage(directory)
+        state.make_directory(storage.blobs.directory)
+        storage.blobs.earlier = earlier = Blobs(record.path)
+        for name in filter(None, rest.blob_names()):
+            if not storage.blobs.adopt(name):
+                storage.blobs.add(earlier.chunks(name))
+        storage.commit(rest)
+
+    fields: Fields = {"id": host.new_id(), "kind": "changes", "command": [], "cow": True}
+    fields |= {"directory": record.read()["directory"], "project": found.directory}
+    copy = Registry().claim(fields | {"base": record.id, "started_at": time.time()}, populate)
+    assert copy
+    try:
+        if (shown := last_review(record)) is not None:
+            Journal(copy.path).note_review(shown)
+        copy.end(Result("exited", 0, id=copy.id, changes=rest.summary(copy.id)))
+    finally:
+        copy.release()
+    return copy.id

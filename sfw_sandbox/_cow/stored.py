@@ -9,7 +9,7 @@ from .._model.errors import SandboxError, UnknownIdError
 from .._store import unchanged
 from .._store.records import DamagedRecordError, Fields, Record
 from .._store.registry import Registry
-from .changeset import DAMAGED, ChangeSet
+from .changeset import DAMAGED, ChangeSet, decode, maker
 from .journal import Journal
 from .storage import Storage
 
@@ -30,7 +30,66 @@ def latest(directory: str) -> str:
         raise UnknownIdError(
             f"there is no change set for {directory}; run with --cow, or give an id"
         )
+    if last and last.pruned and max(found) == last[:2]:
+        raise UnknownIdError(
+            f"the latest change set here, {last.id}, was pruned; give the id of an earlier one, "
+            "which `sfw-sandbox ps` lists"
+        )
     return str(max(found)[1])
+
+
+def note_pruning(record: Record, fields: Fields) -> None:
+    """Or a set that the user had passed over would become the one that `apply` takes."""
+    if fields.get("cow") and not _never_started(fields):
+        for directory in filter(None, {fields.get("directory"), fields.get("project")}):
+            with suppress(OSError):  # On a full disk, pruning matters more.
+                run = unchanged.UnchangedRun(fields["created_at"], record.id, directory)
+                unchanged.note(run._replace(pruned=True))
+
+
+def stack(record: Record) -> list[tuple[Record, Fields]]:
+    """The record and those that it went on from, as far as they are kept, the earliest first."""
+    found: list[tuple[Record, Fields]] = []
+    with suppress(SandboxError):
+        fields = record.read()
+        # A later record under the base's id is another run's.
+        while not found or fields["created_at"] < found[0][1]["created_at"]:
+            found.insert(0, (record, fields))
+            if not (base := fields.get("base")):
+                break
+            record = Registry().record(base)
+            fields = record.read()
+    return found
+
+
+def makers(record: Record) -> tuple[str, ...]:
+    return tuple(maker(each.id, fields["created_at"]) for each, fields in stack(record))
+
+
+def relies_on(record: Record) -> list[str]:
+    """The records that a set needs. Only one from an earlier release, without makers, needs any."""
+    with suppress(SandboxError, OSError):
+        found = Storage(record.path).load()
+        if not found or (not found.undone and all(change.makers for change in found.changes)):
+            return []
+    return [each.id for each, _ in stack(record)[:-1]]
+
+
+def completed(record: Record, found: ChangeSet) -> ChangeSet:
+    """The set, with what an earlier release did not store made up from its records."""
+    if all(c.makers and (c.mtime is not None or not c.new) for c in found.changes):
+        return found
+    fields, runs = record.read(), makers(record)
+    # No later than the true time, so that what the host has edited since is still the newer.
+    began = int((fields.get("started_at") or fields["created_at"]) * 1e9)
+    twins = {c.new.link_group: c.mtime for c in found.changes if c.new and c.mtime is not None}
+    changes = []
+    for change in found.changes:
+        if change.new and change.mtime is None:
+            group = change.new.link_group
+            change = change._replace(mtime=twins.get(group, began) if group else began)
+        changes.append(change._replace(makers=change.makers or runs))
+    return found._replace(changes=changes)
 
 
 def _never_started(fields: Fields) -> bool:
@@ -46,9 +105,9 @@ def borrow(
         return _borrow(record, read_fields(record))
     except UnknownIdError:
         last = unchanged.latest(directory)
-        if last is None or last.id != record.id:
+        if last is None or last.id != record.id or last.pruned:
             raise
-        return ChangeSet.empty(directory), None
+        return decode(last.listing.encode()) if last.listing else ChangeSet.empty(directory), None
 
 
 def _borrow(record: Record, fields: Fields) -> tuple[ChangeSet, FileIO | None]:
@@ -67,7 +126,7 @@ def _borrow(record: Record, fields: Fields) -> tuple[ChangeSet, FileIO | None]:
         return ChangeSet.empty(fields["directory"]), None
     if loss and not Journal(record.path).is_snapshot_accepted():
         found = found.cut_off(loss)
-    return found, listing
+    return completed(record, found), listing
 
 
 def _loss(fields: Fields) -> str | None:

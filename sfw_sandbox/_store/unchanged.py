@@ -1,6 +1,7 @@
 """Each directory's last `--cow` run that changed nothing.
 
-Such a run leaves no record, yet it must keep `apply` from taking an older set for the latest.
+Such a run leaves no record, yet it must keep `apply` from taking an older set for the latest. So
+must a run whose record was pruned while an older one was kept.
 """
 
 import hashlib
@@ -21,6 +22,9 @@ class UnchangedRun(NamedTuple):
     created_at: float
     id: str
     directory: str
+    pruned: bool = False
+    # A change set with the times that it gave to files, if it gave any.
+    listing: str = ""
 
 
 def _path(directory: str) -> str:
@@ -31,6 +35,9 @@ def _read(path: str) -> UnchangedRun | None:
     try:
         fields = json.loads(state.read_stored(path))
         run = UnchangedRun(float(fields["created_at"]), fields["id"], str(fields["directory"]))
+        run = run._replace(
+            pruned=bool(fields.get("pruned")), listing=str(fields.get("listing") or "")
+        )
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         return None
     return run if is_valid_id(run.id) else None
@@ -42,7 +49,7 @@ def latest(directory: str) -> UnchangedRun | None:
 
 def note(run: UnchangedRun) -> None:
     known = latest(run.directory)
-    if known is None or known < run:
+    if known is None or known[:2] <= run[:2]:
         data = json.dumps({"version": _VERSION, **run._asdict()}).encode()
         files.write_atomically(_path(run.directory), data)
 

@@ -31,6 +31,8 @@ class Restorer:
             try:
                 if entry.kind == entries.REMOVED:
                     self._remove(entry.name)
+                elif entry.kind == entries.UNREAD:
+                    self._set_time(entry)
                 else:
                     self._put(entry, reader)
             except OSError as error:
@@ -55,6 +57,15 @@ class Restorer:
             _clear(*self._locate(name, create=False))
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENOTEMPTY):
+                raise
+
+    def _set_time(self, entry: Entry) -> None:
+        try:
+            directory, leaf = self._locate(entry.name, create=False)
+            times = (entry.time, entry.time)
+            posix.utime(leaf, ns=times, dir_fd=directory, follow_symlinks=False)
+        except OSError as error:
+            if error.errno == errno.ENOSPC:  # Otherwise it is hidden now, or not ours to set.
                 raise
 
     def _put(self, entry: Entry, reader: entries.Reader) -> None:
@@ -101,7 +112,6 @@ def _make(directory: int, leaf: bytes, entry: Entry, target: bytes, reader: entr
             write_sparsely(fd, reader.chunks())
             if entry.mode & _UMASK:
                 posix.fchmod(fd, entry.mode)
-            if entry.time:
-                posix.utime(fd, ns=(entry.time, entry.time))
+            posix.utime(fd, ns=(entry.time, entry.time))
         finally:
             posix.close(fd)

@@ -88,7 +88,7 @@ def test_writes_count_against_tmp(own_sfw):
     script = "for name in a b c; do head -c 1M /dev/zero >$name || exit; done"
     assert "No space left" in own_sfw.sh(script, "--cow", "--tmp-mib=2").stderr
     assert own_sfw.sh(script, "--cow", "--tmp-mib=4").returncode == 0
-    assert len(own_sfw("prune").stdout.split()) == 2
+    assert len(own_sfw("prune", "--force").stdout.split()) == 2
 
 
 @pytest.mark.parametrize("when", ["during", "after"])

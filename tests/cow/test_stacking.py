@@ -1,9 +1,12 @@
+import json
 import os
+import shutil
 import socket
 import subprocess
+import time
 
 import pytest
-from harness import assert_refused
+from harness import assert_refused, tree
 
 import sfw_sandbox as sfw
 
@@ -11,6 +14,10 @@ import sfw_sandbox as sfw
 def step(script, **settings):
     config = sfw.Config(**settings or {"continue_": True})
     return sfw.run(["sh", "-ec", script], config, text=True, check=True)
+
+
+def host(script):
+    subprocess.run(["sh", "-ec", script], check=True, stdout=subprocess.DEVNULL)
 
 
 def test_a_later_run_sees_what_the_earlier_one_left(project):
@@ -29,20 +36,113 @@ def test_a_later_run_sees_what_the_earlier_one_left(project):
     (project / "closed").chmod(0o700)
 
 
-def test_conflicts_are_judged_against_what_the_first_run_saw(project):
+def test_no_run_goes_on_with_an_old_copy_of_what_the_host_has_changed(project):
     (project / "d").mkdir()
-    for name in ("edited", "deleted", "later", "d/old"):
+    for name in ("edited", "deleted", "gone", "later", "d/old"):
         (project / name).write_text("original\n")
-    step("echo run >edited; echo run >added; rm -r deleted d", cow=True)
-    for name in ("edited", "deleted", "added", "later", "d/new"):
+    step("echo run | tee edited added gone kept; rm -r deleted d", cow=True)
+    for name in ("later", "d/new"):
         (project / name).write_text("host\n")
     assert step("cat edited later; ls d; echo more >>later").stdout == "run\nhost\nnew\n"
-    with pytest.raises(sfw.ConflictError) as conflict:
-        sfw.Changes().apply()
-    assert conflict.value.paths == ["added", "deleted", "edited"]
+    for name in ("edited", "deleted", "added"):
+        (project / name).write_text("host\n")
+    (project / "gone").unlink()
+    with pytest.raises(sfw.ConflictError, match=r"old copy.*--exclude") as conflict:
+        step("true")
+    assert conflict.value.paths == sfw.Changes().outdated == ["added", "deleted", "edited", "gone"]
     sfw.Changes().apply(exclude=conflict.value.paths)
     assert (project / "later").read_text() == "host\nmore\n"
     assert os.listdir(project / "d") == ["new"]
+    assert b"+run" in sfw.Changes().patch(["edited"])
+
+
+@pytest.mark.parametrize("version", [2, 4])
+def test_staging_on_the_host_stops_a_run_but_a_refreshed_index_does_not(project, version):
+    git = "git -c user.name=a -c user.email=a"
+    host(f"git init -q; touch a b; git add .; git update-index --index-version {version}")
+    step(f"{git} commit -qm inside; echo 1 >a; git add a", cow=True)
+    before = (project / ".git/index").read_bytes()
+    host("touch -d 2001-01-01 b; git status -s")
+    assert (project / ".git/index").read_bytes() != before
+    assert step("git log --format=%s").stdout == "inside\n"
+    host("git rm -q --cached b")
+    with pytest.raises(sfw.ConflictError, match=r"\.git/index"):
+        step("true")
+
+
+@pytest.mark.parametrize("removal", ["none", "rm", "prune"])
+def test_a_revert_of_an_earlier_set_stands(project, removal):
+    original = "echo 0 | tee edited deleted again; touch mode; chmod 644 mode; rm -f added"
+    host(original)
+    first = step("echo 1 | tee edited added again; rm deleted; chmod 755 mode", cow=True).id
+    second = step("echo 2 >again").id
+    third = step("touch new").id
+    before = tree(project)
+    sfw.Changes(first).apply()
+    host(original)
+    if removal == "rm":
+        sfw.Run(first).remove()
+        sfw.Run(second).remove()
+    elif removal == "prune":
+        assert sfw.prune() == [first]
+    for act in (sfw.Changes().apply, lambda: step("true")):
+        with pytest.raises(sfw.ConflictError) as conflict:
+            act()
+        assert conflict.value.paths == ["again"]
+    outcome = sfw.Changes().apply(exclude=["again"])
+    assert [item["path"] for item in outcome["left_out"]] == ["added", "deleted", "edited", "mode"]
+    assert tree(project) == before | {"new": (0o644, b"")}
+    sfw.Changes(third).apply(force=True)
+    assert (project / "edited").read_text() == "1\n"
+
+
+def test_a_run_after_a_revert_sees_it_and_may_make_the_change_again(project):
+    host("echo 0 >f")
+    first = step("echo 1 >f", cow=True).id
+    step("touch g")
+    sfw.Changes(first).apply()
+    host("echo 0 >f")
+    assert step("cat f; echo 1 >f").stdout == "0\n"
+    assert sfw.Changes().apply()["applied"] == ["f", "g"]
+
+
+def test_a_stack_from_an_earlier_release_keeps_a_revert_and_its_base(project, state):
+    first = step("echo 1 >f", cow=True).id
+    step("touch g")
+    for listing in state.glob("runs/*/changes.json"):
+        fields = json.loads(listing.read_text())
+        del fields["put_back"], fields["touched"]
+        for change in fields["changes"]:
+            del change["makers"], change["mtime"], change["old_mtime"]
+        listing.write_text(json.dumps(fields))
+    now = time.time()
+    sfw.Changes(first).apply()
+    shutil.rmtree(state / "applied")
+    assert now - 600 < (project / "f").stat().st_mtime < now
+    (project / "f").unlink()
+    assert sfw.prune() == []
+    assert sfw.Changes().apply()["applied"] == ["g"]
+
+
+def test_what_was_not_reviewed_stays_so_in_the_next_run(project):
+    first = step("touch seen", cow=True).id
+    sfw.Changes().mark_reviewed()
+    step("true")
+    assert not sfw.Changes().changed_since_review
+    step("touch unseen other")
+    sfw.Run(first).remove()
+    step("true")
+    sfw.Changes().mark_reviewed(["other"])
+    assert sfw.Changes().changed_since_review
+    sfw.Changes().mark_reviewed()
+    assert not sfw.Changes().changed_since_review
+
+
+def test_a_failed_compile_hands_the_set_on_with_its_verdict(project):
+    config = sfw.Config(from_id=step("touch a", cow=True).id)
+    result = sfw.run_code("?", config, lang="c")
+    status = sfw.Run(result.changes["id"]).status()
+    assert (status.status, status.message) == ("exited", result.message)
 
 
 def test_what_was_applied_is_not_brought_back(project):
@@ -74,12 +174,21 @@ def test_a_commit_in_a_worktree_is_carried_on(own_sfw):
 
 
 def test_a_set_applies_on_top_of_its_base(project):
-    first = step("echo 1 >f; echo 1 >g", cow=True).id
-    step("echo 2 >f; rm g")
+    host("echo 0 | tee back gone")
+    first = step("echo 1 | tee f g back; rm gone", cow=True).id
+    second = step("echo 2 >f; rm g; echo 0 | tee back gone").id
+    step("true")
+    sfw.Run(second).remove()
     sfw.Changes(first).apply()
-    outcome = sfw.Changes().apply()
-    assert (project / "f").read_text() == "2\n"
-    assert [item["path"] for item in outcome["left_out"]] == ["g"]
+    assert b"-1\n+0\n" in sfw.Changes().patch()
+    assert step("ls; cat back").stdout == "back\nf\ngone\n0\n"
+    sfw.Changes().apply()
+    assert {name: entry[1] for name, entry in tree(project).items()} == {
+        "back": b"0\n",
+        "f": b"2\n",
+        "gone": b"0\n",
+    }
+    assert (len(sfw.prune()), sfw.ps()) == (3, [])
 
 
 def test_the_stack_is_never_dropped_in_silence(project):

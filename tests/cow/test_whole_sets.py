@@ -1,7 +1,10 @@
 """A change set is whole, or says that it is not; and it is the one that the user means."""
 
+import json
 import os
+import re
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -133,6 +136,54 @@ def test_the_snapshot_of_a_lost_sandbox_is_marked(own_sfw):
     assert "lost, and this is an older snapshot" in own_sfw("diff").stderr
     assert_refused(own_sfw("apply"), "incomplete")
     assert own_sfw.json("apply", "--force", "--json")["applied"] == ["a"]
+
+
+def test_a_supervisor_that_gets_hup_saves_the_changes(own_sfw):
+    own_sfw("create", "--id=box", "--cow")
+    own_sfw("exec", "box", "touch", "a")
+    role(own_sfw.processes(), SUPERVISOR).send_signal(signal.SIGHUP)
+    eventually(lambda: not own_sfw.processes())
+    assert own_sfw.json("apply", "--json")["applied"] == ["a"]
+
+
+def test_prune_keeps_work_that_was_not_applied(own_sfw):
+    own_sfw("create", "--id=lost", "--cow")
+    own_sfw("exec", "lost", "touch", "snapshot")
+    own_sfw("diff")
+    role(own_sfw.processes(), SUPERVISOR).kill()
+    eventually(lambda: not own_sfw.processes())
+    partly = own_sfw.report("--cow", "touch", "a", "b")["id"]
+    own_sfw("apply", "--only=a")
+    applied = own_sfw.report("--cow", "touch", "c")["id"]
+    own_sfw("apply")
+    kept = sorted(["lost", partly])
+    assert own_sfw.json("prune", "--json") == {"removed": [applied], "kept": kept}
+    assert f"kept {partly} for work" in own_sfw("prune").stderr
+    assert_refused(own_sfw("apply"), applied, "pruned")
+    assert own_sfw.json("apply", "--json", partly)["applied"] == ["b"]
+    assert own_sfw("prune").stdout.split() == [partly]
+    assert own_sfw("prune", "--force").stdout == "lost\n"
+    assert list(own_sfw.state.glob("applied/*")) == []
+
+
+def test_a_record_holds_the_verdict_and_none_of_what_was_brought_back(project, state):
+    code = """def main():
+        artifacts = __file__.rpartition("/")[0] + "/artifacts/"
+        for name in ("kept", artifacts + "a.csv", artifacts + "the changes were not kept: x"):
+            open(name, "w").write("1")
+        return "canary"
+    """
+    result = sfw_sandbox.run_code(code, sfw_sandbox.Config(cow=True), workdir=".", fetch=["kept"])
+    assert (result.value, result.files, len(result.artifacts)) == ("canary", {"kept": b"1"}, 1)
+    assert "were not kept" in result.message
+    (record,) = state.glob("runs/*/record.json")
+    assert not re.search("canary|content_b64", record.read_text())
+    assert sfw_sandbox.Changes().incomplete is None
+    # Release 0.1.0 had only the message.
+    fields = json.loads(record.read_text())
+    del fields["project"], fields["result"]["changes"]
+    record.write_text(json.dumps(fields))
+    assert "older snapshot" in sfw_sandbox.Changes().incomplete
 
 
 def test_no_answer_is_an_error(project, state, monkeypatch):

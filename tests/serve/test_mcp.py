@@ -126,6 +126,36 @@ def test_a_sandbox_that_dies_is_replaced_with_its_changes(own_sfw, victim):
     assert [path.name for path in own_sfw.project.iterdir()] == ["new"]
 
 
+def test_the_persons_edit_strands_no_work_and_a_review_outlasts_the_sandbox(own_sfw):
+    own_sfw.write("both", "old")
+
+    def apply_on_a_terminal():
+        return own_sfw.bash("script -qec 'sfw-sandbox apply' /dev/null").stdout
+
+    async def story():
+        async with connected(own_sfw, "--id=dev") as (_, call):
+            own_sfw("diff")
+            await call("reset")
+            await call("run_command", command="echo model | tee both own")
+            own_sfw.write("both", "person")
+            assert "ERROR nothing was reset" in await call("reset")
+            assert await call("read_file", path="both") == "model\n"
+            assert "diff dev-2" in await call("reset", take_users_files=True)
+            assert (await call("run_command", command="cat both own")).endswith("personmodel")
+            await call("write_file", path="both", content="again")
+            own_sfw.write("both", "later")
+            own_sfw("kill", "-sKILL", "dev-3")
+            own_sfw("wait", "dev-3")
+            assert (await call("run_command", command="cat both own")).endswith("latermodel")
+            assert "since the last diff" in apply_on_a_terminal()
+
+    asyncio.run(story())
+    own_sfw("diff")
+    assert "Applied 1 change" in apply_on_a_terminal()
+    assert own_sfw.json("prune", "--json")["kept"] == ["dev-2", "dev-3"]
+    assert "+model" in own_sfw("diff", "dev-2", "--only=both").stdout
+
+
 def test_the_policy_is_the_persons(own_sfw):
     def mode(*flags, **options):
         facts = own_sfw.json("mcp", "--dry-run", "--json", *flags, **options)

@@ -30,7 +30,7 @@ def command(
 
     Without ID, it takes the latest --cow run in this directory. After a conflict nothing is
     written. An interrupted apply can be run again. Changes to .git and to hidden paths are left
-    out unless --only spells them out. The set stays until rm or prune.
+    out unless --only spells them out. Files get the times that the run gave them.
     """
     changes = Changes(run_id)
     if digest is None and (os.isatty(0) or os.isatty(1)) and changes.changed_since_review:

@@ -93,7 +93,7 @@ def command(run_id: str | None, stat: bool, summary: bool, as_json: bool, **glob
     facts = changes.summary(**globs) if summary else changes.to_dict(**globs)
     if as_json:
         printing.print_json(facts)
-        changes.mark_reviewed()
+        changes.mark_reviewed(**globs)
         return
     unshown = [f"{item['path']}: {item['reason']}" for item in facts["left_out"]]
     if summary:
@@ -115,7 +115,7 @@ def command(run_id: str | None, stat: bool, summary: bool, as_json: bool, **glob
                     stdout.writelines(lines)
         if protected := sum(item["protected"] for item in facts["changes"]):
             unshown.append(f"{protected} in .git or hidden paths: --stat lists them")
-    changes.mark_reviewed()
+    changes.mark_reviewed(**globs)
     sys.stdout.flush()
     printing.say_some("left out", unshown)
     remark_on(facts)

@@ -184,9 +184,13 @@ class Tools:
             )
         return _reply(await asyncio.to_thread(_changes, box.id, [path] if path else []))
 
-    async def reset(self) -> CallToolResult:
-        """Start a new sandbox. Variables, jobs and /tmp go; changes to the project stay."""
-        return _reply(" ".join(["A new sandbox is running.", *await self._workspace.reset()]))
+    async def reset(self, take_users_files: bool = False) -> CallToolResult:
+        """Start a new sandbox. Variables, jobs and /tmp go; changes to the project stay.
+
+        If the user has changed a file that you changed, it refuses unless take_users_files is set.
+        """
+        news = await self._workspace.reset(take_users_files)
+        return _reply(" ".join(["A new sandbox is running.", *news]))
 
 
 def _call_reply(result: CodeResult) -> CallToolResult:

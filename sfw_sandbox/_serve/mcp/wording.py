@@ -22,6 +22,10 @@ def joined(head: bytes, cut: int, tail: bytes) -> str:
     return f"{clipped(head)}\n[... {cut:,} bytes cut ...]\n{clipped(tail)}"
 
 
+def some(paths: list[str]) -> str:
+    return ", ".join(paths[:10]) + (f" and {len(paths) - 10:,} more" if paths[10:] else "")
+
+
 def verdict(ending: Result | Status) -> str:
     if ending.status == "timeout":
         return "Timed out. Raise timeout, up to the user's limit, or run it with background=true."

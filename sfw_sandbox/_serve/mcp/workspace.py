@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from ... import Changes, Config, SandboxError, UnknownIdError, aio
+from . import wording
 
 _T = TypeVar("_T")
 
@@ -27,7 +28,7 @@ class Workspace:
         self._on_notice = on_notice
         # For the model, with the next reply.
         self.news: list[str] = []
-        # The ids of incomplete sets, which no later sandbox could start from.
+        # The ids of sets with work that no later sandbox could start from.
         self._stranded: list[str] = []
         # Where reading each job's output goes on from.
         self.offsets: dict[str, int] = {}
@@ -35,6 +36,8 @@ class Workspace:
         self._generation = 0
         self._box: aio.Sandbox | None = None
         self._base = {"from_id": config.from_id, "continue_": config.continue_}
+        # Whether the person has looked at the changes of any of our sandboxes.
+        self._was_reviewed = False
         self._cpu_left = config.limits.cpu_time
         self._sessions: dict[str, aio.Session] = {}
         self._turn = asyncio.Lock()
@@ -88,8 +91,35 @@ class Workspace:
         with suppress(UnknownIdError):
             await aio.Run(name).status()
             raise SandboxError(f"the id {name} is in use; choose a different id")
+        if self._generation > 1 and self._base["from_id"]:
+            self.news += await asyncio.to_thread(self._set_aside, str(self._base["from_id"]))
         config = self.config.replace(limits=limits, **self._base)
-        return await aio.Sandbox(config, id=name, on_notice=self._on_notice).start()
+        box = await aio.Sandbox(config, id=name, on_notice=self._on_notice).start()
+        if self._base["continue_"]:
+            # This is now the latest run here, so the next could not go on from it if it had no set.
+            with suppress(SandboxError):
+                await asyncio.to_thread(Changes, box.id)
+        elif self._was_reviewed and not self._base["from_id"]:
+            # No set hands the review on, and all that the model writes from now on is unseen.
+            with suppress(SandboxError):
+                await asyncio.to_thread(lambda: Changes(box.id).mark_reviewed())
+        return box
+
+    def _set_aside(self, base_id: str) -> list[str]:
+        """No sandbox starts on old copies: the person's files win, and the model's stay stored."""
+        try:
+            changes = Changes(base_id)
+        except UnknownIdError:
+            self._base = {"from_id": None, "continue_": False}
+            return ["The user has discarded the earlier changes."]
+        if not (outdated := changes.outdated):
+            return []
+        self._base = {"from_id": changes.without_outdated().id, "continue_": False}
+        self._stranded.append(base_id)
+        return [
+            f"The user has also changed {wording.some(outdated)}, so you now have their version. "
+            f"Redo your edits there, or tell them that yours is in `sfw-sandbox diff {base_id}`."
+        ]
 
     async def _retire(self) -> list[str]:
         """End the sandbox, and say what the next one starts from."""
@@ -99,6 +129,9 @@ class Workspace:
         with suppress(UnknownIdError):
             used = (await box.status()).cpu_seconds or 0
             self._cpu_left = self._cpu_left and self._cpu_left - used
+        if self.config.cow:
+            with suppress(SandboxError):  # Asked now, since a record with no changes goes.
+                self._was_reviewed |= await asyncio.to_thread(lambda: Changes(box.id).was_reviewed)
         await box.close()
         self._box = None
         return [await asyncio.to_thread(self._go_on_from, box.id)] if self.config.cow else []
@@ -125,11 +158,11 @@ class Workspace:
         self._base = {"from_id": None if is_empty else sandbox_id, "continue_": False}
         return news
 
-    async def reset(self) -> list[str]:
+    async def reset(self, take_users_files: bool) -> list[str]:
         async def replace() -> list[str]:
             box = await self._live_sandbox()
-            if self.config.cow and (why := (await asyncio.to_thread(Changes, box.id)).incomplete):
-                raise SandboxError(f"a reset now would lose changes ({why}); put that right first")
+            if self.config.cow:
+                await asyncio.to_thread(_check_reset, box.id, take_users_files)
             news = await self._retire()
             await self._live_sandbox()
             return news
@@ -222,3 +255,15 @@ class Workspace:
             with suppress(SandboxError):
                 kept.append((await aio.Run(str(kept_id)).status()).changes)
         return kept
+
+
+def _check_reset(sandbox_id: str, take_users_files: bool) -> None:
+    changes = Changes(sandbox_id)
+    if why := changes.incomplete:
+        raise SandboxError(f"a reset now would lose changes ({why}); put that right first")
+    if not take_users_files and (outdated := changes.outdated):
+        raise SandboxError(
+            f"nothing was reset, as the user has also changed {wording.some(outdated)}. Go on in "
+            "this sandbox, or reset with take_users_files=true to get their version; yours then "
+            f"stays in `sfw-sandbox diff {sandbox_id}`, and your other changes are kept"
+        )
