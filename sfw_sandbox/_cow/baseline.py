@@ -16,6 +16,7 @@ from .hosttree import HostTree
 
 _MOST_NAMES = 2_000_000
 _CLOCK_REALTIME_COARSE = 5
+_SECOND = 10**9
 
 Kind = Literal["absent", "directory", "other", "unknown"]
 
@@ -46,7 +47,9 @@ class Baseline:
             time.sleep(0.001)
 
     def is_untouched(self, status: os.stat_result) -> bool:
-        return status.st_ctime_ns <= self._began
+        # Some file systems round down to one or two seconds, which could hide an early edit.
+        rounding = 0 if status.st_ctime_ns % _SECOND else 2 * _SECOND
+        return status.st_ctime_ns + rounding <= self._began
 
     def _walk(self) -> None:
         pending, count = deque([""]), 0
