@@ -8,10 +8,10 @@ import os
 from collections.abc import Callable
 from typing import TypeVar
 
+from .._daemon.attached import Attached
 from .._engine import copying, tasks
 from .._engine.copying import Progress
 from .._engine.fileerrors import FileError, file_error
-from .._engine.sources import Source
 from .._engine.tasks import MAX_BYTES, MAX_FILES, Caps
 from .._model.config import input_bytes, path_text
 from .._model.types import StrPath
@@ -45,7 +45,7 @@ class Files:
     refused beyond `max_bytes` (1 GiB) and `max_files` (100,000); None lifts either.
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Attached) -> None:
         self._source = source
 
     def _look(
@@ -58,7 +58,7 @@ class Files:
         def take(reader: entries.Reader) -> Answer:
             return consume(tasks.first_entry(reader, os.fsdecode(path)), reader)
 
-        with self._source.acquire() as container:
+        with self._source.for_reading() as container:
             task = ("pack", tasks.path_inside(container, path), options, False)
             return tasks.run_task(container, task, take, caps)
 
@@ -148,5 +148,5 @@ class Files:
         out, and so are `.git` and hidden paths unless `destination` names them.
         """
         paths = path_text(source, "path"), path_text(destination, "destination")
-        with self._source.acquire() as container:
+        with self._source.for_reading() as container:
             return copying.download(container, *paths, Caps(max_bytes, max_files), progress)

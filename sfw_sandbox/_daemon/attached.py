@@ -13,11 +13,11 @@ from .._launch.handle import Handle
 from .._launch.running import RunningJob
 from .._model.caller import Caller
 from .._model.config import Config, open_descriptors, stop_settings
-from .._model.errors import SandboxError, UnknownIdError
+from .._model.errors import SandboxError, UnknownIdError, printable
 from .._model.result import Result, Verdict, ended_by, signaled
 from .._net.findings import with_hosts
 from .._plan.environment import asked_for
-from .._plan.plan import Plan
+from .._plan.plan import Plan, identity
 from .._plan.view import Bind
 from .._store.records import Record
 from . import client
@@ -52,6 +52,24 @@ class Attached(Source):
         return JobOptions(asked_for(config, Caller()), config.workdir, limits=config.limits)
 
     def acquire(self, command: Sequence[str] = (), record: Record | None = None) -> Container:
+        container = self.for_reading()
+        self._check_mounts()
+        return container
+
+    def _check_mounts(self) -> None:
+        """A mount does not follow its path, so a job would read old files and lose its writes."""
+        boot, advice = self.plan.boot, self.plan.advice
+        for bind in boot.binds:
+            is_users = bind.is_asked_for or bind.source in (advice.cwd, advice.repository)
+            was = boot.identities.get(bind.source) if is_users else None
+            if was and identity(bind.source)[:2] != was[:2]:
+                raise SandboxError(
+                    f"{printable(bind.source)} has been replaced or moved since {self._record.id} "
+                    "mounted it; put it back, or start a new sandbox"
+                )
+
+    def for_reading(self) -> Container:
+        """Files can be taken out even of a sandbox that may run no more jobs."""
         if self.handle and self._process != os.getpid():
             self._attach()  # A forked child must not share its parent's locks.
         handle = self.handle

@@ -14,6 +14,71 @@ import sfw_sandbox as sfw
 from sfw_sandbox import aio
 
 
+def test_a_failed_write_leaves_the_old_content(project):
+    look = "cd /tmp/d; ls -A; stat -c %a plain; cat plain twin"
+    (project / "mounted").write_text("old")
+    mounts = [sfw.Mount("mounted", "/mounted", writable=True)]
+    with sfw.Sandbox(sfw.Config(mounts=mounts, limits=sfw.Limits(tmp_mib=2))) as box:
+        making = """mkdir /tmp/d; cd /tmp/d; printf old | tee plain linked ../closed
+            chmod 750 plain; chmod 444 ../closed; ln linked twin; ln -s plain link"""
+        box.run(["sh", "-c", making], check=True)
+        before = box.run(["sh", "-c", look]).stdout
+        for name in ("link", "linked", "absent"):
+            with pytest.raises(OSError, match="No space"):
+                box.files.write(f"/tmp/d/{name}", b"x" * 3_000_000)
+        with pytest.raises(PermissionError):
+            box.files.write("/tmp/closed", "new")
+        assert box.run(["sh", "-c", look]).stdout == before
+        for path in ("/tmp/d/link", "/tmp/d/linked", "/mounted", "/dev/null"):
+            box.files.write(path, "ok")
+        assert box.run(["sh", "-c", look]).stdout == before.replace(b"old", b"ok")
+        assert (project / "mounted").read_text() == "ok"
+
+
+@pytest.mark.parametrize("call", ["write('/tmp/d/a', data)", "upload('large', '/tmp/d/a')"])
+def test_a_caller_that_dies_halfway_leaves_the_old_content_and_nothing_else(project, box, call):
+    dying = f"""if True:
+        import os, sys, sfw_sandbox
+        from sfw_sandbox._launch.inputs import Fed
+        def half(self, data, put=Fed._put):
+            return put(self, data) if len(data) < 99 else (put(self, data[:-9]), os._exit(9))
+        Fed._put, data = half, b"x" * 3_000_000
+        sfw_sandbox.Sandbox.connect(sys.argv[1]).files.{call}"""
+    (project / "large").write_bytes(b"x" * 3_000_000)
+    box.files.write("/tmp/d/a", "old")
+    assert subprocess.run([sys.executable, "-c", dying, box.id]).returncode == 9
+    eventually(lambda: len(box.files.list("/tmp/d")) == 1)
+    assert box.files.read("/tmp/d/a") == b"old"
+
+
+def test_notices_reach_the_logger_unless_the_caller_takes_them(project, monkeypatch, caplog):
+    async def in_asyncio():
+        async with aio.Sandbox(on_notice=taken.append):
+            pass
+
+    monkeypatch.chdir("/")
+    taken = []
+    asyncio.run(in_asyncio())
+    assert (len(taken), "not mounted" in taken[0], caplog.messages) == (1, True, [])
+    sfw.Sandbox().close()
+    sfw.start(["true"]).remove(force=True)
+    assert caplog.messages == taken * 2
+
+
+def test_no_job_runs_on_a_mount_that_the_host_has_replaced(project):
+    (project / "out").mkdir()
+    with sfw.Sandbox(sfw.Config(mounts=[sfw.Mount("out", "/out", writable=True)])) as box:
+        box.files.write("/tmp/work", "1")
+        (project / "out").rename(project / "away")
+        (project / "out").mkdir()
+        with pytest.raises(sfw.SandboxError, match="out has been replaced"):
+            box.run(["touch", "/out/a"])
+        assert box.files.read("/tmp/work") == b"1"
+        (project / "away").replace(project / "out")
+        box.run(["touch", "/out/a"], check=True)
+    assert (project / "out/a").exists()
+
+
 def test_files(project):
     with sfw.Sandbox() as box:
         files = box.files
