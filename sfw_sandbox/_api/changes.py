@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from .._cow import apply, patch, stacking, stored, summary
+from .._cow import apply, patch, stacking, stored, summary, times
 from .._cow.changeset import Change, ChangeSet, Node, is_directory
 from .._cow.hosttree import HostTree
 from .._cow.journal import Journal, contents_of
@@ -246,7 +246,7 @@ class Changes:
                     self.directory,
                     self._storage.blobs,
                     standing.journal,
-                    selected,
+                    times.past_host_builds(selected, self._set, tree),
                     self._touched(only, exclude),
                     force=force,
                 )

@@ -19,7 +19,7 @@ SPECIAL_FILE = "a special file"
 VERBS = ("added", "changed", "deleted")
 # Even `git status` rewrites this.
 GIT_INDEX = re.compile(r"\.git/(worktrees/[^/]+/)?index")
-_MAKER = re.compile(r"[\w.-]{1,128}@[0-9.e+-]{1,30}", re.ASCII)
+_MAKER = re.compile(r"[\w.-]{1,128}@\d{1,12}(\.\d{1,20})?", re.ASCII)
 _CONTENT = {
     kind: re.compile(pattern)
     for kind, pattern in (
@@ -76,6 +76,11 @@ class Change(NamedTuple):
 def maker(run_id: str, created_at: float) -> str:
     """Names a run for good, which its id does not: that can be used again."""
     return f"{run_id}@{created_at}"
+
+
+def began(run: str) -> int:
+    """When a maker's record was created, in nanoseconds."""
+    return int(float(run.rpartition("@")[2]) * 1e9)
 
 
 def in_order(changes: Iterable[Change]) -> list[Change]:

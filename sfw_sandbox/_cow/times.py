@@ -1,9 +1,16 @@
 """The times that a run gave its files. Build tools decide by them, so `apply` keeps them."""
 
+import os
+import time
 from collections.abc import Iterable
+from contextlib import suppress
 
-from .changeset import Change, is_directory
+from . import gitindex
+from .changeset import Change, ChangeSet, began, is_directory
 from .hosttree import HostTree
+
+# In nanoseconds. Finer steps are lost on some file systems.
+_STEP = 1000
 
 
 def is_due(change: Change, tree: HostTree) -> bool:
@@ -29,3 +36,41 @@ def of_directories(changes: Iterable[Change], tree: HostTree) -> dict[str, int]:
             if status and is_directory(node) and status.st_mtime_ns != change.old_mtime:
                 found[change.path] = max(change.mtime, status.st_mtime_ns)
     return found
+
+
+def past_host_builds(changes: list[Change], found: ChangeSet, tree: HostTree) -> list[Change]:
+    """The changes, with each source dated after whatever the host has built without it.
+
+    Otherwise that build would pass for up to date. A source is a file that git tracks, and any
+    other file may be a product. Sources keep their order.
+    """
+    edits = [c for c in changes if c.old and c.new and not is_directory(c.new)]
+    tracked = gitindex.tracked(found.directory, found.prefix) if edits else set()
+    if not (sources := [change for change in edits if change.path in tracked]):
+        return changes
+    built = _last_product(found, tracked)
+    behind = {
+        change.path: change.mtime
+        for change in sources
+        if change.mtime is not None
+        and built > max(change.mtime, began(change.makers[-1]))
+        and not tree.matches(change.path, tree.node(change.path), change.new)
+    }
+    later = {old: built + step * _STEP for step, old in enumerate(sorted({*behind.values()}), 1)}
+    return [c._replace(mtime=later[behind[c.path]]) if c.path in behind else c for c in changes]
+
+
+def _last_product(found: ChangeSet, tracked: set[str]) -> int:
+    """The latest time among the untracked files, but for those that have theirs from this set."""
+    ours = {change.path: change.mtime for change in (*found.changes, *found.touched)}
+    latest, now = 0, time.time_ns()
+    for directory, below, names in os.walk(found.directory):
+        below[:] = [name for name in below if name != ".git"]
+        for name in names:
+            path = f"{directory}/{name}"[len(found.directory) + 1 :]
+            if path not in tracked:
+                with suppress(OSError):
+                    mtime = os.lstat(f"{directory}/{name}").st_mtime_ns
+                    if latest < mtime <= now and mtime != ours.get(path):
+                        latest = mtime
+    return latest

@@ -4,6 +4,8 @@ import subprocess
 import time
 from types import SimpleNamespace
 
+import pytest
+
 import sfw_sandbox as sfw
 from sfw_sandbox._cow.baseline import Baseline
 from sfw_sandbox._cow.hosttree import HostTree
@@ -32,6 +34,17 @@ def test_every_path_gets_the_time_that_the_run_gave_it(project):
     assert host("stat -c '%n %.9Y' ./twin") in seen
     sfw.Changes().apply()
     assert host(LOOK) == seen
+
+
+@pytest.mark.parametrize("meanwhile", ["true", "echo 3 >other; make -s"])
+def test_make_decides_rightly_whatever_the_host_built_meanwhile(project, meanwhile):
+    (project / "Makefile").write_text("out: in other\n\tcat in other >out\n")
+    host("echo 1 | tee in other; git init -q; git add .; make -s")
+    seen = inside("echo 2 >in; stat -c %.9Y in").stdout
+    host(meanwhile)
+    sfw.Changes().apply()
+    assert (host("stat -c %.9Y in") == seen) == (meanwhile == "true")
+    assert host("make -s; head -1 out; make -q") == "2\n"
 
 
 def test_a_run_that_only_touched_files_leaves_no_set_but_its_times(project):
