@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from .._model.ports import Link
     from .._model.types import Plain
 
-SUPPORTED_FROM = 20240729
+# The dates of the releases of runsc that the test suite has passed on.
+TESTED_RELEASES = (20240729, 20260817)
+SUPPORTED_FROM, NEWEST_TESTED = min(TESTED_RELEASES), max(TESTED_RELEASES)
 
 
 class Runsc(Value):
@@ -41,6 +43,10 @@ class Runsc(Value):
     def is_supported(self) -> bool:
         """Any other build must pass the worker's probe at each boot."""
         return (self.date or 0) >= SUPPORTED_FROM
+
+    @property
+    def is_tested(self) -> bool:
+        return self.date in TESTED_RELEASES
 
 
 class BootSpec(Value):

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import os
 
-from .._plan.plan import BootSpec
+from .._plan.plan import NEWEST_TESTED, BootSpec
 from .._sys import host
 
 _UNSHARE, MOUNT = "/usr/bin/unshare", "/bin/mount"
 # In the bundle's directory, where runsc then starts.
 TRACE_SETTINGS, TRACE_SOCKET = "trace.json", "trace.sock"
 _CAP_SYS_ADMIN = 21
-# The short cuts below rest on runsc's internals, so only builds like the tested one get them.
-_SHORT_CUTS_UNTIL = 20260817
 _TABLE_ESCAPES = {code: f"\\{code:03o}" for code in (*range(33), ord("\\"))}
 
 
@@ -29,7 +27,8 @@ class Command:
     def __init__(self, boot: BootSpec, *, waits: bool = False) -> None:
         """`waits` is for a sandbox in which an interpreter starts long before its job comes."""
         self._boot = boot
-        is_tested = 0 < (boot.runsc.date or 0) <= _SHORT_CUTS_UNTIL
+        # The short cuts rest on runsc's internals, so no build newer than those tested gets them.
+        is_tested = 0 < (boot.runsc.date or 0) <= NEWEST_TESTED
         has_chosen_memory = bool(vars(boot.limits).get("total_memory_mib"))
         self._unshare = unshare_words() if is_tested or has_chosen_memory else []
         self.in_root: list[str] = []
