@@ -43,6 +43,10 @@ class BootError(SandboxError):
         return type(self), (self.detail, self.fix)
 
 
+class NamespaceError(BootError):
+    """This machine forbids user namespaces, so no build of runsc would do better."""
+
+
 def _is_gofer(pid: int) -> bool:
     return host.read_text(f"/proc/{pid}/cmdline", 64).startswith("runsc-gofer")
 
@@ -169,7 +173,9 @@ class RunscProcess:
                 return error
             finally:
                 again.close()
-        return BootError(*diagnosis.explain(cause, self.boot.runsc.path))
+        runsc = self.boot.runsc.path
+        kind = NamespaceError if diagnosis.lacks_namespaces(cause, runsc) else BootError
+        return kind(*diagnosis.explain(cause, runsc))
 
     def _take_hold(self, channel: sockets.socket, directory: str) -> Handle:
         pid = int(host.read_text(directory + "/pid"))

@@ -65,13 +65,19 @@ def namespace_obstacle(runsc: str, root: str = "") -> tuple[str, str] | None:
     return None
 
 
-def explain(cause: str, runsc: str, root: str = "") -> tuple[str, str]:
-    """What went wrong and what to do, given what runsc logged."""
-    said = f" (runsc: {cause})" if cause else ""
+def lacks_namespaces(cause: str, runsc: str, root: str = "") -> bool:
     denied = re.search(r"operation not permitted|permission denied", cause, re.IGNORECASE)
     obstacle = namespace_obstacle(runsc, root)
     # AppArmor lets the namespace be made, and refuses the first mount in it instead.
-    if _NAMESPACE_FAILURE.search(cause) or (denied and obstacle and "AppArmor" in obstacle[0]):
+    is_confined = denied and obstacle and "AppArmor" in obstacle[0]
+    return bool(_NAMESPACE_FAILURE.search(cause) or is_confined)
+
+
+def explain(cause: str, runsc: str, root: str = "") -> tuple[str, str]:
+    """What went wrong and what to do, given what runsc logged."""
+    said = f" (runsc: {cause})" if cause else ""
+    if lacks_namespaces(cause, runsc, root):
+        obstacle = namespace_obstacle(runsc, root)
         reason, fix = obstacle or ("they are forbidden here", "allow unprivileged user namespaces")
         return f"gVisor needs user namespaces, but {reason}{said}", fix
     if cause.startswith("probe:"):
