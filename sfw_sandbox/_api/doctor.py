@@ -1,28 +1,52 @@
 """Making this machine able to run sandboxes, and checking that by running one."""
 
+import os
 from typing import Any
 
 import psutil
 
 from .._engine.commands import Command, JobOptions
 from .._engine.sources import Cold, prepare
-from .._launch.boot import BootError
+from .._launch.boot import BootError, NamespaceError
 from .._launch.io import Captured
 from .._model.caller import Caller
 from .._model.config import Config
 from .._model.errors import SandboxError
 from .._model.units import MIB
 from .._plan import state
+from .._plan.plan import NEWEST_TESTED, Runsc
 from .._runsc import runsc as runtimes
-from .._runsc.install import install
+from .._runsc.install import Request, install
 from .._runsc.upstream import Progress
 
 _SCRIPT = "ls -l / >/dev/null && echo ok >/tmp/probe && ! touch /usr/probe && cat /tmp/probe"
 
 
+def _boot(caller: Caller) -> str:
+    """Run a command on the caller's runsc, and say what was measured."""
+    with Cold(prepare(Config(cwd=False), caller=caller)).acquire() as container:
+        handle = container.handle
+        result = Command(["/bin/sh", "-c", _SCRIPT], JobOptions(timeout=30)).run_in(
+            container, Captured()
+        )
+        # The meter takes a short cut to the sandbox's processes; this is the long way.
+        family = psutil.Process(handle.meter.runsc).children(recursive=True)
+        missed = {process.pid for process in family} - set(handle.meter.processes())
+    if result.stdout != b"ok\n":
+        said = result.message or result.stderr.decode(errors="replace").strip()
+        raise BootError(f"a test command failed: {said}", "run `sfw-sandbox setup --force`")
+    if missed:
+        raise BootError("CPU time cannot be measured", "run `sfw-sandbox setup --force`")
+    return f"booted, ran a command and measured {result.peak_memory_mib:g} MiB"
+
+
+def _facts(runsc: Runsc) -> dict[str, Any]:
+    return {"path": runsc.path, "version": runsc.version, "tested": runsc.is_tested}
+
+
 class _Examination:
     def __init__(self) -> None:
-        self.runsc: dict[str, str | None] = {"path": None, "version": None}
+        self.runsc: dict[str, Any] = {"path": None, "version": None, "tested": None}
 
     def state_directory(self) -> str:
         directory = state.directory("live")
@@ -34,24 +58,12 @@ class _Examination:
         caller = Caller()
         self.runsc["path"] = next(iter(runtimes.candidates(caller)), None)
         found = runtimes.find(caller)
-        self.runsc = {"path": found.path, "version": found.version}
-        return f"{found.version} at {found.path}"
+        self.runsc = _facts(found)
+        untested = f" (untested; `sfw-sandbox setup --release {NEWEST_TESTED}` gets a tested one)"
+        return f"{found.version} at {found.path}" + ("" if found.is_tested else untested)
 
     def sandbox(self) -> str:
-        with Cold(prepare(Config(cwd=False))).acquire() as container:
-            handle = container.handle
-            result = Command(["/bin/sh", "-c", _SCRIPT], JobOptions(timeout=30)).run_in(
-                container, Captured()
-            )
-            # The meter takes a short cut to the sandbox's processes; this is the long way.
-            family = psutil.Process(handle.meter.runsc).children(recursive=True)
-            missed = {process.pid for process in family} - set(handle.meter.processes())
-        if result.stdout != b"ok\n":
-            said = result.message or result.stderr.decode(errors="replace").strip()
-            raise BootError(f"a test command failed: {said}", "run `sfw-sandbox setup --force`")
-        if missed:
-            raise BootError("CPU time cannot be measured", "run `sfw-sandbox setup --force`")
-        return f"booted, ran a command and measured {result.peak_memory_mib:g} MiB"
+        return _boot(Caller())
 
 
 def doctor() -> dict[str, Any]:
@@ -80,14 +92,36 @@ def doctor() -> dict[str, Any]:
     }
 
 
+def _try_build(runsc: Runsc) -> SandboxError | None:
+    caller = Caller()
+    caller.environ[runtimes.VARIABLE] = runsc.path
+    try:
+        _boot(caller)
+    except NamespaceError as error:
+        return error
+    except BootError as error:
+        if _is_in_use(runsc):
+            raise
+        # Its advice is for a build that is in use.
+        raise SandboxError(f"with runsc {runsc.version}, {error.detail}") from None
+    return None
+
+
 def setup(
     source: str = "auto",
     *,
+    release: str | int | None = None,
     force: bool = False,
     progress: Progress = lambda what, done, total: None,
 ) -> dict[str, Any]:
-    """Install runsc for this user from "apt" or "upstream". The report of `setup --json`."""
-    if source not in ("auto", "apt", "upstream"):
-        raise SandboxError(f"invalid source {source!r}: use auto, apt or upstream")
-    runsc, fetched = install(source, force, progress)
-    return {"path": runsc.path, "version": runsc.version, "installed": fetched}
+    """Install runsc for this user from "apt" or "upstream". The report of `setup --json`.
+
+    `release` is the date of one of upstream's, or "latest"; by default, the newest that was tested.
+    It raises unless the build has booted a sandbox.
+    """
+    runsc, fetched = install(Request(source, release), force, progress, _try_build)
+    return _facts(runsc) | {"installed": fetched, "in_use": _is_in_use(runsc)}
+
+
+def _is_in_use(runsc: Runsc) -> bool:
+    return runsc.path in map(os.path.realpath, runtimes.candidates(Caller()))

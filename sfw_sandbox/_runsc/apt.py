@@ -33,6 +33,7 @@ def fetch(work: Path, progress: Progress) -> Path:
     for option in (f"Dir::State::lists={work}/lists", f"Dir::Cache={work}/cache"):
         private += ["-o", option]
     private += ["-o", "Acquire::Languages=none", "-o", "APT::Get::AllowUnauthenticated=false"]
+    private += ["-o", "Acquire::Retries=3"]
     if source := _backports(work):
         (work / "sources.list").write_text(source)
         private += ["-o", f"Dir::Etc::sourcelist={work}/sources.list"]
