@@ -137,8 +137,8 @@ class _File(Fed):
     def seekable(self) -> Input:
         from . import readonly
 
-        protected = readonly.reopen(self._fd)
-        return self if protected is None else _Seekable(self._fd, protected)
+        protected = readonly.reopen(self._fd, self._offset)
+        return self if protected is None else _Seekable(self._fd, self._offset, protected)
 
     def _feed(self) -> None:
         while not self._ended.is_set and (data := os.pread(self._fd, _CHUNK, self._offset)):
@@ -149,20 +149,24 @@ class _File(Fed):
 
 
 class _Seekable(Input):
-    mode = "passed"
+    """The job's file begins at `start` in the caller's."""
 
-    def __init__(self, fd: int, protected: int) -> None:
+    mode = "passed"
+    offset = 0
+
+    def __init__(self, fd: int, start: int, protected: int) -> None:
         self._fd = fd
+        self._start = start
         self._protected = protected
-        self.offset = os.lseek(fd, 0, os.SEEK_CUR)
 
     def open(self) -> int:
         return os.dup(self._protected)
 
     def read_to(self, offset: int) -> None:
+        reached = min(self._start + offset, os.fstat(self._fd).st_size)
         # Never backwards: a shell that reads its script from here would run that text again.
-        if offset > (self.offset or 0):
-            os.lseek(self._fd, min(offset, os.fstat(self._fd).st_size), os.SEEK_SET)
+        if offset and reached > os.lseek(self._fd, 0, os.SEEK_CUR):
+            os.lseek(self._fd, reached, os.SEEK_SET)
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:
         close(self._protected)

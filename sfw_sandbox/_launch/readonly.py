@@ -2,7 +2,7 @@
 
 A read-only descriptor is not enough, since it still allows `fchmod`. So the job gets a sealed copy,
 or for a large file one that was opened through a read-only mount. What the caller has read already
-is not the job's input, and reads as zeros.
+is not the job's input, so the copy holds only the rest.
 """
 
 import fcntl
@@ -25,15 +25,14 @@ _SEALS = 0b1111  # Against more seals, shrinking, growing and writing.
 _MOUNT_AND_WAIT = f'{MOUNT} -n --bind -o ro,nosuid,nodev,noexec "$0" "$0" && echo >&3 && read _'
 
 
-def reopen(fd: int) -> int | None:
-    """None if neither way is open."""
+def reopen(fd: int, start: int) -> int | None:
+    """The file from `start` on, or None if neither way is open."""
     status = os.fstat(fd)
     # Files in /proc claim to be empty.
     if not stat.S_ISREG(status.st_mode) or not _is_readable_to_its_size(fd, status.st_size):
         return None
-    start = min(os.lseek(fd, 0, os.SEEK_CUR), status.st_size)
     protected = _mounted_read_only(fd) if status.st_size > _QUICK_COPY and not start else None
-    if protected is None and status.st_size - start <= (_QUICK_COPY if start else _LARGEST_COPY):
+    if protected is None and status.st_size - start <= _LARGEST_COPY:
         with suppress(OSError):
             protected = _sealed_copy(fd, start, status)
     return protected
@@ -49,7 +48,7 @@ def _is_readable_to_its_size(fd: int, size: int) -> bool:
 def _sealed_copy(fd: int, start: int, status: os.stat_result) -> int:
     memory_file = libc.call("memfd_create", b"input", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
     with open(memory_file, "wb", 0) as copy:
-        done = copy.seek(copy.truncate(start))
+        done = min(start, status.st_size)
         while sent := os.sendfile(copy.fileno(), fd, done, status.st_size - done):
             done += sent
         os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -47,7 +47,19 @@ def test_what_the_caller_has_read_is_neither_shown_nor_read_again(own_sfw):
     own_sfw.write("input", "secret\nrest\n")
     own_sfw.write("rewind.py", "import os; print(os.pread(0, 99, 0)); os.lseek(0, 0, 0)")
     done = own_sfw.bash("{ read _; sfw-sandbox run python3 rewind.py; cat; } <input")
-    assert done.stdout == repr(bytes(7) + b"rest\n") + "\nrest\n"
+    assert done.stdout == repr(b"rest\n") + "\nrest\n"
+
+
+def test_a_partly_read_file_is_its_rest(own_sfw):
+    own_sfw.write("input", "header\nb\na\n")
+    own_sfw.write("large", b"header\nb\n".ljust(7 + (17 << 20)))
+    look = "import mmap; whole = mmap.mmap(3, 0, prot=1); print(len(whole), whole.readline())"
+    done = own_sfw.bash(
+        "{ read _; sfw-sandbox run tac; } <input\n"
+        f"{{ read _; sfw-sandbox run --pass-fd 3 sh -c 'python3 -c \"{look}\"; read _ <&3' 3<&0\n"
+        "wc -c; } <large"
+    )
+    assert done.stdout == f"a\nb\n{17 << 20} b'b\\n'\n{(17 << 20) - 2}\n"
 
 
 def test_a_passed_socket_goes_both_ways(own_sfw):
