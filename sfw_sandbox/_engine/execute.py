@@ -25,6 +25,9 @@ def execute(container: Container, spec: JobSpec, io: Io) -> Result:
         raise SandboxError("a sandbox of an earlier release cannot do that; create a new one")
     try:
         inputs, outputs = _streams(container, spec, io)
+        if not spec.clipboard:
+            for output in outputs:
+                output.guard_clipboard()
         job = RunningJob(container.handle, spec, inputs, [*outputs, *container.outputs])
     except OSError as error:
         raise SandboxError(

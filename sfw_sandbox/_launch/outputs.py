@@ -14,6 +14,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from .._sys.clipboard import ClipboardGuard
+
 _CHUNK = 64 * 1024
 _BULK = 1024 * 1024
 _TAIL = 8 * 1024
@@ -54,6 +56,9 @@ class Output:
 
     def leads_to(self, fd: int) -> bool:
         return False
+
+    def guard_clipboard(self) -> None:
+        """If this leads to a terminal, keep the job from its clipboard."""
 
     def pump(self, pipe: int, budget: Budget, abandoned: system.Flag) -> None:
         """Run until the stream ends, the budget is spent or the job is abandoned."""
@@ -104,6 +109,7 @@ class ToDescriptor(Output):
     def __init__(self, numbers: list[int], fd: int) -> None:
         super().__init__(numbers, self._write_all)
         self._fd = fd
+        self._guard: ClipboardGuard | None = None
         self._enlarged = False
         self._is_pipe = stat.S_ISFIFO(os.fstat(fd).st_mode)
 
@@ -112,9 +118,16 @@ class ToDescriptor(Output):
         is_null = stat.S_ISCHR(status.st_mode) and status.st_rdev == os.makedev(1, 3)
         return os.path.sameopenfile(self._fd, fd) and not is_null
 
+    def guard_clipboard(self) -> None:
+        if os.isatty(self._fd):
+            from .._sys.clipboard import ClipboardGuard
+
+            self._guard = ClipboardGuard()
+
     def pump(self, pipe: int, budget: Budget, abandoned: system.Flag) -> None:
         try:
             super().pump(pipe, budget, abandoned)
+            self._write_all(b"", is_last=True)
         except OSError as error:
             # The reader has gone. Our end closes next, which the worker turns into a SIGPIPE.
             hung_up = error.errno == errno.EIO and stat.S_ISCHR(os.fstat(self._fd).st_mode)
@@ -142,8 +155,8 @@ class ToDescriptor(Output):
             self._wait_for_room()
         return True
 
-    def _write_all(self, data: bytes) -> None:
-        view = memoryview(data)
+    def _write_all(self, data: bytes, *, is_last: bool = False) -> None:
+        view = memoryview(self._guard.feed(data, is_last=is_last) if self._guard else data)
         while view and not self._abandoned.is_set:
             try:
                 view = view[os.write(self._fd, view) :]

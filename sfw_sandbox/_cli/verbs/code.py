@@ -11,7 +11,7 @@ from ..._model.errors import SandboxError
 from ..._model.limits import parse_limit
 from ..._model.options import Options
 from ..._model.text import parse_json
-from ..._wire.writing import write_all
+from ..._sys.clipboard import GuardedWriter
 from .. import helpview, options, printing
 from ..foreground import in_foreground
 from ..profiled import with_profile
@@ -91,14 +91,15 @@ def command(
         )
         printing.say_some("left out", foreground.left_out)
         if not chosen.as_json:
-            _show(result, is_quiet=chosen.quiet or bool(artifacts))
+            _show(result, is_quiet=chosen.quiet or bool(artifacts), clipboard=chosen.clipboard)
 
     return in_foreground(chosen, work)
 
 
-def _show(result: CodeResult, *, is_quiet: bool) -> None:
+def _show(result: CodeResult, *, is_quiet: bool, clipboard: bool) -> None:
     if result.compile and not result.compile.ok:
-        write_all(2, result.compile.stdout + result.compile.stderr)
+        with GuardedWriter(2, clipboard=clipboard) as stderr:
+            stderr.write(result.compile.stdout + result.compile.stderr)
     if result.has_value:
         print(json.dumps(result.value))
     if result.artifacts and not is_quiet:
