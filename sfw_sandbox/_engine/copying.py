@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from .._model.errors import SandboxError, describe, printable
 from .._plan.hostpath import HostPath
 from .._sys import system
+from .._sys.clipboard import GuardedWriter
 from .._wire import entries
 from .._wire.packing import Packer
 from . import tasks
@@ -81,8 +82,10 @@ def download(
         first = tasks.first_entry(reader, source)
         try:
             if first.kind == entries.FILE and _is_stream(place):
-                with open(place.open(os.O_WRONLY | os.O_TRUNC | os.O_NOCTTY), "wb") as stream:
-                    stream.writelines(reader.chunks())
+                fd = place.open(os.O_WRONLY | os.O_TRUNC | os.O_NOCTTY)
+                with open(fd, "wb", 0), GuardedWriter(fd) as stream:
+                    for chunk in reader.chunks():
+                        stream.write(chunk)
                 return []
             with Destination(directory, named.real, distrust.guarded) as into:
                 into.unpack(os.fsencode(top), first, reader)
