@@ -15,6 +15,7 @@ class CodeResult(Result):
     compile: the compiler's own result. If that is not `ok`, nothing ran, and its verdict is ours.
     display: in a session, the text of the last expression.
     restarted: whether a session's interpreter was replaced, and its variables lost.
+    called_main: whether the value is from a call of ours, and not from the script's own.
     """
 
     value: Any = None
@@ -24,6 +25,7 @@ class CodeResult(Result):
     compile: Result | None = None
     display: str | None = None
     restarted: bool = False
+    called_main: bool = False
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {

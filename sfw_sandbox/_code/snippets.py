@@ -31,6 +31,8 @@ from .results import CodeResult
 from .source import LARGEST_CODE, source_bytes
 
 _LARGEST_VALUE = 16 * MIB
+# How a runner's answer starts if the script called `main` itself.
+_SCRIPTS_OWN = b'{"own":'
 
 
 class _ValueChannel(Output):
@@ -207,6 +209,7 @@ class Snippet(Command):
     def _value(self, result: Result) -> dict[str, Any]:
         if not self._channel.data or result.status not in ("exited", "signaled"):
             return {}
+        called_main = not self._channel.data.startswith(_SCRIPTS_OWN)
         try:
             if self._channel.budget.exceeded:
                 raise ValueError("it is over 16 MiB")
@@ -214,9 +217,12 @@ class Snippet(Command):
             if not isinstance(answer, dict) or "error" in answer:
                 raise ValueError(answer["error"] if isinstance(answer, dict) else "it is malformed")
         except ValueError as error:
+            if not called_main:
+                return {}  # Nobody asked for that value.
             message = f"the value of main is not JSON: {printable(str(error)[:200])}"
             return {"message": f"{message}; return plain data", "exit_code": result.exit_code or 1}
-        return {"value": answer.get("value"), "has_value": "value" in answer}
+        value = {"value": answer.get("value"), "has_value": "value" in answer}
+        return value | {"called_main": called_main}
 
 
 def for_snippets(config: Config) -> Config:

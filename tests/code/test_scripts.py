@@ -30,6 +30,12 @@ PYTHON = [
     ("def main(n): pass\n" + GUARD + "print(1)", NONE),
     ("import atexit\natexit.register(print, 1)\nf = open(1, 'w'); f.write('2'); exit('x')", NONE),
     ("class A:\n    def __del__(self): print(word)\nword = 'bye'\na = A()", NONE),
+    (MAIN + "import sys\ndef cli():\n    if sys.argv[1:]: main()\ncli()", NONE),
+    ("def now(f):\n    f()\n    return f\n@now\n" + MAIN, 7),
+    ("def main(): return 'x' * (17 << 20)\nmain()", NONE),
+    ("def main(n=300): return [main(n - 1)] if n else 0\nmain()", NONE),
+    ("class main:\n    def __init__(self): print(1)", NONE),
+    ("def main(): print('ran')\nmain()", None),
 ]
 JS = "function main() { console.log('ran'); return 7 }\n"
 NODE = [
@@ -51,6 +57,18 @@ NODE = [
         NONE,
     ),
     ("exports.main = () => console.log('ran')\nexports.main()", NONE),
+    (JS + "if (process.argv[2]) main()", NONE),
+    (JS + "console.log(`${main()}`, /'/.test(''), String(main))", 7),
+    ("{ function main() { console.log(1) } setTimeout(main, 1) }", NONE),
+    ("const main = () => 7\nconsole.log(main.name, main())", 7),
+    ("const main = null; console.log(main)", NONE),
+    ("var main = [].pop()\nvar main; console.log(main)", NONE),
+    ("export const main = (() => {})(); console.log(main)", NONE),
+    ("const main = String(1); try { main = 2 } catch { console.log(main) }", NONE),
+    ("const main = require('fs').readFileSync; console.log(typeof main)", NONE),
+    ("const { main } = { main() { console.log(1) } }; Promise.resolve().then(main)", NONE),
+    ("class main { constructor() { console.log(1) } }", NONE),
+    ("console.log('`', `\nconst main = f()\n`); let main", NONE),
 ]
 
 
@@ -68,6 +86,7 @@ def test_a_script_does_what_it_does_natively(project, lang):
                 sorted(native.stdout),
             ), code
             assert (result.value if result.has_value else NONE) == value, code
+            assert not result.called_main, code
 
 
 @pytest.mark.parametrize(
@@ -87,6 +106,19 @@ def test_the_modes(box, lang, code):
     assert outcome(mode="script") == (["block"], None)
     with pytest.raises(sfw.SandboxError, match="takes no args"):
         outcome(mode="script", args={})
+
+
+@pytest.mark.parametrize(
+    ("lang", "code"),
+    [
+        ("python", "def main(n=1): return main(0) if n else 7\ndef unused(): main()\n"),
+        ("node", "function main(n) { return n ? main(0) : 7 }\nfunction unused() { main() }\n"),
+        ("node", "const main = (n) =>\n  n ? main(0) : 7\n"),
+    ],
+)
+def test_the_value_is_printed_only_if_the_call_was_ours(own_sfw, lang, code):
+    assert own_sfw("code", "--lang", lang, "-", input=code).stdout == "7\n"
+    assert own_sfw("code", "--lang", lang, "-", input=code + "main()").stdout == ""
 
 
 def test_with_a_workdir_it_imports_the_project(own_sfw):

@@ -71,8 +71,9 @@ def command(
 ) -> int:
     """Run a snippet of source code; FILE may be - for stdin.
 
-    In Python and JavaScript, the value of main is printed as JSON after the output. It
-    starts in a private directory, and does not see the working directory unless --cwd is given.
+    In Python and JavaScript, main is called and its value printed as JSON after the output, unless
+    the script calls main itself. It starts in a private directory, and does not see the working
+    directory unless --cwd is given.
     What it writes to artifacts/ there is collected. At the timeout it gets INT, then KILL.
     """
     chosen = with_profile(Options(**given))
@@ -100,7 +101,7 @@ def _show(result: CodeResult, *, is_quiet: bool, clipboard: bool) -> None:
     if result.compile and not result.compile.ok:
         with GuardedWriter(2, clipboard=clipboard) as stderr:
             stderr.write(result.compile.stdout + result.compile.stderr)
-    if result.has_value:
+    if result.has_value and result.called_main:
         print(json.dumps(result.value))
     if result.artifacts and not is_quiet:
         printing.say(f"{len(result.artifacts)} artifact(s) not saved; add --artifacts DIR")
