@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Protocol
 
+    from .._plan.imports import Imports
     from .._plan.view import Bind
     from .._trace.sink import Sink
 
@@ -51,6 +52,7 @@ class Handle:
         self._open = True
         # The interpreter that waits in a pool's sandbox, as it was started.
         self.standby: JobSpec | None = None
+        self.imports: Imports | None = None
 
     def request(self, message: bytes, descriptors: Sequence[int]) -> None:
         """Packets are atomic, so any number of threads and processes can share the channel."""
