@@ -7,8 +7,10 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from .._launch.handle import Handle
 from .._model.config import as_list
 from .._model.errors import SandboxError
+from .._model.units import MIB
 from .._plan.plan import JobSpec, Plan
 from .._plan.toolchains import program_path
 from .languages import runner
@@ -19,7 +21,7 @@ _READ_AT_START = re.compile(
     r"(PYTHON|PYENV_|LD_|LC_|MALLOC_|MPL|OMP_|OPENBLAS_|MKL_|NPY_|XDG_).*|LANG|TZ|HOME|PATH|TMPDIR"
 )
 _LARGEST_HANDOVER = 30_000
-_PRELOAD_SECONDS = 120
+_PRELOAD_SECONDS, _PRELOAD_OUTPUT = 120, 16 * MIB
 
 
 def python_in(plan: Plan, chosen: str | None) -> str:
@@ -52,21 +54,24 @@ class Preloaded(NamedTuple):
             env={**VARIABLES, **plan.job.env},
             workdir=plan.job.workdir if self.modules else "/",
             limits=plan.job.limits.replace(
-                timeout=_PRELOAD_SECONDS, cpu_time=None, max_output=None
+                timeout=_PRELOAD_SECONDS, cpu_time=None, max_output=_PRELOAD_OUTPUT
             ),
             pass_fds=(),
             stands_by=True,
         )
 
 
-def handover(standby: JobSpec | None, job: JobSpec, arguments: Sequence[str]) -> bytes:
+def handover(handle: Handle, job: JobSpec, arguments: Sequence[str]) -> bytes:
     """What makes the waiting interpreter run this job, or nothing if it needs a new one."""
-    if not standby or standby.argv[0] != job.argv[0] or job.pass_fds:
+    standby, imports = handle.standby, handle.imports
+    if not standby or not imports or standby.argv[0] != job.argv[0] or job.pass_fds:
         return b""
     changed = {name: value for name, value in job.env.items() if standby.env.get(name) != value}
     if standby.limits.stack_mib != job.limits.stack_mib or any(
         map(_READ_AT_START.fullmatch, changed)
     ):
+        return b""
+    if imports.have_read(changed):
         return b""
     variables = {os.fsencode(name): os.fsencode(value) for name, value in changed.items()}
     parts = (

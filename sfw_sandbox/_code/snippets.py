@@ -158,27 +158,30 @@ class Snippet(Command):
     def _spec(self, container: Container) -> JobSpec:
         plan, own = container.plan, self.private_directory
         has_workdir = bool(self._options.workdir) or plan.job.has_chosen_workdir
+        arguments = [own, self._mode, "imports-cwd" if has_workdir else ""]
+        spec = self._options.spec(plan, (), "." if has_workdir else own)
         # Modules that are imported ahead would win over the job's own of the same name.
         names = {path.partition("/")[0].removesuffix(".py") for path in self._options.files}
+        imports = container.handle.imports if self.language.name == "python" else None
         has_namesake = not names.isdisjoint([*sys.stdlib_module_names, *self.preload])
+        has_namesake |= bool(imports and has_workdir and imports.are_shadowed_in(spec.workdir))
         self.preload = () if has_namesake else self.preload
-        arguments = [own, self._mode, "imports-cwd" if has_workdir else ""]
-        spec = self._options.spec(plan, self._argv(plan, arguments), "." if has_workdir else own)
         files = {f"{own}/{self._file}": self._code}
         if self._mode == "call":
             files[f"{own}/.arguments.json"] = self._arguments
         # In a long-lived sandbox, the config's choice is for its commands.
         stop = spec.replace if container.is_shared else spec._with_defaults
         spec = stop(stop_signal=int(signal.SIGINT), kill_after=0.25).replace(
+            argv=self._argv(plan, arguments),
             env={**preloading.VARIABLES, **spec.env},
             limits=spec.limits._with_defaults(**CODE_DEFAULTS),
             directories=[own, f"{own}/artifacts"],
             files=files,
             watch=f"{own}/artifacts",
         )
-        if self.language.name != "python" or has_namesake:
+        if not imports or has_namesake or imports.clash_with(names):
             return spec
-        return spec.replace(handover=preloading.handover(container.handle.standby, spec, arguments))
+        return spec.replace(handover=preloading.handover(container.handle, spec, arguments))
 
     def _argv(self, plan: Plan, arguments: list[str]) -> list[str]:
         language = self.language

@@ -70,6 +70,13 @@ class _Slot:
         self.wake = system.Flag()
 
 
+def _fits(handle: Handle, plan: Plan, asked_ns: int) -> bool:
+    """A new interpreter would not mend old imports: the sandbox may have cached their files."""
+    if handle.boot != plan.boot or not handle.is_alive():
+        return False
+    return handle.imports is None or handle.imports.are_current(asked_ns)
+
+
 class Reserve:
     def __init__(
         self, planner: Planner, size: int, reuse: int, wanted: Standby | None = None
@@ -166,7 +173,7 @@ class Reserve:
         self, planner: Planner, exits: ExitStack, wanted: Standby | None = None
     ) -> tuple[Plan, Handle]:
         """Wait for a sandbox that fits the plan. It goes back when `exits` closes."""
-        ticket = object()
+        ticket, asked_ns = object(), time.time_ns()
         with self._changed:
             if not self._served and not self._queue:
                 # The first job shows which kind is wanted.
@@ -177,7 +184,8 @@ class Reserve:
             self._queue.append(ticket)
             try:
                 while True:
-                    if self._queue[0] is ticket and (taken := self._choose(planner, exits, wanted)):
+                    is_next = self._queue[0] is ticket
+                    if is_next and (taken := self._choose(planner, exits, wanted, asked_ns)):
                         return taken
                     self._wait()
             finally:
@@ -185,7 +193,7 @@ class Reserve:
                 self._changed.notify_all()
 
     def _choose(
-        self, planner: Planner, exits: ExitStack, wanted: Standby | None
+        self, planner: Planner, exits: ExitStack, wanted: Standby | None, asked_ns: int
     ) -> tuple[Plan, Handle] | None:
         ready = [slot for slot in self._slots if slot.state == "ready"]
         if not ready or self._closing.is_set:
@@ -197,7 +205,7 @@ class Reserve:
                 self._refill(slot, planner)
             raise
         for slot in ready:
-            if slot.handle and slot.handle.boot == plan.boot and slot.handle.is_alive():
+            if slot.handle and _fits(slot.handle, plan, asked_ns):
                 slot.state, slot.standby = "busy", wanted
                 self._served += 1
                 exits.callback(partial(self._give_back, slot, planner, exits))

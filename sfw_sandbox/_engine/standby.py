@@ -3,9 +3,12 @@
 import time
 
 from .._launch.handle import Handle
-from .._launch.io import Captured
+from .._launch.io import Io
+from .._launch.outputs import Capture
 from .._model.errors import SandboxError, printable
+from .._model.text import parse_json
 from .._model.units import MIB
+from .._plan.imports import Imports
 from .._plan.plan import JobSpec
 from . import cancellation, tasks
 from .container import Container
@@ -15,17 +18,24 @@ _FREEING_SECONDS, _PAUSE = 0.25, 0.005
 
 
 def start(container: Container, spec: JobSpec) -> None:
-    """It takes the place of any other."""
-    container.handle.standby = None
-    result = execute(container, spec, Captured())
+    """It takes the place of any other, and lists its imports on descriptor 3."""
+    handle, listing, began = container.handle, Capture(3), time.time_ns()
+    handle.standby = handle.imports = None
+    result = execute(container, spec, Io(None, [Capture(1), Capture(2), listing]))
     if not result.ok:
         said = result.message or result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise SandboxError(f"cannot preload ({printable(said[:300])}); check the modules' names")
-    container.handle.standby = spec
+    try:
+        handle.imports = Imports(handle.boot.view(), began, **parse_json(listing.value()))
+    except (ValueError, TypeError, AttributeError):
+        raise SandboxError(
+            "cannot tell what was preloaded; leave out any module that uses descriptor 3"
+        ) from None
+    handle.standby = spec
 
 
 def dismiss(container: Container) -> None:
-    container.handle.standby = None
+    container.handle.standby = container.handle.imports = None
     tasks.run_task(container, ("dismiss",), lambda reader: None)
     await_freed_memory(container.handle)
 

@@ -1,5 +1,6 @@
 import json
 import sys
+import time
 
 import pytest
 
@@ -77,3 +78,45 @@ def test_in_a_batch(own_sfw):
     )
     failed = own_sfw.json("batch", "-j1", "--preload=absent", input=line)
     assert "No module named 'absent'" in failed["message"]
+
+
+@pytest.mark.parametrize("reuse", [1, 10])
+def test_a_preloaded_module_is_never_out_of_date(project, reuse):
+    def value(**keywords):
+        pool.wait_ready()
+        code = "import lib, os\ndef main(): return lib.V, lib.AT < float(os.environ['NOW'])"
+        env = {"NOW": str(time.time()), **keywords.pop("env", {})}
+        return pool.run_code(code, env=env, check=True, **keywords).value
+
+    (project / "lib.py").write_text(
+        "import os, time\nfrom inner import V\nAT, V = time.time(), os.environ.get('V', V)"
+    )
+    (project / "inner.py").write_text("V = 1")
+    config = sfw.Config(workdir=".", mounts=[sfw.Mount(".", writable=True)])
+    with sfw.Pool(config, 1, reuse=reuse, preload=["lib"]) as pool:
+        (project / "unrelated.py").touch()
+        assert value() == [1, True]
+        assert value(env={"V": "set"})[0] == "set"
+        assert value(files={"inner.py": "V = 'own'"})[0] == "own"
+        pool.wait_ready()
+        (project / "inner.py").write_text("V = 2")
+        assert value()[0] == 2
+        pool.wait_ready()
+        (project / "inner").mkdir()
+        (project / "inner/__init__.py").write_text("V = 3")
+        assert value()[0] == 3
+        pool.wait_ready()
+        (project / "inner/__init__.py").unlink()
+        assert value()[0] == 2
+        pool.wait_ready()
+        (project / "re.py").write_text("V = 4")
+        assert pool.run_code("import re; print(re.V)").stdout == b"4\n"
+
+
+def test_an_edit_during_the_import_counts(project):
+    lib = project / "lib.py"
+    lib.write_text("V = 1\nopen(__file__, 'w').write('V = 2')")
+    config = sfw.Config(workdir=".", mounts=[sfw.Mount(".", writable=True)])
+    with sfw.Pool(config, 1, preload=["lib"]) as pool:
+        pool.wait_ready()
+        assert pool.run_code("import lib; print(lib.V)").stdout == b"2\n"
