@@ -107,6 +107,13 @@ def test_a_timeout_keeps_the_variables_if_it_can(box, lang, interruptible, stubb
         assert (died.exit_code, "variables are gone" in died.message) == (4, True)
 
 
+def test_javascript_that_awaits_io_does_not_outlive_its_call(box):
+    with box.session(lang="node") as session:
+        waiting = "await new Promise((done) => require('net').createServer(done).listen(0))"
+        result = session.run(waiting, timeout=0.5)
+        assert (result.status, result.restarted) == ("timeout", True)
+
+
 def test_cancelling_a_call_interrupts_it(project):
     async def story():
         async with aio.Sandbox() as box:
