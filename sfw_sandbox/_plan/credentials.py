@@ -31,7 +31,7 @@ _ABOUT = frozenset(
 _PUBLIC = frozenset(
     (
         *("checksum", "sha", "hash", "digest", "integrity", "fingerprint", "commit", "rev", "ref"),
-        *("revision", "version", "id", "uuid", "guid", "signingkey", "public", "publishable"),
+        *("md", "revision", "version", "id", "uuid", "guid", "signingkey", "public", "publishable"),
         *("path", "dir", "file", "branch", "merge", "image", "model", "bucket", "host", "ca"),
     )
 )

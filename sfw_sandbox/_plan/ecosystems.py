@@ -91,8 +91,24 @@ SELECTORS = (
 )
 PROJECT_VENVS = (".venv", "venv", "env")
 
-# Files in an installation that may hold tokens. Their neighbours are mounted one by one instead.
-SECRETS = (".condarc", "condarc", ".mambarc", "pip.conf", ".npmrc", ".env", "conf/settings.xml")
+# Files in an installation that are for its user's settings, and so for tokens. Where they can be
+# left out by mounting their neighbours one by one, that spares a mask.
+SECRETS = (
+    *(".condarc", "condarc", "condarc.d/*", ".mambarc", "pip.conf", ".npmrc", "etc/npmrc", ".env"),
+    *("conf/settings.xml", "conf/management/jmxremote.password", "etc/gemrc"),
+)
+# Files that it needs, and to which people add tokens all the same.
+MAY_HOLD_SECRETS = (
+    *("bin/activate", "bin/activate.fish", "bin/activate.csh", "bin/postactivate", "go.env"),
+    *(".git/config", "lib/node_modules/npm/npmrc", "lib/R/etc/Renviron.site", "vars"),
+)
+# Where conda keeps an environment's variables, and the URLs of its channels.
+CONDA_FILES = (
+    *("conda-meta/state", "conda-meta/history", "pkgs/urls.txt", "pkgs/urls"),
+    *("etc/conda/activate.d/*", "etc/conda/deactivate.d/*", "etc/conda/env_vars.d/*"),
+)
+# Where an installation holds others.
+NESTED = ("envs/*", "versions/*", "installs/*/*", "tools/image/*/*")
 
 _PYTHON = ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini", "conftest.py", "tests", "test")
 _CACHE = layout.HOME + "/.cache"

@@ -19,7 +19,7 @@ _ENCODINGS = (
     *((codecs.BOM_UTF16_LE, "utf-16-le"), (codecs.BOM_UTF16_BE, "utf-16-be")),
     *((codecs.BOM_UTF8, "utf-8"), (b"", "utf-8")),
 )
-_EMPTY = {"json": b"{}\n"}
+_EMPTY = {"json": b"{}\n", "conda": b"{}\n"}
 _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 
 
@@ -166,6 +166,33 @@ def _env(text: str) -> str:
         return text[found.start() : rest] + scrub(text[rest : found.end()])
 
     return _ENV_ENTRY.sub(entry, text)
+
+
+_LITERAL = re.compile(
+    r"""(?m)^([ \t]*(?:export[ \t]+|set[ \t]+-\w+[ \t]+|setenv[ \t]+)?([A-Za-z_]\w*)"""
+    r"""(?:=|(?<=[A-Z])[ \t]+(?:=[ \t]*)?))"""
+    r"""("[^"\n]*"|'[^'\n]*'|[^\s$`(;"'=]+={0,2}(?=;|[ \t\r]*$| #))"""
+)
+_IN_COMMAND = re.compile(r"(?i)(?<![a-z0-9])(?:[a-z]{1,20}://|bearer |(?<=\s-)u )[^\s\"']+")
+
+
+def script_without_credentials(text: str) -> str:
+    """Code is full of names such as `token`, so only literal values count."""
+    is_shell = text.partition("\n")[0].rstrip().endswith("sh")
+
+    def assignment(found: re.Match[str]) -> str:
+        name, value = found[2], _unquoted(found[3])
+        # Outside a shell script, `token=token` is an argument.
+        is_constant = name.isupper() or (is_shell and " " not in value)
+        is_secret = is_constant and "$" not in value and _is_secret(name, value)
+        return found[1] + "''" if is_secret else found[0]
+
+    def in_command(found: re.Match[str]) -> str:
+        if any(sign in found[0] for sign in ("$", "{", "%s")):
+            return found[0]
+        return scrub("-" + found[0])[1:] if found[0].startswith("u ") else scrub(found[0])
+
+    return _IN_COMMAND.sub(in_command, _LITERAL.sub(assignment, text))
 
 
 _GIT_PART = re.compile(
@@ -389,6 +416,9 @@ _SCANNERS: dict[str, Callable[[str], str]] = {
     "ini": _ini,
     "properties": _properties,
     "env": _env,
+    "script": script_without_credentials,
+    # Its variables have any name.
+    "conda": lambda _: "{}\n",
     "json": _data,
     "toml": _data,
     "yaml": _yaml,

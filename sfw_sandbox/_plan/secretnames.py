@@ -18,7 +18,7 @@ _SETTINGS = {
         "toml": "bunfig.toml .bunfig.toml uv.toml .uv.toml poetry.toml pdm.toml .cargo/config "
         ".cargo/config.toml .codex/config.toml mise.local.toml .mise.local.toml .pixi/config.toml",
         "yaml": ".yarnrc.yml .bundle/config .condarc condarc .mambarc .gemrc .aider.conf.yml "
-        ".aider.model.settings.yml .continue/config.yaml",
+        "gemrc .aider.model.settings.yml .continue/config.yaml",
         "xml": "settings.xml nuget.config",
         "json": ".mcp.json mcp.json mcp_config.json mcp_settings.json claude_desktop_config.json "
         ".claude.json .gemini/settings.json .qwen/settings.json .zed/settings.json "
@@ -28,6 +28,7 @@ _SETTINGS = {
     }.items()
     for name in names.split()
 }
+_SCRIPTS = ("vars", "renviron.site", "rprofile.site")
 _CREDENTIALS = frozenset(
     (
         *(".netrc", "_netrc", ".pypirc", ".git-credentials", ".pgpass", ".pg_service.conf"),
@@ -125,8 +126,13 @@ def kind_of(path: str) -> str | None:
 
 
 def syntax_of(path: str) -> str | None:
-    """How a settings file or an env file is written."""
-    return _settings_syntax(path) or ("env" if _is_env(_last_names(path)[1]) else None)
+    """How a settings file, an env file or one of an installation's is written."""
+    parent, name = _last_names(path)
+    if parent == "conda-meta":
+        return "conda" if name == "state" else "json" if name.endswith(".json") else None
+    if (parent == "bin" and "activate" in name) or name in _SCRIPTS:
+        return "script"
+    return _settings_syntax(path) or ("env" if _is_env(name) else None)
 
 
 def _settings_syntax(path: str) -> str | None:
@@ -137,6 +143,8 @@ def _settings_syntax(path: str) -> str | None:
         return "git"
     if parent == ".claude" and name.startswith("settings") and name.endswith(".json"):
         return "json"
+    if parent == "condarc.d":
+        return "yaml"
     if name.endswith(".tfvars"):
         return "toml"
     return _SETTINGS.get(name) or _SETTINGS.get(f"{parent}/{name}")
@@ -217,6 +225,7 @@ def _holds_login(json: bytes) -> bool:
 _SIGNS = (
     *(b"token", b"pass", b"pwd", b"secret", b"auth", b"key", b"cred", b"pat", b"header", b"cookie"),
     *(b"bearer", b"proxy", b"login", b"salt", b"dsn", b"bundle_", b"-u ", b"--user", b"helper = !"),
+    b"env_vars",
     # Any of the above could be spelled with these.
     *(b"\0", b"\\\n", b"\\\r", b"\\u", b"\\/", b"\\:", b"&#"),
 )

@@ -10,6 +10,7 @@ from .._wire import layout
 from .view import View
 
 DIRECTORIES = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+PROGRAMS = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
 
 _ETC = "/etc"
 # Nothing here may be a place where people put tokens, as they do in pip.conf, npmrc and wgetrc.
@@ -30,6 +31,8 @@ _ETC_MOUNTS = (
     *("terminfo", "vim", "groff", "texmf", "R", "java", "maven/logging", "ghostscript", "emacs"),
     *("libreoffice", "firefox-esr", "mono", "octave", "ant", "groovy"),
 )
+# Files in those that an administrator may have put a token in.
+SITE_SETTINGS = ("/etc/R/Renviron.site", "/etc/R/Rprofile.site")
 _ETC_PREFIXES = ("java-", "python3.", "ImageMagick-", "scala-")
 _FIRST_USER = (1000, 1000)
 PROMPT = "(sandbox) $ "

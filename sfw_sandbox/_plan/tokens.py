@@ -22,7 +22,7 @@ def is_token(word: str) -> bool:
     """`word` has no spaces. Checksums and ids have the same shape, so the caller rules them out."""
     if len(word) >= _SHORTEST_PREFIXED and word.startswith(_PREFIXES):
         return not word.startswith("ASIA") or word.isalnum()
-    if len(word) < _SHORTEST:
+    if len(word) < _SHORTEST or len(set(word)) < 5:
         return False
     digits = word.replace("-", "")
     if len(digits) >= 24 and _HEX.issuperset(digits) and not digits.isdigit():

@@ -12,7 +12,7 @@ import sys
 from .._model.caller import Caller
 from .._model.errors import SandboxError
 from .._sys import host, paths
-from . import ecosystems, system
+from . import ecosystems, installed, system
 from .view import View
 
 _MAX_CLIMB = 6
@@ -20,12 +20,17 @@ _MAX_LINKS_A_DIRECTORY = 2000
 
 
 class Toolchains:
+    """secrets: the resolved paths to keep out of what was mounted, each with the reason."""
+
     def __init__(self, view: View, caller: Caller) -> None:
         self._view = view
         self._caller = caller
         self._kinds: dict[str, ecosystems.Installation | None] = {}
         self._mounted: set[str] = set()
         self._scanned: set[str] = set()
+        self._search = installed.Search(caller)
+        self._search.in_system()
+        self.secrets = self._search.found
 
     def expose_worker_python(self) -> str:
         """Mount the interpreter that the worker runs on, and return its path."""
@@ -117,7 +122,7 @@ class Toolchains:
         if root in self._mounted:
             return
         self._mounted.add(root)
-        self._mount_without(root, kind.name, kind.parts, ecosystems.SECRETS)
+        self._mount_installed(root, kind.name, kind.parts)
         if kind is ecosystems.VENV:
             for line in host.read_text(root + "/pyvenv.cfg").splitlines():
                 key, _, value = line.partition("=")
@@ -125,6 +130,10 @@ class Toolchains:
                     self.follow(value.strip())
             if self._view.trace(root + "/bin")[0] == root + "/bin":
                 self._follow_links_in(root + "/bin", trusted=False)
+
+    def _mount_installed(self, directory: str, reason: str, parts: tuple[str, ...] = ()) -> None:
+        self._search.in_installation(directory)
+        self._mount_without(directory, reason, parts, ecosystems.SECRETS)
 
     def _mount_without(
         self, directory: str, reason: str, parts: tuple[str, ...], secrets: tuple[str, ...]
@@ -155,9 +164,15 @@ class Toolchains:
         recognised = self.follow(entry)
         if not trusted or self._caller.is_broad(real) or paths.within(self._caller.cwd, real):
             return
-        if not recognised or not self._view.shows(real):
+        is_installed = recognised and self._view.shows(real)
+        if not is_installed:
             self._expose_unknown(real)
             self._view.links.update(links)
+        if paths.within_any(real, system.DIRECTORIES):
+            self._search.in_installation(os.path.dirname(real))
+        # The distribution's programs and a version manager's shims are many, and nobody's own.
+        if real not in system.PROGRAMS and not real.endswith("/shims"):
+            self._search.in_programs(real, is_installed=is_installed)
         self._follow_links_in(real, trusted=True)
 
     def _expose_unknown(self, real: str) -> None:
@@ -165,10 +180,11 @@ class Toolchains:
         parent, _, name = real.rpartition("/")
         if real.startswith("/opt/") and parent != "/opt":
             package = parent if name in ("bin", "sbin") else real
-            self._mount_without(package, "/opt package", (), ecosystems.SECRETS)
+            self._mount_installed(package, "/opt package")
             return
-        self._mount_without(real, "on PATH", (), ecosystems.SECRETS)
+        self._mount_installed(real, "on PATH")
         if name in ("bin", "sbin") and not self._caller.is_broad(parent or "/"):
+            self._search.in_installation(parent)
             for part in ("lib", "lib64", "libexec", "include", "share"):
                 if not os.path.islink(f"{parent}/{part}"):
                     self._view.expose(f"{parent}/{part}", "beside a folder on PATH")
@@ -194,6 +210,7 @@ class Toolchains:
             if real.startswith("/opt/") and real.count("/") > 2:
                 self._expose_unknown(real.rpartition("/")[0])
             self._view.expose(link, "linked from PATH")
+            self._search.in_program(real)
 
     def _expose_companion(self, companion: ecosystems.Companion) -> dict[str, str]:
         environ = self._caller.environ
@@ -208,7 +225,7 @@ class Toolchains:
             for path in host.matches(directory, part):
                 real, links = self._view.trace(path)
                 if not self._caller.is_broad(real) and not self._caller.in_project(*links):
-                    self._mount_without(real, companion.program, (), ecosystems.SECRETS)
+                    self._mount_installed(real, companion.program)
                     self._view.links.update(links)
                     found = True
         return {companion.variable: directory} if found else {}
