@@ -179,3 +179,50 @@ def test_python_that_is_reached_through_dots(own_sfw):
     assert own_sfw.host(python, "-c", script).stdout == "1\n"
     path = f"{own_sfw.project}/{os.path.dirname(python)}:/usr/bin"
     assert own_sfw("code", "-", input=code, env={"PATH": path}).stdout == "1\n"
+
+
+def test_condas_variables_and_tokens_stay_out_in_every_environment(own_sfw):
+    root = own_sfw.home / "conda"
+    url = "https://example.com/t/canary/channel/a.conda"
+    files = {
+        "conda-meta/history": "# cmd: conda install -c https://example.com/channel works",
+        "pkgs/urls.txt": url,
+        "pkgs/a/info/repodata_record.json": url,
+        "condarc.d/a.yml": "canary",
+        "envs/a/conda-meta/history": f"# cmd: conda install {url}",
+        "envs/a/conda-meta/state": '{"env_vars": {"DB": "canary"}}',
+        "envs/a/conda-meta/a.json": f'{{"url": "{url}"}}',
+        "envs/a/etc/conda/activate.d/own.sh": "export DB=canary",
+        "envs/a/etc/conda/activate.d/package.sh": "export WHAT=works",
+        "envs/a/conda-meta/b.json": '{"files": ["etc/conda/activate.d/package.sh"]}',
+        "envs/a/etc/npmrc": "canary",
+        "envs/a/pip.conf": "canary",
+    }
+    for name, text in files.items():
+        own_sfw.write(root / name, text + "\n")
+    script, env = f"grep -rhoE 'canary|works' {root}", on_path(own_sfw.folder(root / "bin"))
+    assert own_sfw.sh(script, env=env).stdout == "works\nworks\n"
+    state = root / "envs/a/conda-meta/state"
+    assert own_sfw.sh(script, "--ro", state, env=env).stdout.count("canary") == 1
+
+
+@pytest.mark.parametrize("umask", ["022", "077"])
+def test_owner_only_files_on_path_stay_out_and_programs_still_run(own_sfw, umask):
+    done = own_sfw.bash(
+        f"""umask {umask}; mkdir ~/bin ~/dotfiles; cd ~/bin; PATH=~/bin:$PATH
+        echo 'echo works' >lib.sh; printf '#!/bin/sh\\n. ~+/lib.sh' | sed "s,~+,$PWD," >tool
+        chmod +x tool; cp /bin/echo compiled; chmod 700 compiled
+        echo canary >notes; chmod 600 notes; echo K=canary >.env.local
+        printf '#!/bin/sh\\nAPI_TOKEN=canary' | tee deploy >../dotfiles/a; ln -s ../dotfiles/a a
+        chmod 700 deploy a; cd - >/dev/null
+        sfw-sandbox run sh -c "tool; compiled works; grep -Rsh canary $HOME/bin"
+        sfw-sandbox run --ro ~/bin/notes cat ~/bin/notes"""
+    )
+    assert done.stdout == "works\nworks\ncanary\n"
+
+
+def test_a_venvs_activation_script_stays_until_a_token_is_added(own_sfw):
+    script = venv(own_sfw, own_sfw.home / "venv") / "bin/activate"
+    assert str(script) not in own_sfw.mounts(env=on_path(script.parent))
+    script.write_text(script.read_text() + "export API_KEY=canary\n")
+    assert "canary" not in own_sfw("run", "cat", script, env=on_path(script.parent)).stdout
