@@ -24,19 +24,19 @@ _SLOTS = 32
 _LONGEST_WRITE_SECONDS = 2
 
 
-def _checksum(data: bytes) -> int:
+def checksum(data: bytes) -> int:
     """A remainder by a large prime: importing a hash function would cost more than it is worth."""
     return int.from_bytes(data, "big") % 1_073_741_789
 
 
 def _path(kind: str, subject: str) -> str:
     """Subjects share a few slots, which bounds the directory without any clean-up."""
-    slot = _checksum(subject.encode(errors="replace")) % _SLOTS
+    slot = checksum(subject.encode(errors="replace")) % _SLOTS
     return f"{state.directory('cache')}/{kind}-{sys.implementation.cache_tag}-{slot}"
 
 
 def _seal(body: bytes, status: os.stat_result) -> bytes:
-    return b"%d %d %d" % (_VERSION, status.st_ino, _checksum(body))
+    return b"%d %d %d" % (_VERSION, status.st_ino, checksum(body))
 
 
 def load(kind: str, subject: str, stamp: object) -> Any:

@@ -7,6 +7,7 @@ import os
 from .._model.caller import Caller
 from .._sys import host, paths
 from . import cache
+from .git import directories_of
 from .plan import identity
 
 TYPE_CHECKING = False
@@ -22,11 +23,6 @@ _OURS = (
     # Inode numbers and owners differ from the host's, which would make every file look changed.
     ("core.checkstat", "minimal"),
 )
-_PASSED = (
-    *(f"{who}.{what}" for who in ("user", "author", "committer") for what in ("name", "email")),
-    *("core.autocrlf", "core.eol", "core.safecrlf", "core.whitespace", "core.quotepath"),
-    *("init.defaultbranch", "pull.rebase", "pull.ff", "merge.ff", "merge.conflictstyle"),
-)
 # Keys that name a file, with its default name in git's configuration directory.
 _FILES = {"core.excludesfile": "ignore", "core.attributesfile": "attributes"}
 # The user's own commands for this filter could be anything, so they only turn these on.
@@ -35,6 +31,7 @@ _LFS = (
     ("filter.lfs.smudge", "git-lfs smudge{} -- %f"),
     ("filter.lfs.process", "git-lfs filter-process{}"),
 )
+_LFS_REQUIRED = ("filter.lfs.required", "true")
 _LARGEST_FILE = 256 * 1024
 _PATIENCE = 5
 
@@ -42,7 +39,7 @@ _PATIENCE = 5
 class GitSettings:
     """files: what to generate inside. watched: the host's files that those were made from.
 
-    unread: those that git could not read for us.
+    unread: those that git could not read for us. left_out: the keys that do not apply inside.
 
     With `may_copy`, the user's settings are added. It says whether a file may be shown inside.
     """
@@ -53,13 +50,15 @@ class GitSettings:
         self.files: dict[str, str] = {}
         self.watched: list[str] = []
         self.unread: list[str] = []
-        settings: dict[str, str] = dict(_OURS)
+        self.left_out: list[str] = []
+        # A list, since some keys have several values.
+        settings = list(_OURS)
         if may_copy:
             entries = self._entries()
-            settings |= _passed(entries) | self._copy_files(entries, may_copy)
+            settings += [*_passed(entries), *self._copy_files(entries, may_copy).items()]
         if self.unread:
-            settings["filter.lfs.required"] = "true"  # They may have set that filter up.
-        self.files["/etc/gitconfig"] = "".join(map(_format, settings, settings.values()))
+            settings.append(_LFS_REQUIRED)  # They may have set that filter up.
+        self.files["/etc/gitconfig"] = "".join(_format(*setting) for setting in settings)
 
     def _copy_files(self, entries: list[Entry], may_copy: Callable[[str], bool]) -> dict[str, str]:
         settings = {}
@@ -93,8 +92,9 @@ class GitSettings:
         present, git = list(filter(os.path.isfile, sources)), self._program()
         if not present or not git:
             return []
-        subject, stamp = self._caller.repository or "", [git, sources]
-        files, identities, entries = cache.load("git", subject, stamp) or ([], None, [])
+        # A new release may pass other settings.
+        subject, stamp = self._caller.repository or "", [git, sources, _identities([__file__])]
+        files, identities, entries, left_out = cache.load("git", subject, stamp) or ([], 0, [], [])
         if identities != _identities(files):
             identities = _identities(sources)
             answers = [self._ask(git, path) for path in present]
@@ -104,10 +104,10 @@ class GitSettings:
             every_entry = [entry for answer in answers for entry in answer or ()]
             included = self._included(every_entry)
             files, identities = sources + included, identities + _identities(included)
-            entries = [entry for entry in every_entry if _is_wanted(entry[1])]
+            entries, left_out = _sorted_out(every_entry)
             if None not in answers:
-                cache.store("git", subject, stamp, (files, identities, entries))
-        self.watched = list(files)
+                cache.store("git", subject, stamp, (files, identities, entries, left_out))
+        self.watched, self.left_out = list(files), list(left_out)
         return list(entries)
 
     def _program(self) -> str | None:
@@ -118,26 +118,40 @@ class GitSettings:
                     return path
         return None
 
-    def _ask(self, git: str, path: str) -> list[Entry] | None:
+    def _ask(self, program: str, path: str) -> list[Entry] | None:
         """This reads that file and executes nothing. The directory decides conditional includes."""
+        rows = self._list(program, ["--file", path], {}, 2)
+        if rows and any(row[1].startswith("includeif.hasconfig:") for row in rows):
+            # Git knows the repository's remotes only if it reads that file as the global one.
+            variables = {"GIT_CONFIG_GLOBAL": path, "GIT_CONFIG_NOSYSTEM": "1"}
+            scoped = self._list(program, ["--show-scope"], variables, 3)
+            rows = scoped and [row[1:] for row in scoped if row[0] == "global"]
+        if rows is None:
+            return None
+        entries = []
+        for origin, setting in rows:
+            key, has_value, value = setting.partition("\n")
+            entries.append((origin.removeprefix("file:"), key, value if has_value else "true"))
+        return entries
+
+    def _list(
+        self, program: str, flags: list[str], variables: dict[str, str], width: int
+    ) -> list[list[str]] | None:
         import subprocess
 
         try:
             output = subprocess.check_output(
-                [git, "config", "--file", path, "--includes", "--list", "--show-origin", "-z"],
+                [program, "config", *flags, "--includes", "--list", "--show-origin", "-z"],
                 cwd=self._caller.repository or "/",
-                env={"HOME": self._caller.home},
+                env={"HOME": self._caller.home, **variables},
                 stdin=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 timeout=_PATIENCE,
             )
         except (OSError, subprocess.SubprocessError):
             return None
-        fields, entries = os.fsdecode(output).split("\0"), []
-        for origin, setting in zip(fields[::2], fields[1::2], strict=False):
-            key, has_value, value = setting.partition("\n")
-            entries.append((origin.removeprefix("file:"), key, value if has_value else "true"))
-        return entries
+        fields = os.fsdecode(output).split("\0")
+        return [fields[start : start + width] for start in range(0, len(fields) - width, width)]
 
     def _included(self, entries: list[Entry]) -> list[str]:
         """Every further file that git's answer depends on."""
@@ -146,7 +160,8 @@ class GitSettings:
             if key.startswith(("include.", "includeif.")):
                 found.append(os.path.join(os.path.dirname(origin), self._expanded(value)))
             if key.startswith(("includeif.onbranch:", "includeif.hasconfig:")):
-                found += [f"{self._caller.repository}/.git/{name}" for name in ("HEAD", "config")]
+                directories = directories_of(f"{self._caller.repository or ''}/.git")[0]
+                found += [f"{top}/{name}" for top in directories for name in ("HEAD", "config")]
         return list(dict.fromkeys(found))
 
 
@@ -154,18 +169,27 @@ def _identities(files: list[str]) -> list[tuple[int, ...]]:
     return [identity(path, by_content=True) for path in files]
 
 
-def _is_wanted(key: str) -> bool:
-    is_filter = key.startswith("filter.") and key.endswith(".required")
-    return is_filter or key in _PASSED or key in _FILES or key in dict(_LFS)
+def _sorted_out(entries: list[Entry]) -> tuple[list[Entry], list[str]]:
+    """Those that count inside, and the names of the others."""
+    from . import toolkeys
+
+    kept, left_out = [], []
+    for origin, key, value in entries:
+        if key in _FILES or key in dict(_LFS) or toolkeys.passes("git", key, value):
+            kept.append((origin, key, value))
+        elif not toolkeys.is_idle("git", key):
+            left_out.append(toolkeys.label(key))
+    return kept, list(dict.fromkeys(left_out))
 
 
-def _passed(entries: list[Entry]) -> dict[str, str]:
+def _passed(entries: list[Entry]) -> list[tuple[str, str]]:
     """A required filter stays required without its commands, so git fails and stages nothing."""
-    found = {key: value for _, key, value in entries if key not in _FILES}
-    if commands := [found[key] for key, _ in _LFS if found.get(key)]:
+    lfs = {key: value for _, key, value in entries if key in dict(_LFS)}
+    found = [(key, value) for _, key, value in entries if key not in _FILES and key not in lfs]
+    if commands := list(filter(None, lfs.values())):
         skip = " --skip" if any("--skip" in command for command in commands) else ""
-        found |= {key: command.format(skip) for key, command in _LFS}
-        found["filter.lfs.required"] = "true"
+        found += [(key, command.format(skip)) for key, command in _LFS]
+        found.append(_LFS_REQUIRED)
     return found
 
 

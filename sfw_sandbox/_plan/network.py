@@ -9,6 +9,8 @@ from .._sys import host
 from .._wire import layout
 from . import ecosystems
 from .plan import Plan
+from .toolcache import without_network
+from .toolsettings import ToolSettings
 from .view import View
 
 _CERTIFICATE_FILES = (
@@ -34,7 +36,6 @@ class Network:
         self.env: dict[str, str] = {}
         self.files: dict[str, str] = {}
         self.read: list[str] = []
-        self._remarks: list[str] = []
         if self._rules:
             self.env |= netrules.proxy_variables(self._rules)
         if self._names:
@@ -43,8 +44,6 @@ class Network:
             self.env |= ecosystems.POLLING
         if self._rules or self._is_open:
             self._pass_certificates()
-            if config.toolchains:
-                self._pass_indexes()
 
     def added_to(self, plan: Plan) -> Plan:
         forwards = [port for port, _, _ in self._forward]
@@ -52,7 +51,6 @@ class Network:
             boot=plan.boot.replace(
                 names=self._names, forwards=forwards, publishes=bool(self._publish)
             ),
-            advice=plan.advice.replace(remarks=self._remarks),
             upstream=self._upstream,
             forward=self._forward,
             publish=self._publish,
@@ -80,14 +78,13 @@ class Network:
                 self.files[self._copies[path]] = "\n".join(found) + "\n"
         return self._copies.get(path)
 
-    def _pass_indexes(self) -> None:
-        from .indexes import Indexes
+    def tool_settings(self) -> ToolSettings:
+        """With the indexes that can be reached. Any CA file that they name is added to `files`."""
+        if not (self._rules or self._is_open):
+            return without_network(self._caller)
+        from .toolfiles import gather
 
         def allows(name: str, port: int) -> bool:
             return self._is_open or netrules.allows(self._rules, name, port)
 
-        indexes = Indexes(self._caller, allows, self._certificates)
-        self.env |= indexes.env
-        self.files |= indexes.files
-        self.read += indexes.read
-        self._remarks += indexes.remarks
+        return gather(self._caller, allows, self._certificates)
