@@ -93,7 +93,8 @@ class Hints:
         found = [*self._notices, *self._plan.advice.remarks]
         output = b"\n".join(stream.tail for stream in job.outputs)
         program = job.spec.argv[0] if job.could_not_start and job.spec.argv else None
-        if not result.ok and (output.strip() or program or result.signal):
+        lacks_settings = any(self._plan.advice.left_out.values())
+        if not result.ok and (output.strip() or program or result.signal or lacks_settings):
             from .._plan import hints
 
             plan = self._plan.replace(job=job.spec)

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 from .._model.errors import printable
 from .._sys import host, paths
-from . import ecosystems
+from . import ecosystems, leftout
 from .advisor import Advisor
 from .plan import Plan
 
@@ -77,6 +77,7 @@ def for_failure(plan: Plan, program: str | None, output: str, killed_by: int | N
     reader = _Reader(plan, program, output)
     found = [*reader.about_files(), *_about_limits(plan, output), *_about_network(plan, output)]
     found += [advice for pattern, advice in _WAYS_ROUND if pattern.search(output)][:1]
+    found = found or leftout.hints(plan, output)
     if not found and not plan.boot.trace and _MAY_BE_OURS.search(output):
         found.append("if this works outside the sandbox, add --trace to see what it was refused")
     return [printable(hint) for hint in dict.fromkeys(found)]

@@ -169,6 +169,8 @@ class Advice(Value):
     cwd: str | None = None
     # Hints for the end of every run.
     remarks: Sequence[str] = ()
+    # For each tool, the names of the user's settings that do not apply inside.
+    left_out: Mapping[str, list[str]] = {}
 
 
 class Plan(Value):

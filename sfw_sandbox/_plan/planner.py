@@ -18,7 +18,9 @@ from .masking import Masking
 from .named import NamedMounts
 from .plan import Advice, BootSpec, JobSpec, Plan, Runsc, identity
 from .stores import credential_stores
+from .toolcache import without_network
 from .toolchains import Toolchains, redirect_caches
+from .toolsettings import ToolSettings
 from .view import Bind, View
 
 TYPE_CHECKING = False
@@ -99,20 +101,21 @@ class _Planner:
         cow = places.checked_for_cow(view, self._top) if config.cow else None
         cow_git = places.git_for_cow(view, cow) if cow else None
         network = self._set_up_network()
+        tools = self._tool_settings(network)
         self._finish_environment(cow)
         copied = [path for path in system.copied_files(config.network) if view.is_free(path)]
         user = system.default_user() if config.user is None else parse_user(config.user)
         git_settings = self._git_settings()
         writable_indexes = self._hide_from_git(git_settings.files, cow, cow_git)
         generated = system.generated_files(caller, *user) | git_settings.files
-        generated |= network.files if network else {}
+        generated |= {**tools.files, **(network.files if network else {})}
         generated = {p: t for p, t in generated.items() if p not in copied and view.is_free(p)}
         links = places.needed_links(view, [*view.binds, *copied, *generated])
         watched = [*self._watched, *(bind.source for bind in view.binds.values() if bind.source)]
         self._mount_home()
         identities = {path: identity(path) for path in watched}
         read = [*copied, *git_settings.watched, *self._scratch_copies.values()]
-        read += network.read if network else []
+        read += [*tools.read, *(network.read if network else ())]
         identities |= {path: identity(path, by_content=True) for path in read}
         boot = BootSpec(
             runsc=runsc,
@@ -151,6 +154,7 @@ class _Planner:
         advice = Advice(self._notices, list(self._secrets), caller.repository, caller.cwd)
         found = [path for path in self._masking.masks if path not in self._guarded]
         distrust = Distrust(self._untrusted_trees(), [*self._guarded, *found])
+        advice = advice.replace(remarks=tools.remarks, left_out=tools.left_out_with(git_settings))
         plan = Plan(boot, job, advice, distrust, list(config.allow_net), home=self._home)
         plan = plan.replace(guards_locks=bool(view.writable_mounts()) and not config.ignore_locks)
         return network.added_to(plan) if network else plan
@@ -340,6 +344,13 @@ class _Planner:
         network = Network(config, self._caller, self._view)
         self._env |= network.env
         return network
+
+    def _tool_settings(self, network: Network | None) -> ToolSettings:
+        if not self._config.toolchains:
+            return ToolSettings()
+        tools = network.tool_settings() if network else without_network(self._caller)
+        self._env |= tools.env
+        return tools
 
     def _mount_home(self) -> None:
         """Last, and unchecked: what it holds can only be looked at once the run has its lock."""

@@ -16,7 +16,8 @@ ON_THE_WAY = {
     "_launch": "boot foreground handle inputs io meter orders outputs running verdicts watchdog",
     "_runsc": "bundle command program runsc seccomp spec",
     "_plan": "cache ecosystems environment git gitconfig guards hostpath named ownfiles places "
-    "installed plan planner secretnames state stores system tokens toolchains view",
+    "installed plan planner secretnames state stores system tokens toolchains "
+    "toolcache toolsettings view",
     "_model": "caller config errors limits options result units value xdg",
     "_sys": "cpython exits files forking host paths removal system",
     "_wire": "layout messages signals writing",

@@ -62,3 +62,16 @@ def test_a_worktree_within_its_bare_repository_keeps_its_changes(own_sfw):
     own_sfw.sh("echo work >new", "--cow", cwd=worktree)
     own_sfw("apply", cwd=worktree)
     assert (worktree / "new").read_text() == "work\n"
+
+
+def test_settings_follow_the_remote_and_those_left_out_are_named_after_a_failure(own_sfw):
+    condition = '[includeIf "hasconfig:remote.*.url:https://example.com/work/**"]\npath = work'
+    own_sfw.write(own_sfw.home / ".gitconfig", f"{SETTINGS}[alias]\nget = config\n{condition}")
+    own_sfw.write(own_sfw.home / "work", "[user]\nemail = me@example.com")
+    own_sfw.bash("git init -q")
+    (hint,) = own_sfw.report("git", "get", "user.email")["hints"]
+    assert "url.*.insteadof, core.sshcommand" in hint and "hunter2" not in hint
+    own_sfw.bash("git remote add origin https://example.com/work/a.git")
+    done = own_sfw("run", "git", "get", "user.email")
+    assert (done.stdout, done.stderr) == ("me@example.com\n", "")
+    assert own_sfw.report("false")["hints"] == []
