@@ -5,7 +5,7 @@ from typing import Any
 
 from .._engine.sources import prepare
 from .._model.config import Config
-from .._plan import state
+from .._plan import keptout, state
 from .._plan.view import EMPTY
 from .._runsc import spec
 from .._runsc.command import Command
@@ -54,6 +54,7 @@ def dry_run(argv: Sequence[str] | None, config: Config | None = None) -> dict[st
         "publish": [{"port": p, "host_address": a, "host_port": n} for p, a, n in plan.publish],
         "cache": plan.home,
         "from": plan.base,
+        "asides": keptout.summary(plan, plan.boot.binds),
         "notices": plan.advice.notices,
         "limits": plan.job.limits._asdict(),
         "on_max_output": plan.job.on_max_output,

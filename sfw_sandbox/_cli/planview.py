@@ -1,5 +1,6 @@
 """Drawing `--dry-run`."""
 
+import os
 import textwrap
 from typing import Any
 
@@ -19,10 +20,15 @@ _STYLES = {
 }
 
 
+def announce(facts: dict[str, Any], options: Options) -> None:
+    """Say what a dry run found, as a run would before its command starts."""
+    for notice in (*facts["notices"], *(facts["asides"] if os.isatty(2) else ())):
+        printing.notify(notice, quiet=options.quiet)
+
+
 def show_plan(options: Options, argv: list[str] | None) -> int:
     facts = dry_run(argv, options.config())
-    for notice in facts["notices"]:
-        printing.notify(notice, quiet=options.quiet)
+    announce(facts, options)
     if options.as_json:
         printing.print_json(facts)
         return 0

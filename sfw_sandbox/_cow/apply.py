@@ -22,7 +22,11 @@ def select(changes: ChangeSet, selection: Selection) -> tuple[list[Change], list
     chosen, guarded = set(), {}
     for change in selection.among(changes.changes):
         guard = changes.guard_of(change.path)
-        if guard and not selection.names(change.path, guard):
+        if guard and guard in changes.secrets:
+            guarded[guard] = (
+                f"the run did not see its secrets; to change it, run with --show {guard}"
+            )
+        elif guard and not selection.names(change.path, guard):
             guarded[guard] = f"it is protected; to apply it, add --only {guard}"
         else:
             chosen.add(change.path)

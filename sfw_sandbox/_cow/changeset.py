@@ -107,6 +107,8 @@ class ChangeSet(NamedTuple):
     put_back: Sequence[Change] = ()
     # Paths that got only a new time. Their content is not stored.
     touched: Sequence[Change] = ()
+    # Those of `hidden` that are project secrets, which nothing makes `apply` write.
+    secrets: Sequence[str] = ()
 
     @classmethod
     def empty(cls, directory: str) -> ChangeSet:
@@ -196,6 +198,7 @@ def decode(data: bytes) -> ChangeSet:
         )
         found = found._replace(
             undone=tuple(map(str, fields.get("undone", ()))),
+            secrets=tuple(map(str, fields.get("secrets", ()))),
             put_back=[_change(item) for item in fields.get("put_back", ())],
             touched=[_change(item) for item in fields.get("touched", ())],
         )

@@ -13,8 +13,9 @@ from .._model.errors import SandboxError, describe_failure
 from .._model.result import Result, ended_by, failed
 
 # Loaded now, not after a failure: by then an upgrade may have replaced the package.
-from .._plan import guards, hints  # noqa: F401
+from .._plan import guards, hints, keptout  # noqa: F401
 from .._plan.plan import Plan
+from .._plan.view import Bind
 from .._store import unchanged
 from .._store.records import Fields, Record
 from .._store.registry import Registry
@@ -60,6 +61,7 @@ class Recorder:
         self._is_final = False
         self._earlier = base.changes if base else {}
         self._put_back = base.put_back if base else {}
+        self._secrets = base.secrets if base else ()
         self._undone = base.undone if base else ()
         self._baseline = Baseline(HostTree.open(self._directory, plan.boot.cow_git))
         try:
@@ -101,6 +103,16 @@ class Recorder:
             for path in (*self._plan.distrust.guarded, *mounts)
             if paths.within(path, self._directory) and path != self._directory
         ]
+
+    def _masks(self) -> dict[str, Bind]:
+        """By their names in the set. Some may have come since the boot."""
+        places = {self._directory: "/", self._plan.boot.cow_git: "/.git"}
+        return {
+            paths.rebase(mask.hides, top, name).lstrip("/"): mask
+            for mask in self._handle.masks_in_force()
+            for top, name in places.items()
+            if top and paths.within(mask.hides, top)
+        }
 
     def save(self) -> bool:
         """Store the changes so far, unless the run has ended. A failure keeps the earlier set."""
@@ -203,6 +215,8 @@ class Recorder:
         git = [os.path.relpath(p, top) for p in guards.git_directories(top) if paths.within(p, top)]
         # Every `.git` is protected by its name, and its originals are no secret.
         hidden = self._hidden + [path for path in git if not guards.guard_of(path, ())]
+        masks = self._masks()
+        hidden += [path for path in masks if path not in hidden]
         journal = Journal(self._record.path)
         # What has been applied from this very set starts anew, from the host's version.
         applied = {*journal.written, *journal.unfinished}
@@ -215,6 +229,7 @@ class Recorder:
             top, prefix, hidden, changes, collector.left_out, None, self._plan.boot.cow_git
         )
         found = found._replace(
+            secrets=sorted({*self._secrets, *(path for path in masks if masks[path].is_found)}),
             undone=sorted({*self._undone} - {change.path for change in changes}),
             put_back=[c for was in before.values() if (c := self._undoing(was, collector))],
             touched=[change for change in collector.touched if not found.guard_of(change.path)],

@@ -34,7 +34,10 @@ class Base:
         self.id = self._record.id
         found, self._listing = stored.borrow(self._record, _ended, plan.boot.cow)
         self._blobs = Blobs(self._record.path)
-        self.hidden, self.undone = found.hidden, found.undone
+        # A secret that the set leaves alone is for the next run to judge, which may show it.
+        self.secrets = [change.path for change in found.changes if change.path in found.secrets]
+        self.hidden = [p for p in found.hidden if p not in found.secrets or p in self.secrets]
+        self.undone = found.undone
         self.changes: dict[str, Change] = {}
         self.put_back: dict[str, Change] = {}
         self._touched: list[Change] = []

@@ -79,7 +79,7 @@ class Attached(Source):
         if self.plan.guards_locks or self.plan.boot.hiding.is_watched:
             reply, _ = client.ask(self._record, ("before-job",)) or (Reply(), [])
             container.notices += reply.get("notices", ())
-            container.later_masks = list(map(Bind._from_plain, reply.get("masks", ())))
+            container.supervisors_masks = list(map(Bind._from_plain, reply.get("masks", ())))
         container.attachments += [Hints(container), _SupervisorsView(self._record, self.plan)]
         return container
 

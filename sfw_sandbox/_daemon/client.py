@@ -74,6 +74,7 @@ def launch(
         "plan": plan._to_plain(),
         "tied": tied,
         "stdin": stdin,
+        "is_on_terminal": os.isatty(2),
         "report": report.path if report else None,
     }
     record, has_proxy = Registry().record(run_id), bool(plan.allow_net or plan.forward)

@@ -50,4 +50,5 @@ class Start(TypedDict):
     plan: Plain
     tied: bool
     stdin: bool
+    is_on_terminal: bool
     report: str | None

@@ -26,7 +26,7 @@ from .._model.result import STREAMS, Result, ended_by, signaled
 from .._model.units import MIB
 
 # Loaded now, not after a failure: by then an upgrade may have replaced the package.
-from .._plan import hints  # noqa: F401
+from .._plan import hints, keptout  # noqa: F401
 from .._plan.plan import Plan
 from .._store.records import Fields
 from .._store.registry import Registry
@@ -143,6 +143,8 @@ class Supervisor(Io):
             self._has_replied = True
             notices = self._container.notices if self._container else []
             unsaid = [notice for notice in notices if notice not in self._plan.advice.notices]
+            if self._container and self._start["is_on_terminal"]:
+                unsaid += self._container.asides()
             with suppress(OSError):  # The starter may have gone; the run goes on regardless.
                 self._starter.send((failure, created, unsaid))
 

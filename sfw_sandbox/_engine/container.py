@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 
-from .._plan import masking
-from .._plan.view import EMPTY, REDACTED
 from .._sys.exits import ExitStack
 
 TYPE_CHECKING = False
@@ -48,8 +46,8 @@ class Container:
         self.inputs: dict[int, Input] = {}
         # The plan's notices, and those that hold for this moment only.
         self.notices = list(plan.advice.notices)
-        # Those that a long-lived sandbox has gained since its boot.
-        self.later_masks: list[Bind] = []
+        # A long-lived sandbox may have gained some since its boot.
+        self.supervisors_masks: list[Bind] = []
         # A supervisor answers for these while the job runs.
         self.trace: Trace | None = None
         self.proxy: Proxy | None = None
@@ -58,16 +56,16 @@ class Container:
         self.ports: list[dict[str, object]] | None = None
 
     def masks(self) -> list[Bind]:
-        """One for each thing that is kept out."""
-        watcher = self.handle.masks
-        masks = list(watcher.masks.values()) if watcher else self.plan.boot.binds
-        found = {mask.hides: mask for mask in (*masks, *self.later_masks) if mask.hides}
-        return [mask for mask in found.values() if mask.form in (EMPTY, REDACTED)]
+        return self.supervisors_masks or self.handle.masks_in_force()
 
     def asides(self) -> list[str]:
         """What a person at a terminal should know, though nothing is amiss."""
         claims = self.locks.claims() if self.locks else []
-        return masking.summary(self.masks(), self.plan.advice.cwd or "/") + claims
+        if not (masks := self.masks()):
+            return claims
+        from .._plan import keptout
+
+        return keptout.summary(self.plan, masks) + claims
 
     def bare(self) -> Container:
         """The same sandbox for a step before or after the job, without the attachments."""
@@ -100,6 +98,8 @@ class Hints:
             plan = self._plan.replace(job=job.spec)
             found += hints.for_failure(plan, program, os.fsdecode(output), result.signal)
         masks = self._masks()
-        if not result.ok and result.status in ("exited", "signaled"):
-            found += masking.ways_to_show(masks, self._plan.advice.cwd or "/", os.fsdecode(output))
+        if masks and not result.ok and result.status in ("exited", "signaled"):
+            from .._plan import keptout
+
+            found += keptout.ways_to_show(self._plan, masks, f"{program} {os.fsdecode(output)}")
         return result.replace(hints=found, kept_out=sorted(m.hides for m in masks) or None)

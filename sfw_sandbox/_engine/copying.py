@@ -4,9 +4,13 @@ import errno
 import os
 from collections.abc import Callable, Iterator
 
+from .._model.caller import Caller
 from .._model.errors import SandboxError, describe, printable
+from .._plan.hiding import Hiding, Judge
 from .._plan.hostpath import HostPath
-from .._sys import system
+from .._plan.plan import Plan
+from .._plan.stores import credential_stores
+from .._sys import paths, system
 from .._sys.clipboard import GuardedWriter
 from .._wire import entries
 from .._wire.packing import Packer
@@ -42,13 +46,22 @@ def upload(
     if progress:
         reader.on_progress = system.with_our_signal_mask(progress)
 
+    judge, hidden = Judge(_hiding_for_upload(container.plan)), []
+
     def feed() -> Iterator[bytes]:
         for entry in reader:
-            if entry.kind in (entries.FAILURE, entries.SPECIAL):
-                why = os.strerror(entry.mode) if entry.kind == entries.FAILURE else "a special file"
+            name = os.fsdecode(entry.name)
+            if paths.within_any(name, hidden):
+                continue
+            # What the user names is meant. A link is copied as a link, so it gives nothing away.
+            if name and entry.kind != entries.LINK and judge.mask_for(f"{named.real}/{name}"):
+                hidden.extend([name] * (entry.kind == entries.DIRECTORY))
                 left_out.append(
-                    f"{printable(os.path.join(source, os.fsdecode(entry.name)))}: {why}"
+                    f"{printable(os.path.join(source, name))}: it is kept out; to copy it, name it"
                 )
+            elif entry.kind in (entries.FAILURE, entries.SPECIAL):
+                why = os.strerror(entry.mode) if entry.kind == entries.FAILURE else "a special file"
+                left_out.append(f"{printable(os.path.join(source, name))}: {why}")
             else:
                 yield entry.encode()
                 yield from map(bytes, reader.chunks())
@@ -57,6 +70,14 @@ def upload(
     task = ("unpack", tasks.path_inside(container, destination), os.fsencode(_last_name(source)))
     tasks.run_task(container, task, tasks.expect_success(destination), feed=feed())
     return left_out
+
+
+def _hiding_for_upload(plan: Plan) -> Hiding:
+    """The caller's project has secrets whether or not the sandbox mounts it."""
+    rules, caller = plan.boot.hiding, Caller()
+    stores = dict.fromkeys(map(os.path.realpath, credential_stores(caller)), "credentials")
+    trees = [*plan.distrust.trees, *filter(None, [caller.project])]
+    return rules.replace(trees=trees, stores={**stores, **rules.stores})
 
 
 def download(
@@ -75,6 +96,13 @@ def download(
             below = os.path.join(destination, name)
             place = HostPath(below, "the destination", distrust, writes=True)
             directory, top = os.path.split(place.real)
+    masks = {mask.hides: mask for mask in container.masks()}
+    inside = tasks.path_inside(container, source)
+    if place.real in masks and os.path.normpath(os.fsdecode(inside)) == place.real:
+        raise SandboxError(
+            f"{printable(source)} is kept out of the sandbox, so this would write over its "
+            "secrets; choose another destination"
+        )
     observer = progress and system.with_our_signal_mask(progress)
 
     def consume(reader: entries.Reader) -> list[str]:
@@ -87,7 +115,7 @@ def download(
                     for chunk in reader.chunks():
                         stream.write(chunk)
                 return []
-            with Destination(directory, named.real, distrust.guarded) as into:
+            with Destination(directory, named.real, [*distrust.guarded, *masks]) as into:
                 into.unpack(os.fsencode(top), first, reader)
                 return into.left_out()
         except OSError as error:
@@ -96,7 +124,6 @@ def download(
                 "choose another destination"
             ) from None
 
-    inside = tasks.path_inside(container, source)
     return tasks.run_task(container, ("pack", inside, {}, True), consume, caps)
 
 

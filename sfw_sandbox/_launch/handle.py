@@ -8,6 +8,7 @@ import time
 
 from .._plan import state
 from .._plan.plan import BootSpec, JobSpec
+from .._plan.view import EMPTY, REDACTED
 from .._sys import files, host, system
 from .._sys.cpython import sockets
 from .._sys.removal import remove
@@ -62,6 +63,11 @@ class Handle:
 
     def is_alive(self) -> bool:
         return self._open and not system.readable(self.sentry)
+
+    def masks_in_force(self) -> list[Bind]:
+        """One for each thing that is kept out, as far as this process knows."""
+        masks = list(self.masks.masks.values()) if self.masks else self.boot.binds
+        return list({m.hides: m for m in masks if m.hides and m.form in (EMPTY, REDACTED)}.values())
 
     def signal(self, number: int) -> None:
         """While the sentry is stopped, nothing inside can make a system call or get memory."""

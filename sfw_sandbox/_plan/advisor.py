@@ -59,6 +59,8 @@ class Advisor:
 
     def for_write(self, path: str, *, is_directory: bool = False) -> str:
         repository = self._plan.advice.repository
+        if (bind := self.view.covering(path)) and bind.hides:
+            return f"{path} is kept out, and so cannot be written"
         if repository and self._is_gits(path, repository):
             flags = "--rw " + self._relative(repository + "/.git")
             if not self.is_read_only(self.cwd):

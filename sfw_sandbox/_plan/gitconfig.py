@@ -58,7 +58,7 @@ class GitSettings:
             settings += [*_passed(entries), *self._copy_files(entries, may_copy).items()]
         if self.unread:
             settings.append(_LFS_REQUIRED)  # They may have set that filter up.
-        self.files["/etc/gitconfig"] = "".join(_format(*setting) for setting in settings)
+        self.files["/etc/gitconfig"] = "".join(format_setting(*setting) for setting in settings)
 
     def _copy_files(self, entries: list[Entry], may_copy: Callable[[str], bool]) -> dict[str, str]:
         settings = {}
@@ -197,7 +197,7 @@ def _quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
-def _format(key: str, value: str) -> str:
+def format_setting(key: str, value: str) -> str:
     section, _, rest = key.partition(".")
     subsection, has_subsection, name = rest.rpartition(".")
     heading = f"{section} {_quoted(subsection)}" if has_subsection else section

@@ -10,7 +10,7 @@ from __future__ import annotations
 from .._sys import paths
 from .._wire import layout
 from . import gitindex
-from .gitconfig import _format as format_setting
+from .gitconfig import format_setting
 from .view import INDEX_ASSUMING, INDEX_COMPARING, Bind
 
 TYPE_CHECKING = False
@@ -62,7 +62,7 @@ class HiddenFromGit:
             tracked += found
             if not found:
                 untracked.append(name)
-            elif mask.is_directory and can_write:  # A filter needs a file to be there.
+            elif can_write:  # A filter needs each file to be there, with its mode.
                 self._fill(mask, tuple(path[len(name) + 1 :] for path in found))
         settings = {}
         if untracked:

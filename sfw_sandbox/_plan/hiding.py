@@ -42,10 +42,13 @@ class Selector(Value):
 
 
 class Hiding(Value):
-    """trees: where project secrets are looked for. stores: other secrets, each with its reason."""
+    """trees: where project secrets are looked for. stores: other secrets, each with its reason.
+    installed: those of `stores` that came with a toolchain.
+    """
 
     trees: Sequence[str] = ()
     stores: Mapping[str, str] = {}
+    installed: Sequence[str] = ()
     hidden: Selector = Selector()
     shown: Selector = Selector()
 
@@ -100,7 +103,7 @@ class Judge:
         if path in rules.hidden.paths:
             return Bind.mask(real, "--hide")
         if path in rules.stores:
-            return Bind.mask(real, rules.stores[path])
+            return Bind.mask(real, rules.stores[path]).replace(is_found=path in rules.installed)
         if real != path and not paths.within_any(real, rules.trees):
             return None  # A project's symlink must not mask the system.
         if rules.hidden.selects(path, is_directory=is_directory):

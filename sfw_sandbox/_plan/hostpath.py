@@ -13,7 +13,7 @@ from .._model.config import Config, Mount
 from .._model.errors import SandboxError
 from .._model.value import Value
 from .._sys import paths
-from . import guards
+from . import guards, secretnames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -82,6 +82,9 @@ class HostPath:
         guarded = [*guarded, *guards.protected_paths(self._caller, tree)]
         if guards.guard_of(self.real, guarded) and not guards.guard_of(self._spelled, guarded):
             return "which is protected"
+        kind = secretnames.kind_of(self.real)
+        if kind and kind != secretnames.kind_of(self._spelled):
+            return "which may be a secret"
         return None
 
     @property

@@ -9,7 +9,6 @@ from .._sys import paths
 from . import guards
 from .hiding import Hiding, Judge, Selector
 from .search import MOST_NAMES, Search
-from .view import REDACTED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
 # Each is a mount, which adds to the time of a boot.
 MOST_MASKS = 500
 _MOST_NAMES_FOR_PATTERNS = 20 * MOST_NAMES
-_MOST_LISTED = 5
 
 
 class Masking:
@@ -46,6 +44,12 @@ class Masking:
         from . import selectors
 
         return selectors.parse(entries, flag, self._caller, self._top)
+
+    def unshown(self, installed: dict[str, str]) -> dict[str, str]:
+        """Those of the toolchains' secrets that `--show` does not name."""
+        kept = {path: why for path, why in installed.items() if not self.rules.shown.selects(path)}
+        self.rules = self.rules.replace(installed=list(kept))
+        return kept
 
     def apply(self, trees: Iterable[str], present: dict[str, str], absent: dict[str, str]) -> None:
         """`trees` are searched for project secrets. The rest are known places, with reasons."""
@@ -105,32 +109,3 @@ class Masking:
             )
             if not is_used and not text.startswith("!"):
                 self.notices.append(f"--hide {printable(text)} matches nothing; check its spelling")
-
-
-def _project_secrets(masks: Iterable[Bind], cwd: str) -> dict[str, Bind]:
-    """By relative path, the nearest first."""
-    found = sorted((mask for mask in masks if mask.is_found), key=lambda m: m.hides.count("/"))
-    return {os.path.relpath(mask.hides, cwd): mask for mask in found}
-
-
-def summary(masks: Iterable[Bind], cwd: str) -> list[str]:
-    """A line for a person, if any of the project's secrets is kept out."""
-    names = [
-        f"the credentials in {name}" if mask.form == REDACTED else name
-        for name, mask in _project_secrets(masks, cwd).items()
-    ]
-    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return [printable(f"kept out: {', '.join(names[:_MOST_LISTED])}{more}")] if names else []
-
-
-def ways_to_show(masks: Iterable[Bind], cwd: str, output: str) -> list[str]:
-    """A hint for a command that failed. Files that its output names come first."""
-    names = list(_project_secrets(masks, cwd))
-    if not (names := [name for name in names if os.path.basename(name) in output] or names):
-        return []
-    import shlex
-
-    flags = " ".join(f"--show {shlex.quote(name)}" for name in names[:_MOST_LISTED])
-    return [
-        printable(f"secrets were kept out; if the command needs and may read them, add {flags}")
-    ]

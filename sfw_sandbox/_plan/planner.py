@@ -89,7 +89,7 @@ class _Planner:
         for program in programs:
             toolchains.follow(os.path.dirname(program))
             toolchains.follow(program)
-        self._secrets |= toolchains.secrets
+        self._secrets |= self._masking.unshown(toolchains.secrets)
         installed = list(view.binds.values())
         self._mount_project()
         self._named.add_paths(config)

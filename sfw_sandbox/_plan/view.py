@@ -22,11 +22,11 @@ class Bind(Value):
     is_directory: bool = True
     # Asked for by name, or needed by the worker: no guard removes it.
     named: bool = False
-    # Of a mask: the host path below it, what it shows, and whether it is a project secret.
+    # Of a mask: the host path below it, what it shows, and whether `--show` would lift it.
     hides: str = ""
     form: str = EMPTY
     is_found: bool = False
-    # The hidden names that git tracks, within this directory or in this index.
+    # The hidden names that git tracks, from this path on or in this index.
     tracked: tuple[str, ...] = ()
 
     @classmethod

@@ -35,9 +35,9 @@ def refresh(path: str, mask: Bind) -> None:
     try:
         write_all(fd, content := _content(mask))
         os.ftruncate(fd, len(content))
-        # Git looks at the mode, and make at the time.
+        # Git looks at the mode, and make at the time. But an empty program would seem to succeed.
         status = os.stat(mask.hides)
-        os.fchmod(fd, status.st_mode & 0o777 | 0o400)
+        os.fchmod(fd, status.st_mode & (0o777 if mask.tracked else 0o666) | 0o400)
         os.utime(fd, ns=(status.st_atime_ns, status.st_mtime_ns))
     except (FileNotFoundError, NotADirectoryError):
         return

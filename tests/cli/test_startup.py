@@ -14,7 +14,7 @@ ON_THE_WAY = {
     "_daemon": "connection detach warm",
     "_engine": "cancellation commands container execute sources",
     "_launch": "boot foreground handle inputs io meter orders outputs running verdicts watchdog",
-    "_runsc": "bundle command program runsc seccomp spec",
+    "_runsc": "masks bundle command program runsc seccomp spec",
     "_plan": "cache ecosystems environment git gitconfig guards hostpath named ownfiles places "
     "installed plan planner secretnames state stores system tokens toolchains "
     "toolcache toolsettings view",

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from ... import dry_run
 from ..._batch.stream import Batch, Executor, LocalExecutor
 from ..._model.options import Options
 from ..._plan.hostpath import open_input
@@ -14,6 +15,7 @@ from ..._schema.encoding import json_pieces
 from ..._schema.requests import Settings
 from ..._wire.writing import write_all
 from .. import helpview, options, tables
+from ..planview import announce
 from ..profiled import for_pool, with_profile
 from .code import artifact_rules, compile_limits
 
@@ -55,6 +57,8 @@ def command(
     executor: Executor
     if scheduler is None:
         executor = LocalExecutor(config, settings, jobs, reuse)
+        if os.isatty(2):  # Or the hints of each answer are enough.
+            announce(dry_run(["true"], config), chosen)
     else:
         from ..._batch.cluster import ClusterExecutor
 

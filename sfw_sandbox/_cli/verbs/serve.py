@@ -16,6 +16,7 @@ from ..._model.options import Options
 from ..._plan.hostpath import HostPath, distrust_for, open_input
 from ..._sys import system
 from .. import extras, helpview, options, printing
+from ..planview import announce
 from ..profiled import for_pool, with_profile
 from .batch import settings_for
 
@@ -78,7 +79,8 @@ def command(
     token = _given_token(token_file, config)
     if token_file not in (None, "-"):
         config = config.replace(hide=[*config.hide, token_file])
-    if _TOKEN_VARIABLE in dry_run(["true"], config)["env"]:
+    announce(facts := dry_run(["true"], config), chosen)
+    if _TOKEN_VARIABLE in facts["env"]:
         raise SandboxError(f"jobs would see {_TOKEN_VARIABLE}; take it out of -e and --env-file")
     body = parse_limit("max_output", max_body, "--max-body") or 1 << 50
     bounds = Bounds(pool_size(jobs, reuse), max_queue, body)
