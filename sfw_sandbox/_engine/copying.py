@@ -46,7 +46,8 @@ def upload(
     if progress:
         reader.on_progress = system.with_our_signal_mask(progress)
 
-    judge, hidden = Judge(_hiding_for_upload(container.plan)), []
+    judge = Judge(_hiding_for_upload(container.plan))
+    hidden: list[str] = []
 
     def feed() -> Iterator[bytes]:
         for entry in reader:

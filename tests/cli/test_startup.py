@@ -1,30 +1,27 @@
 """What is loaded on the way to a boot. Each module costs every run its import time."""
 
-import os
 import re
 
 from harness import ROOT
 
 # Besides our own and those that the bare interpreter loads.
-ALLOWED = {"__future__", "_socket", "errno", "fcntl", "gc", "pwd", "resource", "select"}
+ALLOWED = {"__future__", "_ctypes", "_socket", "errno", "fcntl", "gc", "pwd", "resource", "select"}
 # The modules on the way to boot, by package. Only these may avoid the standard library.
 ON_THE_WAY = {
     "_cli": "entry foreground printing profiled recall verbs verbs.run",
     "_api": "foreground",
     "_daemon": "connection detach warm",
     "_engine": "cancellation commands container execute sources",
-    "_launch": "boot foreground handle inputs io meter orders outputs running verdicts watchdog",
-    "_runsc": "masks bundle command program runsc seccomp spec",
+    "_launch": "boot brakes foreground gofer handle inputs io lookout maskwatch meter orders "
+    "outputs running verdicts watchdog",
+    "_runsc": "bundle command masks program runsc seccomp spec",
     "_plan": "cache ecosystems environment git gitconfig guards hostpath named ownfiles places "
     "installed plan planner secretnames state stores system tokens toolchains "
-    "toolcache toolsettings view",
+    "gitindex hiddengit hiding masking search toolcache toolsettings view",
     "_model": "caller config errors limits options result units value xdg",
-    "_sys": "cpython exits files forking host paths removal system",
-    "_wire": "layout messages signals writing",
+    "_sys": "cpython exits files forking host inotify paths removal system",
+    "_wire": "layout libc messages signals writing",
 }
-if not hasattr(os, "pidfd_open"):  # As in conda's Python.
-    ALLOWED.add("_ctypes")
-    ON_THE_WAY["_wire"] += " libc"
 LISTED = {f"{package}.{name}" for package, names in ON_THE_WAY.items() for name in names.split()}
 
 
@@ -35,6 +32,8 @@ def imported(sfw, *args):
 
 
 def test_a_repeated_run_loads_next_to_nothing(own_sfw):
+    own_sfw.write(".env", "K=1")
+    own_sfw.bash("git init -q")
     bare = imported(own_sfw, "-c", "import os")
     start = ["-c", "from sfw_sandbox.__main__ import main; main()", "run"]
     for flags in ([], ["--warm", "-t", "9", "--"]):
