@@ -12,9 +12,9 @@ _STRONG_ENDS = (
     *("token", "password", "passwd", "passphrase", "secret", "apikey", "authorization"),
     *("secretkey", "accesskey", "privatekey", "smtppass", "storepass", "keypass"),
 )
-_STRONG = frozenset(("pass", "pwd", "pat", "cookie", "bearer", "salt"))
+_STRONG = frozenset(("pass", "pwd", "pat", "cookie", "bearer", "salt", "pw", "jwt", "otp"))
 # These count only at the end of a name, and may name a file instead.
-_WEAK = frozenset(("key", "auth", "oauth", "credential", "credentials", "creds", "dsn"))
+_WEAK = frozenset(("key", "auth", "oauth", "credential", "credentials", "creds", "dsn", "secrets"))
 _NOT_SECRET_KEYS = frozenset(
     ("public", "publishable", "sort", "primary", "partition", "cache", "project", "idempotency")
 )
@@ -35,10 +35,17 @@ _PUBLIC = frozenset(
         *("path", "dir", "file", "branch", "merge", "image", "model", "bucket", "host", "ca"),
     )
 )
-_SWITCHES = frozenset(("", "true", "false", "yes", "no", "on", "off", "null", "none", "0", "1"))
+_SWITCHES = frozenset(
+    (
+        *("", "true", "false", "yes", "no", "on", "off", "null", "none", "0", "1", "auto"),
+        *("enabled", "disabled", "required", "optional", "basic", "bearer", "oauth", "oauth2"),
+    )
+)
 _REFERENCE = re.compile(
     r"\$\{\{[^{}]{1,200}\}\}|\$\{(?:(?:env|input|localEnv)[:.])?[\w.-]{1,200}(?::?[-?])?\}"
-    r"|\$[A-Z_][A-Z0-9_]{0,200}\b|\$[a-z]{1,40}(?:_[a-z]{1,40}){1,5}\b|%[A-Z_]{1,200}%"
+    # A password can start with a dollar sign too.
+    r"|\$(?:[A-Z][A-Z0-9]{0,40}_[A-Z0-9_]{1,200}|TOKEN|PASS(?:WORD)?|USER(?:NAME)?|SECRET|KEY)\b"
+    r"|\$[a-z]{1,40}(?:_[a-z]{1,40}){1,5}\b|%[A-Z_]{1,200}%"
     r"|\$\((?!echo|printf)[^()]{1,200}\)|\{(?:env|file):[^{}]{1,200}\}|op://[\w /.-]{1,200}"
 )
 
@@ -60,7 +67,8 @@ _FORGES = (
 )
 
 _INTRODUCTION = re.compile(
-    r"(?<![\w.${-])(?:(?P<name>[\w.-]{1,80})[\"']?[ \t]{0,8}(?P<sign>=|:[ \t\"']|:(?=Bearer|Basic))"
+    r"(?<![\w.${-])(?:(?P<name>[\w.-]{1,80})[\"']?[ \t]{0,8}(?P<sign>=|:[ \t\"']|:(?=Bearer|Basic)"
+    r"|(?<=-[Kk]ey):|(?<=-[Tt]oken):)"
     r"|(?P<flag>--[\w-]{1,80}|-u|sshpass -p|Bearer)[ \t])"
     r"|(?<=\{)(?P<inner>[\w.-]{1,80})(?::-|: )"
 )
@@ -85,7 +93,9 @@ def names_credential(name: str) -> bool:
     if "key" in words and _NOT_SECRET_KEYS.intersection(words):
         return False
     pairs = map("".join, pairwise(words))
-    return words[-1] in _WEAK or any(pair in (*_STRONG_ENDS, "authident") for pair in pairs)
+    return words[-1] in _WEAK or any(
+        pair in (*_STRONG_ENDS, "authident", "apikeys") for pair in pairs
+    )
 
 
 def is_reference(value: str) -> bool:
@@ -103,7 +113,9 @@ def is_credential(name: str, value: str) -> bool:
         is_word = _WORD.fullmatch(value) and not _PUBLIC.intersection(_words(name))
         return bool(is_word) and _is_bare_token(value)
     last = _words(name)[-1]
-    if last in _WEAK and value.startswith(("/", "./", "../", "~/", "$HOME/", "$PWD/")):
+    if last in ("key", "credentials", "secrets") and value.startswith(
+        ("/", "./", "../", "~/", "$HOME/", "$PWD/")
+    ):
         return is_token(value) and "." not in value
     return not value.isdigit() or last in _WEAK or names_credential(last)
 
@@ -152,6 +164,8 @@ def _introduced_credential(found: re.Match[str]) -> tuple[int, int] | None:
     if not (is_login or name == "sshpass -p" or names_credential(name)):
         return None
     start = found.end() - (text[found.end() - 1] in "\"'")
+    if found["flag"] and text.startswith("-", start):
+        return None  # The next flag.
     # Bounded, since a value that is no credential is searched again.
     value = _VALUE.match(text, start, start + 4096)
     if not value or not value.lastindex:
@@ -165,7 +179,7 @@ def _introduced_credential(found: re.Match[str]) -> tuple[int, int] | None:
     secret = text[start:end]
     if is_login:
         name, secret = "password", secret.partition(":")[2].lstrip("0123456789")
-    if secret.startswith("-") or not any(map(str.isalnum, secret)):
+    if not any(map(str.isalnum, secret)):
         return None
     return (start, end) if is_credential(name.replace("sshpass -p", "pass"), secret) else None
 
@@ -189,8 +203,9 @@ def _split_login(rest: str) -> tuple[str, str]:
     """People leave `/`, `#` and `@` unescaped in passwords, so the first slash may be in one."""
     authority = rest.partition("/")[0]
     login, _, host = authority.rpartition("@")
-    user, has_password, password = authority.partition(":")
-    is_port = password.isdigit() or user.startswith("[") or is_reference(password)
+    _, has_password, password = authority.partition(":")
+    has_later_host = "." in rest.partition("@")[2].partition("/")[0]
+    is_port = (password.isdigit() and not has_later_host) or is_reference(password)
     if has_password and not is_port and not _HOST.fullmatch(host) and "@" in rest:
         login = rest[: len(authority)] + rest[len(authority) :].partition("@")[0]
         login = login if len(login) < len(rest) else authority.rpartition("@")[0]

@@ -56,7 +56,7 @@ def _indent(line: str) -> int:
 
 _ASSIGNMENT = re.compile(r"([^=]*)=[ \t]*(.*)", re.DOTALL)
 _PAIR = re.compile(r"""("[^"]*"|[^\s=:]+)[ \t]*[=:]?[ \t]*(.*)""", re.DOTALL)
-_BUNDLER_HOST = re.compile(r"BUNDLE_(?!(?:BUILD|LOCAL|MIRROR|GEM)__)[^\s:]*__")
+_BUNDLER_HOST = re.compile(r"BUNDLE_(?!(?:BUILD|LOCAL|MIRROR|GEM)__)(?:\S*__|LOCALHOST)")
 
 
 def _is_secret(name: str, value: str) -> bool:

@@ -223,9 +223,9 @@ def _holds_login(json: bytes) -> bool:
 
 
 _SIGNS = (
-    *(b"token", b"pass", b"pwd", b"secret", b"auth", b"key", b"cred", b"pat", b"header", b"cookie"),
-    *(b"bearer", b"proxy", b"login", b"salt", b"dsn", b"bundle_", b"-u ", b"--user", b"helper = !"),
-    b"env_vars",
+    *(b"token", b"pass", b"pw", b"secret", b"auth", b"key", b"cred", b"pat", b"header", b"cookie"),
+    *(b"bearer", b"proxy", b"login", b"salt", b"dsn", b"bundle_", b"-u ", b"--user", b"echo"),
+    *(b"printf", b"jwt", b"otp", b"env_vars"),
     # Any of the above could be spelled with these.
     *(b"\0", b"\\\n", b"\\\r", b"\\u", b"\\/", b"\\:", b"&#"),
 )

@@ -64,6 +64,7 @@ canary
 \tsslKey = /home/me/tls.key
 [credential "https://example.com"]
 \thelper = "!f() {{ echo username=me; echo password=canary; }}; f"
+\thelper="!echo canary"
 \thelper = !gh auth git-credential
 [sendemail]
 \tsmtpPass = canary
@@ -79,7 +80,7 @@ canary
 always-auth=true
 //example.com/:_authToken=canary
   //example.com:8443/a/:_password = "canary=="
-_auth=canary
+_auth=/canary
 ; //example.com/:_authToken=canary
 //example.org/:_authToken=${{NPM_TOKEN}}
 @a:registry=https://example.com/{TOKEN}/
@@ -148,7 +149,8 @@ d = "https://me:canary@example.com"
 "command": "npx",
 "args": ["--api-key",
   "canary", "--token=canary", "-e", "DB_PASSWORD=canary",
-  "--port", "80", "@scope/server@1.2.3",
+  "--header", "X-Api-Key:canary",
+  "--auth", "oauth", "--port", "80", "@scope/server@1.2.3",
   "postgres://me:canary@example.com/db", "{TOKEN}"],
 "url": "https:\\/\\/example.com\\/sse?key=canary",
 "headers": {{"Authorization": "Bearer canary",
