@@ -21,7 +21,7 @@ from .._plan.hiding import Judge
 from .._plan.masking import MOST_MASKS
 from .._plan.view import EMPTY, REDACTED, View
 from .._runsc import masks, spec
-from .._sys import system
+from .._sys import paths, system
 from .._sys.cpython import Lock
 from .._wire import layout, messages
 from .._wire.signals import signal
@@ -155,6 +155,7 @@ class MaskWatcher:
                 system.readable(lookout.tripwire.fd, _SAVE_SECONDS)
                 changed += lookout.tripwire.changed_paths()
         changed += lookout.bell.changed_paths()
+        in_sight = set(self._harmless.values())  # An editor renames such a file to a backup.
         judge = Judge(self._boot.hiding)
         arrivals = self._judged(lookout, lookout.suspects_among(changed, judge), judge)
         if arrivals := self._not_made_inside(lookout, arrivals):
@@ -171,7 +172,7 @@ class MaskWatcher:
             if not (exposed := self._exposed()):
                 return
             self._freeze()
-            self._cover(exposed)
+            self._cover(exposed, in_sight)
         raise SandboxError(f"cannot keep {printable(min(exposed))} hidden; run the command again")
 
     def _homes(self) -> list[str]:
@@ -194,17 +195,25 @@ class MaskWatcher:
         return True
 
     def _judged(self, lookout: Lookout, suspects: list[str], judge: Judge) -> list[Bind]:
-        found = []
+        found = dict(self.masks)
         for path in dict.fromkeys(suspects):
-            if path in self.masks and not os.path.islink(path):
+            if (path in found and not os.path.islink(path)) or self._is_below(path, found):
                 continue
             lookout.watch_content(path)
             mask = judge.mask_for(path)
             if mask is None:
                 self._harmless[path] = _inode(path)
-            elif mask.hides not in self.masks:
-                found.append(mask)
-        return found
+            else:
+                found.setdefault(mask.hides, mask)
+        return [mask for path, mask in found.items() if path not in self.masks]
+
+    def _is_below(self, path: str, hidden: dict[str, Bind]) -> bool:
+        """Whether it is in a hidden directory, with no mount that shows it all the same."""
+        above = next((top for top in paths.ancestors(path) if top in hidden), None)
+        sources = (bind.source for bind in self._view.binds.values() if bind.source)
+        return bool(above) and not any(
+            paths.within(path, source) and paths.within(source, above or "") for source in sources
+        )
 
     def _not_made_inside(self, lookout: Lookout, arrivals: list[Bind]) -> list[Bind]:
         """What the command itself writes is no secret from it."""
@@ -245,7 +254,7 @@ class MaskWatcher:
                     found[place] = mask
         return found
 
-    def _cover(self, exposed: dict[str, Bind]) -> None:
+    def _cover(self, exposed: dict[str, Bind], in_sight: set[int]) -> None:
         found = {place: status for place in exposed if (status := self._gofer.status(place))}
         for place, status in found.items():
             mask = exposed[place]
@@ -256,7 +265,7 @@ class MaskWatcher:
         self._gofer.mount({place: self._files[place] for place in found})
         opened = OpenFiles(self._sentry)
         for place, status in found.items():
-            if self._was_read(exposed[place], status, opened):
+            if status.st_ino not in in_sight and self._was_read(exposed[place], status, opened):
                 self._abort(
                     f"the command opened {printable(exposed[place].hides)} just as the host saved "
                     "it, and was ended; if you do not trust it, change the secrets in that file"
@@ -266,12 +275,12 @@ class MaskWatcher:
                 self._handle.request(messages.PIN + b" " + os.fsencode(place), [])
 
     def _was_read(self, mask: Bind, status: os.stat_result, opened: OpenFiles) -> bool:
-        """A file that was in plain sight before may have been opened at any time."""
+        """An old file was in plain sight before, and may have been opened at any time."""
         if mask.form not in (EMPTY, REDACTED) or not opened.has_opened(status):
             return False
         # A mask moves along when the host renames its file.
         ours = [_inode(self._root + file) for file in self._files.values()]
-        return status.st_ino not in (self._harmless.get(mask.hides), *ours) and _is_recent(status)
+        return status.st_ino not in ours and _is_recent(status)
 
     def stop(self) -> None:
         """The sandbox is being killed. Closing the watches takes a while, so do it meanwhile."""

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     # A directory, a regular expression for paths from there, and False if it was negated.
     Pattern = tuple[str, str, bool]
 
-LARGEST_SETTINGS = 4 << 20
+LARGEST_SETTINGS = 1 << 20
+_LARGEST_TRACKED = 32 << 20
 _START_OF_KEY = 64 * 1024
 
 
@@ -43,12 +44,12 @@ class Selector(Value):
 
 class Hiding(Value):
     """trees: where project secrets are looked for. stores: other secrets, each with its reason.
-    installed: those of `stores` that came with a toolchain.
+    installed: those of `stores` that came with a toolchain, each with the form of its mask.
     """
 
     trees: Sequence[str] = ()
     stores: Mapping[str, str] = {}
-    installed: Sequence[str] = ()
+    installed: Mapping[str, str] = {}
     hidden: Selector = Selector()
     shown: Selector = Selector()
 
@@ -75,6 +76,7 @@ class Judge:
     def __init__(self, rules: Hiding) -> None:
         self._rules = rules
         self._indexes: dict[str, gitindex.Index] = {}
+        self._settings_left = 2 * LARGEST_SETTINGS
 
     def suspects(self, directory: str, files: list[str], directories: list[str]) -> list[str]:
         """The paths in a listing that are worth asking about."""
@@ -103,7 +105,8 @@ class Judge:
         if path in rules.hidden.paths:
             return Bind.mask(real, "--hide")
         if path in rules.stores:
-            return Bind.mask(real, rules.stores[path]).replace(is_found=path in rules.installed)
+            mask, form = Bind.mask(real, rules.stores[path]), rules.installed.get(path)
+            return mask.replace(form=form, is_found=True) if form else mask
         if real != path and not paths.within_any(real, rules.trees):
             return None  # A project's symlink must not mask the system.
         if rules.hidden.selects(path, is_directory=is_directory):
@@ -120,19 +123,28 @@ class Judge:
         if kind is None:
             return None
         content = host.read_bytes(real, LARGEST_SETTINGS + 1)
+        is_whole = len(content) <= LARGEST_SETTINGS
         if kind == "key" and not secretnames.holds_key(content[:_START_OF_KEY]):
             return None
-        is_whole = len(content) <= LARGEST_SETTINGS
-        if kind == "settings" and is_whole and not has_credentials(real, content):
+        if kind == "settings" and is_whole and not secretnames.may_hold_credentials(content):
             return None
         index, name = self._index_for(real)
         is_tracked = bool(index and index.tracked_at(name))
         # The content counts and not the name, since users type real secrets into tracked samples.
-        if index and is_tracked and index.holds(name, content):
+        if index and is_tracked and index.holds(name, host.read_bytes(real, _LARGEST_TRACKED)):
             return None
         if is_whole and (kind == "settings" or (kind == "env" and is_tracked)):
-            return REDACTED if has_credentials(real, content) else None
+            return self._form_of_settings(real, content)
         return EMPTY
+
+    def _form_of_settings(self, real: str, content: bytes) -> str | None:
+        from .redaction import without_credentials
+
+        # A crafted file is slow to scan, and no limit of the run's holds yet.
+        self._settings_left -= len(content)
+        if self._settings_left < 0:
+            return EMPTY
+        return REDACTED if without_credentials(real, content) != content else None
 
     def _index_for(self, real: str) -> tuple[gitindex.Index | None, str]:
         worktree = gitindex.worktree_of(real)
@@ -141,11 +153,3 @@ class Judge:
         if worktree not in self._indexes:
             self._indexes[worktree] = gitindex.Index(gitindex.git_directory(worktree))
         return self._indexes[worktree], real[len(worktree) + 1 :]
-
-
-def has_credentials(path: str, content: bytes) -> bool:
-    if not secretnames.may_hold_credentials(content):
-        return False
-    from .redaction import without_credentials
-
-    return without_credentials(path, content) != content

@@ -8,7 +8,9 @@ from .._model.errors import SandboxError, printable
 from .._sys import paths
 from . import guards
 from .hiding import Hiding, Judge, Selector
+from .installed import MIXED
 from .search import MOST_NAMES, Search
+from .view import EMPTY, REDACTED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,7 +50,8 @@ class Masking:
     def unshown(self, installed: dict[str, str]) -> dict[str, str]:
         """Those of the toolchains' secrets that `--show` does not name."""
         kept = {path: why for path, why in installed.items() if not self.rules.shown.selects(path)}
-        self.rules = self.rules.replace(installed=list(kept))
+        forms = {path: REDACTED if why == MIXED else EMPTY for path, why in kept.items()}
+        self.rules = self.rules.replace(installed=forms)
         return kept
 
     def apply(self, trees: Iterable[str], present: dict[str, str], absent: dict[str, str]) -> None:
