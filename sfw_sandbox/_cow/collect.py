@@ -9,6 +9,7 @@ from .._wire import entries
 from .baseline import Baseline, HostChanges
 from .changeset import SPECIAL_FILE, Change, Node, essence, is_directory
 from .hosttree import HostTree
+from .indexmarks import IndexMarks
 from .journal import Journal
 from .storage import Blobs
 
@@ -26,10 +27,16 @@ _GAPS = {
 
 class Collector:
     def __init__(
-        self, tree: HostTree, blobs: Blobs, *, skip_what_does_not_fit: bool = False
+        self,
+        tree: HostTree,
+        blobs: Blobs,
+        marks: IndexMarks,
+        *,
+        skip_what_does_not_fit: bool = False,
     ) -> None:
         self._tree = tree
         self._blobs = blobs
+        self._marks = marks
         self._skip_what_does_not_fit = skip_what_does_not_fit
         self._room = min(_KEPT_ORIGINALS, blobs.free_bytes() - _KEPT_FREE)
         self._wanted: dict[str, Node | None] = {}
@@ -75,7 +82,7 @@ class Collector:
 
     def _take_file(self, path: str, mode: int, size: int, reader: entries.Reader) -> None:
         try:
-            content = self._blobs.add(reader.chunks())
+            content = self._blobs.add(self._marks.removed(path, size, reader.chunks()))
         except OSError as error:
             if not self._skip_what_does_not_fit:
                 raise

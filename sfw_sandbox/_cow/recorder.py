@@ -25,6 +25,7 @@ from .baseline import Baseline
 from .changeset import GIT_INDEX, Change, ChangeSet, essence, maker
 from .collect import Collector
 from .hosttree import HostTree
+from .indexmarks import IndexMarks, name_in_set
 from .journal import Journal
 from .stacking import Base
 from .storage import Storage
@@ -106,13 +107,8 @@ class Recorder:
 
     def _masks(self) -> dict[str, Bind]:
         """By their names in the set. Some may have come since the boot."""
-        places = {self._directory: "/", self._plan.boot.cow_git: "/.git"}
-        return {
-            paths.rebase(mask.hides, top, name).lstrip("/"): mask
-            for mask in self._handle.masks_in_force()
-            for top, name in places.items()
-            if top and paths.within(mask.hides, top)
-        }
+        boot, masks = self._plan.boot, self._handle.masks_in_force()
+        return {name: mask for mask in masks if (name := name_in_set(boot, mask.hides))}
 
     def save(self) -> bool:
         """Store the changes so far, unless the run has ended. A failure keeps the earlier set."""
@@ -205,7 +201,10 @@ class Recorder:
     def _collect(self, tree: HostTree, skip_what_does_not_fit: bool) -> ChangeSet:
         for _ in range(_ATTEMPTS):
             collector = Collector(
-                tree, self._storage.blobs, skip_what_does_not_fit=skip_what_does_not_fit
+                tree,
+                self._storage.blobs,
+                IndexMarks(self._plan.boot),
+                skip_what_does_not_fit=skip_what_does_not_fit,
             )
             if not self._read_layer(collector.read):
                 collector.miss("*", "there were too many bytes or files")

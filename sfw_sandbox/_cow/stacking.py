@@ -17,6 +17,7 @@ from .._wire.entries import Entry
 from . import stored, times
 from .changeset import Change, ChangeSet, in_order, is_directory
 from .hosttree import HostTree
+from .indexmarks import IndexMarks
 from .journal import Contents, Journal
 from .preflight import above, listed
 from .standing import Standing
@@ -38,6 +39,7 @@ class Base:
         self.secrets = [change.path for change in found.changes if change.path in found.secrets]
         self.hidden = [p for p in found.hidden if p not in found.secrets or p in self.secrets]
         self.undone = found.undone
+        self._marks = IndexMarks(plan.boot)
         self.changes: dict[str, Change] = {}
         self.put_back: dict[str, Change] = {}
         self._touched: list[Change] = []
@@ -153,7 +155,8 @@ class Base:
             if new.link_group:
                 first_names[new.link_group] = name
             yield Entry(entries.FILE, name, new.mode, new.size, change.mtime or 0).encode()
-            yield from self._blobs.chunks(new.content)
+            chunks = self._marks.added(change.path, new.size, self._blobs.chunks(new.content))
+            yield from map(bytes, chunks)
 
     def lend_blobs(self, storage: Storage) -> None:
         """The originals are taken now, so that the new set is whole even if this one is removed."""

@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
-_LARGEST = 256 << 20
+LARGEST = 256 << 20
 _LONGEST_NAME = 4096
 # Offsets in the file, and within an entry.
 _FIRST_ENTRY, _SIZE, _OBJECT_ID = 12, 36, 40
@@ -32,15 +32,20 @@ def git_directory(worktree: str) -> str:
 class Index:
     """One that is missing or damaged tracks nothing. Names are relative to the worktree."""
 
-    def __init__(self, directory: str, name: str = "index") -> None:
+    def __init__(self, directory: str, data: bytes) -> None:
         self._directory = directory
-        self._data = host.read_bytes(f"{directory}/{name}", _LARGEST)
+        self._data = data
         self._is_compressed = self._data[4:8] == b"\0\0\0\4"
         self._offsets: dict[bytes, int] | None = None
         self._algorithm, self._id_size = "sha1", 20
         # A split index keeps most of its entries in other files.
-        others = host.matches(directory, "sharedindex.*") if name == "index" else []
-        self._shared = [Index(directory, os.path.basename(path)) for path in others[:8]]
+        self._shared: list[Index] = []
+
+    @classmethod
+    def read(cls, directory: str) -> Index:
+        files = [directory + "/index", *host.matches(directory, "sharedindex.*")[:8]]
+        index, *index._shared = (cls(directory, host.read_bytes(path, LARGEST)) for path in files)
+        return index
 
     def tracked_at(self, name: str) -> list[str]:
         """The name itself, or all the names below it."""
@@ -66,12 +71,18 @@ class Index:
             for form in (content, content.replace(b"\r\n", b"\n"))
         )
 
-    def assuming_unchanged(self, names: Iterable[str]) -> bytes:
-        """A copy with which git does not look at these files at all."""
+    def is_marked(self, name: str) -> bool:
+        """Whether git assumes that this file is unchanged, and so does not look at it."""
+        return any(self._data[at] & _ASSUME_UNCHANGED for at in self._flags_of([name]))
+
+    def with_marks(self, names: Iterable[str], *, is_marked: bool = True) -> bytes:
         copy = bytearray(self._data)
-        for offset in self._offsets_of(names):
-            copy[offset + _OBJECT_ID + self._id_size] |= _ASSUME_UNCHANGED
+        for at in self._flags_of(names):
+            copy[at] = copy[at] & ~_ASSUME_UNCHANGED | _ASSUME_UNCHANGED * is_marked
         return self._sealed(copy)
+
+    def _flags_of(self, names: Iterable[str]) -> list[int]:
+        return [offset + _OBJECT_ID + self._id_size for offset in self._offsets_of(names)]
 
     def without_sizes(self, names: Iterable[str]) -> bytes:
         """A copy with which git judges these files by content. Git itself marks entries so."""
@@ -112,7 +123,7 @@ class Index:
                 kept = len(name) - dropped
             end = data.index(0, start, start + _LONGEST_NAME)
             name = name[:kept] + data[start:end]
-            if (held := held + len(name)) > _LARGEST:
+            if (held := held + len(name)) > LARGEST:
                 raise ValueError
             yield name, offset
             offset = end + 1 if self._is_compressed else offset + (end - offset + 8) // 8 * 8

@@ -1,8 +1,8 @@
 """Keeping git inside from taking a mask for the file itself.
 
-An untracked file is ignored. Where git cannot write, its index is shown with the tracked ones
-marked as unchanged. That mark must never reach the host, where it would hide the user's edits. So
-where git can write, a filter gives it each file's content from the index instead.
+An untracked file is ignored, and git's index is shown with the tracked ones marked as unchanged.
+That mark must never reach the host, so an index that the command writes directly goes without.
+Wherever git can write, a filter also gives it each hidden file's content from the index.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from .._sys import paths
 from .._wire import layout
 from . import gitindex
 from .gitconfig import format_setting
-from .view import INDEX_ASSUMING, INDEX_COMPARING, Bind
+from .view import INDEX, Bind
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +23,8 @@ _FILTER = {
     "filter.sfw-hidden.clean": "git cat-file blob :0:%f",
     "filter.sfw-hidden.smudge": "cat",
     "filter.sfw-hidden.required": "true",
+    # `git diff` asks no filter about an empty file.
+    "diff.sfw-hidden.command": "true",
 }
 _ESCAPES = {ord(char): "\\" + char for char in "\\*?["} | dict.fromkeys(range(33), "[^!-~]")
 
@@ -53,7 +55,7 @@ class HiddenFromGit:
         directory = gitindex.git_directory(worktree)
         if not (places := self._view.places_of(directory)):
             return
-        index = gitindex.Index(directory)
+        index = gitindex.Index.read(directory)
         tracked, untracked = [], []
         can_write = self._can_write(places)
         for mask in masks:
@@ -68,7 +70,9 @@ class HiddenFromGit:
         if untracked:
             settings["core.excludesfile"] = self._extended(own, "ignore", untracked, "")
         if tracked and can_write:
-            attributes = self._extended(own, "attributes", tracked, " filter=sfw-hidden")
+            attributes = self._extended(
+                own, "attributes", tracked, " filter=sfw-hidden diff=sfw-hidden"
+            )
             settings |= _FILTER | {"core.attributesfile": attributes}
         if tracked:
             self._mask_index(directory, tracked)
@@ -94,12 +98,10 @@ class HiddenFromGit:
                 self._view.add(bind.replace(tracked=names))
 
     def _mask_index(self, directory: str, tracked: list[str]) -> None:
-        """Git takes a file of another size as changed, and would not even ask the filter."""
         mask = Bind.mask(directory + "/index", "git's index, which lists hidden files")
         for place in self._view.places_of(mask.hides):
             outer = self._view.covering(place)
             if outer and outer.writable:
                 self.writable_indexes[directory] = tracked
             else:
-                form = INDEX_COMPARING if self._can_write([place]) else INDEX_ASSUMING
-                self._view.add(mask.replace(destination=place, form=form, tracked=tuple(tracked)))
+                self._view.add(mask.replace(destination=place, form=INDEX, tracked=tuple(tracked)))

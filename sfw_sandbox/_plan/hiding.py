@@ -151,5 +151,5 @@ class Judge:
         if worktree is None or "/.git/" in real[len(worktree) :]:
             return None, ""
         if worktree not in self._indexes:
-            self._indexes[worktree] = gitindex.Index(gitindex.git_directory(worktree))
+            self._indexes[worktree] = gitindex.Index.read(gitindex.git_directory(worktree))
         return self._indexes[worktree], real[len(worktree) + 1 :]

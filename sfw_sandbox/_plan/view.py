@@ -8,8 +8,7 @@ from .._model.value import Value
 from .._sys import paths
 
 # What a mask shows: nothing, the file without its credentials, or git's index. See hiddengit.py.
-EMPTY, REDACTED = "empty", "redacted"
-INDEX_ASSUMING, INDEX_COMPARING = "assuming", "comparing"
+EMPTY, REDACTED, INDEX = "empty", "redacted", "index"
 
 
 class Bind(Value):

@@ -7,7 +7,7 @@ import stat
 
 from .._plan.gitindex import Index
 from .._plan.hiding import LARGEST_SETTINGS
-from .._plan.view import EMPTY, INDEX_ASSUMING, REDACTED
+from .._plan.view import EMPTY, REDACTED
 from .._sys import files, host
 from .._wire.writing import write_all
 
@@ -53,10 +53,7 @@ def _content(mask: Bind) -> bytes:
 
         content = host.read_bytes(mask.hides, LARGEST_SETTINGS + 1)
         return without_credentials(mask.hides, content) if len(content) <= LARGEST_SETTINGS else b""
-    index = Index(os.path.dirname(mask.hides))
-    if mask.form == INDEX_ASSUMING:
-        return index.assuming_unchanged(mask.tracked)
-    return index.without_sizes(mask.tracked)
+    return Index.read(os.path.dirname(mask.hides)).with_marks(mask.tracked)
 
 
 def _make_stand_in(path: str, original: str) -> None:
@@ -78,7 +75,10 @@ def _make_stand_in(path: str, original: str) -> None:
 
 
 def forget_sizes(directory: str, names: Iterable[str]) -> None:
-    """Rewrite an index that the command can write, under git's own lock, as `git status` may."""
+    """Rewrite an index that the command can write, under git's own lock, as `git status` may.
+
+    Git takes a file of another size as changed, and would not even ask the filter.
+    """
     lock, index = directory + "/index.lock", directory + "/index"
     try:
         status = os.lstat(index)
@@ -86,7 +86,7 @@ def forget_sizes(directory: str, names: Iterable[str]) -> None:
     except OSError:
         return
     try:
-        write_all(fd, content := Index(directory).without_sizes(names))
+        write_all(fd, content := Index.read(directory).without_sizes(names))
         # By this time git tells which files may have changed just after it looked.
         os.utime(fd, ns=(status.st_atime_ns, status.st_mtime_ns))
         if len(content) != status.st_size or not stat.S_ISREG(status.st_mode):

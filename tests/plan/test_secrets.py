@@ -138,12 +138,15 @@ def test_git_takes_no_hidden_file_for_an_emptied_one(own_sfw, flags, index):
     own_sfw.bash(f"{REPOSITORY}{COMMIT}{index}; echo K=canary >.env; echo edit >>'conf [1]'")
     hidden = ["--hide=conf [1]", "--hide=docs"]
     script = "grep -rl canary --exclude-dir=.git .; git status --porcelain; git diff"
+    if "--rw=." not in flags:
+        script += "; git diff --stat"
     if flags:
-        script += f"; echo 2 >f; git stash -q; git stash pop -q; {COMMIT} git show --stat --format="
+        script += f"; echo 2 >f; {COMMIT} git show --stat --format="
     done = own_sfw.sh(script, *flags, *hidden)
     committed = " f | 2 +-\n 1 file changed, 1 insertion(+), 1 deletion(-)\n" if flags else ""
     assert (done.stdout, done.stderr.partition("sfw-sandbox:")[0]) == ("./f\n" + committed, "")
     if "--cow" in flags:
+        assert own_sfw.sh("git diff --stat", "--continue", *hidden).stdout == ""
         own_sfw("apply", "--only=.", "--only=.git")
     on_host = own_sfw.bash("git status --porcelain; git fsck --no-dangling")
     assert (on_host.stdout, on_host.stderr) == (' M "conf [1]"\n?? .env\n', "")

@@ -1,0 +1,42 @@
+"""Inside, git's index marks hidden files as unchanged. No change set may hold those marks.
+
+On the host, they would make git overlook the user's own edits to those files.
+"""
+
+import os
+from collections.abc import Iterable
+
+from .._plan.gitindex import LARGEST, Index
+from .._plan.plan import BootSpec
+from .._plan.view import INDEX
+from .._sys import paths
+
+Chunks = Iterable[bytes | memoryview]
+
+
+def name_in_set(boot: BootSpec, real: str) -> str | None:
+    for top, name in ((boot.cow_git, "/.git"), (boot.cow, "/")):
+        if top and paths.within(real, top):
+            return paths.rebase(real, top, name).lstrip("/")
+    return None
+
+
+class IndexMarks:
+    """Both methods keep a file's size, and pass any file but such an index on as it is."""
+
+    def __init__(self, boot: BootSpec) -> None:
+        self._masks = {name_in_set(boot, b.hides): b for b in boot.binds if b.form == INDEX}
+
+    def added(self, path: str, size: int, chunks: Chunks) -> Chunks:
+        return self._marked(path, size, chunks, is_marked=True)
+
+    def removed(self, path: str, size: int, chunks: Chunks) -> Chunks:
+        return self._marked(path, size, chunks, is_marked=False)
+
+    def _marked(self, path: str, size: int, chunks: Chunks, *, is_marked: bool) -> Chunks:
+        if path not in self._masks or size > LARGEST:
+            return chunks
+        directory = os.path.dirname(self._masks[path].hides)
+        on_host = Index.read(directory)
+        names = [name for name in self._masks[path].tracked if not on_host.is_marked(name)]
+        return [Index(directory, b"".join(chunks)).with_marks(names, is_marked=is_marked)]
