@@ -3,9 +3,10 @@
 from contextlib import suppress
 
 from .._model.errors import SandboxError
+from .._plan import gitindex
 from .._store.records import Record
 from .._sys import paths
-from . import gitindex, stored
+from . import stored
 from .changeset import GIT_INDEX, Change, ChangeSet, essence, in_order
 from .hosttree import HostTree
 from .journal import Journal
@@ -85,7 +86,9 @@ class Standing:
         if not (old and new and old.content and old.type == new.type == "file"):
             return False
         chunks = tree.chunks(index.path) if tree else self._blobs.chunks(new.content)
-        return gitindex.stage_the_same(self._blobs.chunks(old.content), chunks)
+        directory = gitindex.git_directory(self._set.directory)
+        original = gitindex.Index(directory, b"".join(self._blobs.chunks(old.content)))
+        return original.stages_the_same_as(gitindex.Index(directory, b"".join(chunks)))
 
     def outdated(self, tree: HostTree) -> list[str]:
         """Paths where such a run would get an old copy of what the host has changed."""

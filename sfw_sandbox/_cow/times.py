@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from . import gitindex
+from .._plan import gitindex
 from .changeset import Change, ChangeSet, began, is_directory
 from .hosttree import HostTree
 
@@ -45,7 +45,7 @@ def past_host_builds(changes: list[Change], found: ChangeSet, tree: HostTree) ->
     other file may be a product. Sources keep their order.
     """
     edits = [c for c in changes if c.old and c.new and not is_directory(c.new)]
-    tracked = gitindex.tracked(found.directory, found.prefix) if edits else set()
+    tracked = _tracked(found) if edits else set()
     if not (sources := [change for change in edits if change.path in tracked]):
         return changes
     built = _last_product(found, tracked)
@@ -58,6 +58,15 @@ def past_host_builds(changes: list[Change], found: ChangeSet, tree: HostTree) ->
     }
     later = {old: built + step * _STEP for step, old in enumerate(sorted({*behind.values()}), 1)}
     return [c._replace(mtime=later[behind[c.path]]) if c.path in behind else c for c in changes]
+
+
+def _tracked(found: ChangeSet) -> set[str]:
+    """By their names in the set."""
+    worktree = found.directory.removesuffix(found.prefix).rstrip("/")
+    names, start = gitindex.Index.read(gitindex.git_directory(worktree)).names(), found.prefix + "/"
+    if not found.prefix:
+        return names
+    return {name.removeprefix(start) for name in names if name.startswith(start)}
 
 
 def _last_product(found: ChangeSet, tracked: set[str]) -> int:

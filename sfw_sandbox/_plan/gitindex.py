@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 LARGEST = 256 << 20
 _LONGEST_NAME = 4096
 # Offsets in the file, and within an entry.
-_FIRST_ENTRY, _SIZE, _OBJECT_ID = 12, 36, 40
+_FIRST_ENTRY, _MODE, _SIZE, _OBJECT_ID = 12, 24, 36, 40
 # In the first byte of an entry's flags.
 _ASSUME_UNCHANGED, _HAS_MORE_FLAGS = 0x80, 0x40
 
@@ -56,6 +56,23 @@ class Index:
             below = (entry for entry in entries if entry.startswith(wanted + b"/"))
             found += [name] if wanted in entries else map(os.fsdecode, below)
         return sorted(set(found))
+
+    def names(self) -> set[str]:
+        return {os.fsdecode(name) for index in (self, *self._shared) for name in index._entries()}
+
+    def stages_the_same_as(self, other: Index) -> bool:
+        """Times and inodes aside, which each `git status` refreshes. False if in doubt."""
+        is_split = any(host.matches(self._directory, "sharedindex.*"))
+        return bool(self._entries()) and not is_split and self._staged() == other._staged()
+
+    def _staged(self) -> dict[bytes, bytes]:
+        """Each name's mode, object and flags."""
+        data, entries = self._data, self._entries()
+        end = _OBJECT_ID + self._id_size + 2
+        return {
+            name: data[at + _MODE : at + _MODE + 4] + data[at + _OBJECT_ID : at + end]
+            for name, at in entries.items()
+        }
 
     def holds(self, name: str, content: bytes) -> bool:
         """Whether git's objects have this very content under this name."""
