@@ -1,4 +1,4 @@
-"""Keeping a sandbox away from profiles and from other projects' caches, which later runs trust."""
+"""Keeping a sandbox from what later runs trust: profiles, other projects' caches, and our code."""
 
 import os
 
@@ -78,3 +78,20 @@ def protect(view: View, *, makes: bool) -> dict[str, str]:
                 ) from None
             made[real] = reason
     return made
+
+
+def protect_programs(view: View, programs: tuple[str, ...]) -> list[str]:
+    """Keep read-only what the next run executes on the host. Warns of any that was named itself."""
+    warnings = []
+    resolved = [view.trace(path)[0] for path in programs] if view.writable_mounts() else []
+    for real in resolved:
+        for place in view.writable_places(real):
+            outer = view.covering(place)
+            if outer and paths.within_any(outer.source, resolved):
+                warnings.append(
+                    f"warning: the command can change {real}, which the next run executes outside "
+                    "the sandbox; install sfw-sandbox outside the writable mount (pipx, uv tool)"
+                )
+            else:
+                view.add(Bind(real, place, "runs on the host", is_directory=os.path.isdir(real)))
+    return warnings[:1]

@@ -95,8 +95,7 @@ class _Planner:
         self._named.add_paths(config)
         self._drop_redundant()
         self._named.add_scratch(config)
-        self._guard(python)
-        self._warn_of_writable_launcher(runsc.path, python)
+        self._guard(python, runsc.path)
         workdir = self._workdir()
         cow = places.checked_for_cow(view, self._top) if config.cow else None
         cow_git = places.git_for_cow(view, cow) if cow else None
@@ -286,7 +285,7 @@ class _Planner:
             if view.above(destination) and not bind.is_asked_for:
                 del view.binds[destination]
 
-    def _guard(self, python: str) -> None:
+    def _guard(self, python: str, runsc: str) -> None:
         view = self._view
         needed = (python, view.trace(os.__file__)[0])
         self._secrets |= ownfiles.protect(view, makes=not self._is_dry_run)
@@ -300,6 +299,7 @@ class _Planner:
         for link in replaceable:
             self._notices.append(f"warning: git relies on {link}, which the command can replace")
         self._notices += ownfiles.check_links(view)
+        self._notices += ownfiles.protect_programs(view, (sys.prefix, _PACKAGE, python, runsc))
         guards.pin_ancestors(view, self._covers)
         for path in needed:
             if not view.shows(path):
@@ -309,16 +309,6 @@ class _Planner:
         for bind in view.binds.values():
             if bind.source not in self._named.missing:
                 self._watched += places.checked_mount_point(view, bind)
-
-    def _warn_of_writable_launcher(self, runsc: str, python: str) -> None:
-        view = self._view
-        for path in (_PACKAGE, sys.prefix, python, runsc):
-            if view.writable_places(view.trace(path)[0]):
-                self._notices.append(
-                    f"warning: the command can change {path}, which the next run executes outside "
-                    "the sandbox; install sfw-sandbox outside the writable mount (pipx, uv tool)"
-                )
-                return
 
     def _workdir(self) -> str:
         config, caller, view = self._config, self._caller, self._view

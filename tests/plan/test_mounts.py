@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from harness import assert_refused, tree
@@ -154,10 +155,16 @@ def test_a_link_in_the_project_cannot_redirect_a_mount(sfw):
     assert sfw.sh("cat build/a", "--rw", target).stdout == "secret"
 
 
-def test_a_writable_launcher_is_warned_of(sfw):
+def test_the_launcher_stays_read_only_unless_named(sfw):
+    runsc = sfw.folder("tools") / "runsc"
+    shutil.copy(sfw.env["SFW_SANDBOX_RUNSC"], runsc)
+    env = {"SFW_SANDBOX_RUNSC": str(runsc)}
+    assert sfw.sh("rm tools/runsc || mv tools b || echo held", "--rw=.", env=env).stdout == "held\n"
+    assert sfw.sh("chmod 700 tools/runsc", "--rw=.", env=env).returncode == 1
+    named = sfw.sh("chmod 700 tools/runsc", "--rw=.", "--rw=tools/runsc", env=env)
+    assert named.returncode == 0 and "next run executes" in named.stderr
     venv = os.path.dirname(os.path.dirname(sfw.program))
-    assert "next run executes" in sfw.sh("true", "--rw", venv).stderr
-    assert sfw.sh("true", "--ro", venv).stderr == ""
+    assert sfw.mounts("--rw", os.path.dirname(venv))[venv] == "ro"
 
 
 def test_type_cache(sfw):
