@@ -101,6 +101,8 @@ SECRETS = (
 MAY_HOLD_SECRETS = (
     *("bin/activate", "bin/activate.fish", "bin/activate.csh", "bin/postactivate", "go.env"),
     *(".git/config", "lib/node_modules/npm/npmrc", "lib/R/etc/Renviron.site", "vars"),
+    # Where the caches of cargo and Go note the addresses that they were filled from.
+    *("index/*/config.json", "db/*/FETCH_HEAD", "cache/vcs/*/config"),
 )
 # Where conda keeps an environment's variables, and the URLs of its channels.
 CONDA_FILES = (

@@ -181,6 +181,15 @@ def test_python_that_is_reached_through_dots(own_sfw):
     assert own_sfw("code", "-", input=code, env={"PATH": path}).stdout == "1\n"
 
 
+def test_cargos_cache_comes_without_the_token_of_its_index(own_sfw):
+    address = '{"dl": "https://example.com/Zk3q9XvT1canary7LmP0aB4/acme"}'
+    path = own_sfw.write("../.cargo/registry/index/acme-1/config.json", address)
+    own_sfw.write("../tools/cargo", "", 0o755)
+    env = {"PATH": f"{own_sfw.home}/tools:{own_sfw.env['PATH']}"}
+    assert "example.com/REDACTED/acme" in own_sfw("run", "cat", path, env=env).stdout
+    assert own_sfw("run", "--show", path, "cat", path, env=env).stdout == address
+
+
 def test_condas_variables_and_tokens_stay_out_in_every_environment(own_sfw):
     root = own_sfw.home / "conda"
     url = "https://example.com/t/canary/channel/a.conda"
