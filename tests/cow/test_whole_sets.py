@@ -127,12 +127,16 @@ def test_on_a_terminal_apply_stops_at_what_diff_has_not_shown(own_sfw):
     shell.close(force=True)
 
 
+def lose_a_sandbox(sfw, written):
+    sfw("create", "--id=lost", "--cow")
+    sfw("exec", "lost", "touch", written)
+    sfw("diff")
+    role(sfw.processes(), SUPERVISOR).kill()
+    eventually(lambda: not sfw.processes())
+
+
 def test_the_snapshot_of_a_lost_sandbox_is_marked(own_sfw):
-    own_sfw("create", "--id=box", "--cow")
-    own_sfw("exec", "box", "touch", "a")
-    own_sfw("diff")
-    role(own_sfw.processes(), SUPERVISOR).kill()
-    eventually(lambda: not own_sfw.processes())
+    lose_a_sandbox(own_sfw, "a")
     assert "lost, and this is an older snapshot" in own_sfw("diff").stderr
     assert_refused(own_sfw("apply"), "incomplete")
     assert own_sfw.json("apply", "--force", "--json")["applied"] == ["a"]
@@ -147,11 +151,7 @@ def test_a_supervisor_that_gets_hup_saves_the_changes(own_sfw):
 
 
 def test_prune_keeps_work_that_was_not_applied(own_sfw):
-    own_sfw("create", "--id=lost", "--cow")
-    own_sfw("exec", "lost", "touch", "snapshot")
-    own_sfw("diff")
-    role(own_sfw.processes(), SUPERVISOR).kill()
-    eventually(lambda: not own_sfw.processes())
+    lose_a_sandbox(own_sfw, "snapshot")
     partly = own_sfw.report("--cow", "touch", "a", "b")["id"]
     own_sfw("apply", "--only=a")
     applied = own_sfw.report("--cow", "touch", "c")["id"]

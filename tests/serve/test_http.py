@@ -117,7 +117,7 @@ def test_limits_are_ceilings_and_the_host_stays_unknown(own_sfw):
         eventually(lambda: server.ask("/v1/jobs", TRUE) and server.ask("/healthz").status == 503)
 
 
-def test_the_queue_slow_clients_and_a_hang_up(own_sfw):
+def test_the_queue_slow_clients_and_term(own_sfw):
     shared = own_sfw.folder("shared")
     with served(own_sfw, "-j1", "--max-queue=1", f"--rw={shared}:/s") as server:
         slow = server.send("/v1/jobs", b"{", Content_Length="9")
