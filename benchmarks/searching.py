@@ -2,8 +2,9 @@
 
 Usage: python benchmarks/searching.py [PYTHON [ROUNDS]]
 
-Each case runs `true` in an empty project, and in a repository of 12,000 files that has an env file, a
-token in git's settings and a database. PYTHON is the interpreter of another installation to time too.
+Each case runs `true` in an empty project, and in a repository of 12,000 files that has an env
+file, a token in git's settings and a database. PYTHON is the interpreter of another installation
+to time too.
 """
 
 import os

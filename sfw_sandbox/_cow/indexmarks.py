@@ -38,5 +38,5 @@ class IndexMarks:
             return chunks
         directory = os.path.dirname(self._masks[path].hides)
         on_host = Index.read(directory)
-        names = [name for name in self._masks[path].tracked if not on_host.is_marked(name)]
+        names = [name for name in self._masks[path].names if not on_host.is_marked(name)]
         return [Index(directory, b"".join(chunks)).with_marks(names, is_marked=is_marked)]

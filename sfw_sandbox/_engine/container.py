@@ -86,6 +86,7 @@ class Hints:
         self._plan = container.plan
         self._notices = container.notices
         self._masks = container.masks
+        self._locks = container.locks
 
     def after_job(self, result: Result, job: RunningJob) -> Result:
         found = [*self._notices, *self._plan.advice.remarks]
@@ -97,6 +98,8 @@ class Hints:
 
             plan = self._plan.replace(job=job.spec)
             found += hints.for_failure(plan, program, os.fsdecode(output), result.signal)
+        if self._locks and not result.ok:
+            found += [text for text in self._locks.late_notices() if text not in found]
         masks = self._masks()
         if masks and not result.ok and result.status in ("exited", "signaled"):
             from .._plan import keptout

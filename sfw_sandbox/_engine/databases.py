@@ -87,22 +87,30 @@ class _File:
     def take(self, lock: Lock) -> bool:
         kind = fcntl.F_WRLCK if lock.is_exclusive else fcntl.F_RDLCK
         try:
-            self._ask(fcntl.F_OFD_SETLK, kind, lock)
+            _ask(self.fd, fcntl.F_OFD_SETLK, kind, lock)
         except OSError:
             return False
         return True
 
-    def _ask(self, command: int, kind: int, lock: Lock = _WHOLE) -> int:
-        request = _FLOCK.pack(kind, os.SEEK_SET, lock.start, lock.length, 0)
-        return int(_FLOCK.unpack(fcntl.fcntl(self.fd, command, request))[0])
-
     def close(self) -> None:
-        with suppress(OSError):
-            if self._ask(fcntl.F_OFD_GETLK, fcntl.F_WRLCK) != fcntl.F_UNLCK:
-                self._ask(fcntl.F_OFD_SETLK, fcntl.F_UNLCK)
+        if _is_locked(self.fd):
+            _ask(self.fd, fcntl.F_OFD_SETLK, fcntl.F_UNLCK)
+            with forking.lock:
                 _parked.setdefault(self._key, []).append(self.fd)
-                return
-        forking.close_private(self.fd)
+        else:
+            forking.close_private(self.fd)
+
+
+def _ask(fd: int, command: int, kind: int, lock: Lock = _WHOLE) -> int:
+    request = _FLOCK.pack(kind, os.SEEK_SET, lock.start, lock.length, 0)
+    return int(_FLOCK.unpack(fcntl.fcntl(fd, command, request))[0])
+
+
+def _is_locked(fd: int) -> bool:
+    """Through any other descriptor."""
+    with suppress(OSError):
+        return _ask(fd, fcntl.F_OFD_GETLK, fcntl.F_WRLCK) != fcntl.F_UNLCK
+    return False
 
 
 class Database:
@@ -146,6 +154,16 @@ class Database:
     def close(self) -> None:
         self._leave_log()
         self.file.close()
+        _close_parked()
+
+
+def _close_parked() -> None:
+    """Those whose files nobody has locked any more."""
+    with forking.lock:
+        for key, parked in list(_parked.items()):
+            if not (parked and _is_locked(parked[0])):
+                for fd in _parked.pop(key):
+                    forking.close_private(fd)
 
 
 os.register_at_fork(after_in_child=_parked.clear)

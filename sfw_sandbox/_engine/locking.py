@@ -1,9 +1,11 @@
 """Guarding the databases and locked files in writable mounts, for as long as a job runs."""
 
+import errno
 import marshal
 import os
 import select
 import threading
+import time
 from contextlib import suppress
 
 from .._launch.gofer import OpenFiles
@@ -21,6 +23,7 @@ from .databases import Database
 _MOST_FILES = 200
 _MOST_LOCKS_ON_A_FILE = 500
 _RETRY_SECONDS = 0.2
+_OPENING_SECONDS = 0.02
 
 
 class LockGuard:
@@ -31,25 +34,27 @@ class LockGuard:
         self._cwd = plan.advice.cwd or "/"
         self._tops = [bind.source for bind in self._view.writable_mounts()]
         self._databases: dict[str, Database] = {}
-        # Those that came during a job. They stay the host's unless the command opens them.
+        # Those that came during a job, until it is known who made them; and the host's, which stay
+        # free for it until the next job.
         self._newcomers: set[str] = set()
+        self._hosts: set[str] = set()
         self._locked: dict[str, locks.Identity] = {}
         self._held_inside: dict[str, list[Lock]] = {}
         self._handle: Handle | None = None
         self._turn = threading.Lock()
         self._closing, self._wake = system.Flag(), system.Flag()
         self._stopped_at: str | None = None
-        self._watches: inotify.Watches | None = None
-        with suppress(OSError):  # New databases are then found as each job starts.
-            self._watches = inotify.Watches()
-        self._task = system.Task(self._survey)
+        self._watches = inotify.Watches()
+        self._task = system.Task(self._prepare)
+
+    def _prepare(self) -> None:
+        self._survey()
+        self._find_locked_files()
 
     def _survey(self) -> None:
-        walk = search.Search()
-        for top in self._tops:
-            self._note([top], walk)
+        self._watches.begin_survey()
+        self._note(self._tops, walk := search.Search())
         self._stopped_at = self._stopped_at or walk.stopped_at
-        self._find_locked_files()
 
     def _find_locked_files(self) -> None:
         self._table = locks.table()
@@ -69,25 +74,29 @@ class LockGuard:
                 self._add(database)
 
     def _watch(self, directory: str) -> None:
-        if self._watches is not None and len(self._watches) < inotify.MOST_WATCHES:
-            self._watches.add(directory, inotify.ARRIVAL)
+        self._watches.offer(directory, inotify.ARRIVAL)
 
     def _add(self, path: str) -> None:
         if path in self._databases and self._databases[path].file.is_at(path):
             return
         for gone in [name for name, known in self._databases.items() if not known.file.is_at(name)]:
             self._databases.pop(gone).close()
+            self._hosts.discard(gone)
         if len(self._databases) >= _MOST_FILES:
             self._stopped_at = self._stopped_at or path
             return
-        with suppress(OSError):
+        try:
             database = Database(path)
-            twins = (known.file.status for known in self._databases.values())
-            if any(os.path.samestat(twin, database.file.status) for twin in twins):
-                database.close()  # A hard link, whose lock would shut ourselves out.
-            else:
-                self._databases[path] = database
-                self._newcomers.add(path)
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                self._stopped_at = self._stopped_at or path
+            return
+        twins = (known.file.status for known in self._databases.values())
+        if any(os.path.samestat(twin, database.file.status) for twin in twins):
+            database.close()  # A hard link, whose lock would shut ourselves out.
+        else:
+            self._databases[path] = database
+            self._newcomers.add(path)
 
     def start(self, handle: Handle) -> list[str]:
         """Returns the notices."""
@@ -104,58 +113,64 @@ class LockGuard:
     def before_job(self) -> list[str]:
         """For each job of a long-lived sandbox. Returns the notices."""
         with self._turn:
-            if self._watches is None:
-                self._survey()
-            else:
-                self._catch_up()
-                self._find_locked_files()
+            if self._closing.is_set or not (self._handle and self._handle.is_alive()):
+                return []
+            self._catch_up(is_urgent=True)
+            self._find_locked_files()
             self._newcomers.clear()
+            self._hosts.clear()
             self._settle()
             self._wake.set()
             return self._notices()
 
     def _follow(self) -> None:
-        waited = [self._closing.fd, self._wake.fd]
-        waited += [] if self._watches is None else [self._watches.fd]
+        waited = dict.fromkeys((self._closing.fd, self._wake.fd, self._watches.fd), select.POLLIN)
+        settled_at = time.monotonic()
         while True:
-            pause = _RETRY_SECONDS if self._held_inside else None
-            ready = system.poll(dict.fromkeys(waited, select.POLLIN), pause)
+            has_to_poll = self._held_inside or self._watches.is_partial
+            system.poll(waited, _RETRY_SECONDS if has_to_poll else None)
             if self._closing.is_set:
                 return
             self._wake.clear()
             with self._turn, suppress(OSError):
-                known = dict(self._databases)
-                self._catch_up()
-                if not ready or known != self._databases:
+                self._catch_up(is_urgent=False)
+                is_due = self._held_inside and time.monotonic() - settled_at >= _RETRY_SECONDS
+                if is_due or self._newcomers:
                     if self._locked:
                         self._table = locks.table()
+                    self._sort_newcomers()
                     self._settle()
+                    settled_at = time.monotonic()
             # A build's new files are then taken many at a time.
             system.readable(self._closing.fd, 0.002)
 
-    def _catch_up(self) -> None:
-        if self._watches is not None:
-            changed = self._watches.changed_paths()
-            if self._watches.has_missed_events:
-                changed, self._watches.has_missed_events = self._tops, False
+    def _catch_up(self, *, is_urgent: bool) -> None:
+        changed = list(dict.fromkeys(path for path, _, _ in self._watches.events()))
+        if self._watches.needs_survey(is_urgent=is_urgent):
+            self._survey()
+        else:
             self._note(changed, search.Search())
+
+    def _sort_newcomers(self) -> None:
+        """This is decided once, since the worker too opens a database, to hold locks on it."""
+        assert self._handle
+        unseen, self._newcomers = self._newcomers & self._databases.keys(), set()
+        # The kernel tells of a new file before its maker has the descriptor.
+        for pause in (0, _OPENING_SECONDS):
+            if unseen:
+                time.sleep(pause)
+                opened = OpenFiles(system.pid_of(self._handle.sentry))
+                unseen = {p for p in unseen if not opened.has_seen(self._databases[p].file.status)}
+        self._hosts |= unseen
 
     def _settle(self) -> None:
         """Take the databases that are free, and have the worker hold all else as the host does."""
-        assert self._handle
-        if self._newcomers:
-            opened = OpenFiles(system.pid_of(self._handle.sentry))
-            self._newcomers = {
-                path
-                for path in self._newcomers & self._databases.keys()
-                if not opened.has_opened(self._databases[path].file.status)
-            }
         wanted = {
             path: [held.lock for held in self._table if held.identity == identity]
             for path, identity in self._locked.items()
         }
         for path, database in self._databases.items():
-            if path not in self._newcomers:
+            if path not in self._hosts:
                 database.claim()
             for name in (path, database.log_index):
                 wanted.pop(name, None)
@@ -192,6 +207,11 @@ class LockGuard:
             )
         return notices
 
+    def late_notices(self) -> list[str]:
+        """About the databases that the host has made since the job began."""
+        with self._turn:
+            return self._notices() if self._hosts else []
+
     def claims(self) -> list[str]:
         """For a person, who may wonder why a program on the host waits."""
         ours = [path for path, database in list(self._databases.items()) if database.is_ours]
@@ -209,6 +229,7 @@ class LockGuard:
     def close(self, *, may_still_run: bool) -> None:
         if may_still_run and self._handle and self._handle.is_alive():
             self._handle.kill()  # Or it could go on writing once the locks are gone.
+        was_closing = self._closing.is_set
         self._closing.set()
         self._task.join()
         with self._turn:
@@ -217,6 +238,5 @@ class LockGuard:
                     self._hold_inside({})
             while self._databases:
                 self._databases.popitem()[1].close()
-            if self._watches is not None:
+            if not was_closing:
                 system.Task(self._watches.close)  # That takes the kernel a while.
-                self._watches = None

@@ -27,7 +27,10 @@ class Gofer:
         self._python = python
 
     def status(self, place: str) -> os.stat_result | None:
-        """Of what the sandbox would find at a path, if it looked now."""
+        """Of what the sandbox would find at a path, if it looked now.
+
+        Raises PermissionError if a directory on the way is closed.
+        """
         try:
             return os.lstat(f"{self._process}/root{place}")
         except (FileNotFoundError, NotADirectoryError):

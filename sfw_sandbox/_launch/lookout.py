@@ -6,7 +6,8 @@ import os
 
 from .._plan import search, secretnames
 from .._plan.hiding import Judge
-from .._sys import inotify, paths, system
+from .._sys import host, inotify, paths, system
+from .._sys.inotify import CLOSE_WRITE, MODIFY, MOVED_FROM, MOVED_TO, OPEN
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ class Lookout:
 
     So that is only for the hidden files, their directories, and the top of a read-only project.
     All else is watched by the `bell`. `view` has no masks.
+
+    saved: the files that were written and then closed, as of the last look at the bell.
     """
 
     def __init__(self, rules: Hiding, view: View) -> None:
@@ -31,29 +34,70 @@ class Lookout:
         self._above_named = {above for path in self._named for above in paths.ancestors(path)}
         bases = [base for base, _, _ in rules.hidden.patterns if view.places_of(base)]
         self._tops = list(dict.fromkeys([*rules.trees, *bases]))
-        self.tripwire = inotify.Watches()
-        try:
-            self.bell = inotify.Watches()
-        except OSError:
-            self.tripwire.close()
-            raise
+        self.tripwire, self.bell = inotify.Watches(), inotify.Watches()
+        self.saved: set[str] = set()
+        self._being_written: set[str] = set()
+        self._closed: set[str] = set()
+        # The halves of renames, by their numbers.
+        self._departures: set[int] = set()
+        self._arrivals: dict[str, int] = {}
 
     def is_writable(self, path: str) -> bool:
         return self._has_writable and bool(self._view.writable_places(path))
 
+    def tripped(self) -> list[str]:
+        return self._changed(self.tripwire.events())
+
+    def rung(self) -> list[str]:
+        changed = self._read_bell()
+        # gVisor too closes a file just after it has emptied it, but then it goes on writing.
+        filled = {path for path in self._closed if (now := host.status(path)) and now.st_size}
+        self._closed = set(filled)
+        if filled:
+            changed += self._read_bell()
+        self.saved = filled & self._closed
+        self._closed -= self.saved
+        return [*changed, *self.saved]
+
+    def _read_bell(self) -> list[str]:
+        events = self.bell.events()
+        for path, kinds, _ in events:
+            self._closed.discard(path)
+            if kinds & CLOSE_WRITE and path in self._being_written:
+                self._closed.add(path)
+            self._being_written.discard(path)
+            if kinds & MODIFY:
+                self._being_written.add(path)
+        return self._changed(events)
+
+    def _changed(self, events: list[inotify.Event]) -> list[str]:
+        self._departures.update(number for _, kinds, number in events if kinds & MOVED_FROM)
+        self._arrivals.update((path, number) for path, kinds, number in events if kinds & MOVED_TO)
+        return list(dict.fromkeys(path for path, kinds, _ in events if not kinds & OPEN))
+
+    def was_renamed(self, path: str) -> bool:
+        """Whether it has just come from another name that the sandbox could see."""
+        return self._arrivals.get(path) in self._departures
+
+    def forget_renames(self) -> None:
+        self._departures.clear()
+        self._arrivals.clear()
+
     def survey(self, judge: Judge) -> list[str]:
         """Watch all that there is, and return the paths that may be secrets."""
+        self.tripwire.begin_survey()
+        self.bell.begin_survey()
         for directory in filter(self._view.places_of, self._above_named):
             self._watch_directory(directory)
         walk = search.Search()
         found = [path for top in self._tops for path in self._explore(walk, top, judge)]
         return [*filter(os.path.lexists, self._named), *found]
 
-    def suspects_among(self, changed: list[str], judge: Judge) -> list[str]:
-        for watches in (self.tripwire, self.bell):
-            if watches.has_missed_events or not self._above_named.isdisjoint(changed):
-                watches.has_missed_events = False
-                return self.survey(judge)
+    def suspects_among(self, changed: list[str], judge: Judge, *, is_urgent: bool) -> list[str]:
+        if not self._above_named.isdisjoint(changed) or any(
+            watches.needs_survey(is_urgent=is_urgent) for watches in (self.tripwire, self.bell)
+        ):
+            return self.survey(judge)
         found, walk = [path for path in changed if path in self._named], search.Search()
         for path in changed:
             parent, name = os.path.split(path)
@@ -73,20 +117,20 @@ class Lookout:
 
     def _watch_directory(self, directory: str) -> None:
         is_top = directory in self._tops and not self.is_writable(directory)
-        watches = self.tripwire if is_top else self.bell
-        if len(watches) < inotify.MOST_WATCHES:
-            watches.add(directory, inotify.ARRIVAL)
+        (self.tripwire if is_top else self.bell).offer(directory, inotify.ARRIVAL | MOVED_FROM)
 
     def watch_content(self, path: str) -> None:
         """A file that is harmless now may be given a secret in place."""
-        if secretnames.kind_of(path) and len(self.tripwire) < inotify.MOST_WATCHES:
-            self.tripwire.add(path, inotify.MODIFY)
+        if secretnames.kind_of(path):
+            self.tripwire.offer(path, MODIFY)
+            if self.is_writable(path):
+                self.bell.offer(path, OPEN | MODIFY | CLOSE_WRITE)
 
     def watch_hidden(self, path: str) -> bool:
         """For its replacement, or while it is gone for its return. False if no watch is left."""
         is_watched = self.tripwire.add(os.path.dirname(path), inotify.ARRIVAL)
         if os.path.lexists(path):
-            events = inotify.DEPARTURE | (0 if os.path.isdir(path) else inotify.MODIFY)
+            events = inotify.DEPARTURE | (0 if os.path.isdir(path) else MODIFY)
             is_watched &= self.tripwire.add(path, events)
         return is_watched
 

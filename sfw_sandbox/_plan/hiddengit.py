@@ -7,11 +7,13 @@ Wherever git can write, a filter also gives it each hidden file's content from t
 
 from __future__ import annotations
 
-from .._sys import paths
+import os
+
+from .._sys import host, paths
 from .._wire import layout
-from . import gitindex
+from . import git, gitindex, guards
 from .gitconfig import format_setting
-from .view import INDEX, Bind
+from .view import EXCLUDE, INDEX, Bind
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,6 +31,51 @@ _FILTER = {
 _ESCAPES = {ord(char): "\\" + char for char in "\\*?["} | dict.fromkeys(range(33), "[^!-~]")
 
 
+def patterns(names: Iterable[str], ending: str = "") -> str:
+    """Lines to add to an ignore or attributes file, which match just these names."""
+    return "".join(f"\n/{name.translate(_ESCAPES)}{ending}" for name in names) + "\n"
+
+
+def _by_worktree(masks: Iterable[Bind]) -> dict[str, dict[str, Bind]]:
+    """Each repository's masks, by their names in it."""
+    found: dict[str, dict[str, Bind]] = {}
+    for mask in masks:
+        worktree = gitindex.worktree_of(mask.hides)
+        if worktree and "/.git/" not in mask.hides[len(worktree) :] + "/":
+            found.setdefault(worktree, {})[mask.hides[len(worktree) + 1 :]] = mask
+    return found
+
+
+def _index_mask(directory: str, tracked: Iterable[str]) -> Bind:
+    mask = Bind.mask(directory + "/index", "git's index, which lists hidden files")
+    return mask.replace(form=INDEX, names=tuple(tracked))
+
+
+def _exclude_mask(directory: str, untracked: Iterable[str]) -> Bind:
+    common = git.directories_of(directory)[0][-1]
+    mask = Bind.mask(paths.trace(common + "/info/exclude")[0], "git's list of what to ignore")
+    return mask.replace(form=EXCLUDE, names=tuple(untracked))
+
+
+def for_running_sandbox(view: View, masks: Iterable[Bind], *, is_copied: bool) -> list[Bind]:
+    """Masks on git's own files, since its settings inside are fixed at the boot."""
+    found = []
+    for worktree, named in _by_worktree(masks).items():
+        directory = gitindex.git_directory(worktree)
+        index = gitindex.Index.read(directory)
+        tracked = {name: index.tracked_at(name) for name in named}
+        found.append(_exclude_mask(directory, (name for name in named if not tracked[name])))
+        if not (is_copied or view.writable_places(directory)):
+            found.append(_index_mask(directory, (n for names in tracked.values() for n in names)))
+    return [mask for mask in found if mask.names and _can_be_masked(view, mask)]
+
+
+def _can_be_masked(view: View, mask: Bind) -> bool:
+    """Git's directory is the project's own claim, so it must not lead to a file of another kind."""
+    is_gits = mask.hides.endswith(("/index", "/info/exclude"))
+    return is_gits and os.path.isfile(mask.hides) and bool(view.places_of(mask.hides))
+
+
 class HiddenFromGit:
     """It adds to the `view`, and to git's generated `files`.
 
@@ -43,23 +90,17 @@ class HiddenFromGit:
         self.writable_indexes: dict[str, list[str]] = {}
 
     def add(self, masks: Iterable[Bind]) -> None:
-        by_worktree: dict[str, list[Bind]] = {}
-        for mask in masks:
-            worktree = gitindex.worktree_of(mask.hides)
-            if worktree and "/.git/" not in mask.hides[len(worktree) :] + "/":
-                by_worktree.setdefault(worktree, []).append(mask)
-        for number, (worktree, its_masks) in enumerate(by_worktree.items()):
-            self._add_repository(worktree, its_masks, f"{layout.PRIVATE}/git-{number}")
+        for number, (worktree, named) in enumerate(_by_worktree(masks).items()):
+            self._add_repository(worktree, named, f"{layout.PRIVATE}/git-{number}")
 
-    def _add_repository(self, worktree: str, masks: list[Bind], own: str) -> None:
+    def _add_repository(self, worktree: str, named: dict[str, Bind], own: str) -> None:
         directory = gitindex.git_directory(worktree)
         if not (places := self._view.places_of(directory)):
             return
         index = gitindex.Index.read(directory)
         tracked, untracked = [], []
         can_write = self._can_write(places)
-        for mask in masks:
-            name = mask.hides[len(worktree) + 1 :]
+        for name, mask in named.items():
             found = index.tracked_at(name)
             tracked += found
             if not found:
@@ -69,6 +110,7 @@ class HiddenFromGit:
         settings = {}
         if untracked:
             settings["core.excludesfile"] = self._extended(own, "ignore", untracked, "")
+            self._outrank_own_ignore_file(directory, untracked)
         if tracked and can_write:
             attributes = self._extended(
                 own, "attributes", tracked, " filter=sfw-hidden diff=sfw-hidden"
@@ -88,20 +130,28 @@ class HiddenFromGit:
 
     def _extended(self, own: str, kind: str, names: list[str], ending: str) -> str:
         """A file with the user's own patterns, and then one for each name."""
-        lines = "".join(f"\n/{name.translate(_ESCAPES)}{ending}" for name in names)
-        self._files[f"{own}/{kind}"] = self._files.get(f"/etc/git/{kind}", "") + lines + "\n"
+        users = self._files.get(f"/etc/git/{kind}", "")
+        self._files[f"{own}/{kind}"] = users + patterns(names, ending)
         return f"{own}/{kind}"
+
+    def _outrank_own_ignore_file(self, directory: str, untracked: list[str]) -> None:
+        """A repository that names its own takes no notice of ours."""
+        common = git.directories_of(directory)[0][-1]
+        if "excludesfile" in host.read_text(common + "/config").lower():
+            mask = _exclude_mask(directory, untracked)
+            if _can_be_masked(self._view, mask):
+                guards.hide(self._view, mask, unless_named=False)
 
     def _fill(self, mask: Bind, names: tuple[str, ...]) -> None:
         for bind in list(self._view.binds.values()):
             if bind.hides == mask.hides:
-                self._view.add(bind.replace(tracked=names))
+                self._view.add(bind.replace(names=names))
 
     def _mask_index(self, directory: str, tracked: list[str]) -> None:
-        mask = Bind.mask(directory + "/index", "git's index, which lists hidden files")
+        mask = _index_mask(directory, tracked)
         for place in self._view.places_of(mask.hides):
             outer = self._view.covering(place)
             if outer and outer.writable:
                 self.writable_indexes[directory] = tracked
             else:
-                self._view.add(mask.replace(destination=place, form=INDEX, tracked=tuple(tracked)))
+                self._view.add(mask.replace(destination=place))

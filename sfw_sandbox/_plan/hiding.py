@@ -80,7 +80,8 @@ class Judge:
 
     def suspects(self, directory: str, files: list[str], directories: list[str]) -> list[str]:
         """The paths in a listing that are worth asking about."""
-        found = [f"{directory}/{name}" for name in secretnames.candidates(files)]
+        candidates = secretnames.candidates(files) + secretnames.in_git_directory(directory, files)
+        found = [f"{directory}/{name}" for name in candidates]
         if self._rules.hidden.patterns:
             for names, is_directory in ((files, False), (directories, True)):
                 found += (
@@ -92,14 +93,19 @@ class Judge:
                 )
         return sorted(set(found))
 
-    def mask_for(self, path: str) -> Bind | None:
-        """The mask that a path needs, at its own place. A symlink passes that on to its target."""
-        real = paths.trace(path)[0] if os.path.islink(path) else path
+    def mask_for(self, path: str, known_as: str = "") -> Bind | None:
+        """The mask that a path needs, at its own place. A symlink passes that on to its target.
+
+        With `known_as`, the file is judged as if it had that path.
+        """
+        rules = self._rules
+        is_named = known_as or path in rules.stores or path in rules.hidden.paths
+        real = paths.trace(path)[0] if is_named or os.path.islink(path) else path
         try:
             mode = os.lstat(real).st_mode
         except OSError:
             return None
-        rules, is_directory = self._rules, stat.S_ISDIR(mode)
+        is_directory = stat.S_ISDIR(mode)
         if not (is_directory or stat.S_ISREG(mode)):
             return None
         if path in rules.hidden.paths:
@@ -113,15 +119,20 @@ class Judge:
             return Bind.mask(real, "--hide")
         if is_directory or not paths.within_any(path, rules.trees):
             return None
-        if rules.shown.selects(path) or rules.shown.selects(real):
+        name = known_as or path
+        if any(map(rules.shown.selects, {path, real, name})):
             return None
-        form = self._form_of_secret(real, secretnames.kind_of(path))
+        # Git's files are known by their neighbours, which a command may have removed since.
+        kind = secretnames.kind_of(name) or ("settings" if known_as else None)
+        if not (kind and (form := self._form_of_secret(real, name, kind))):
+            return None
         reason = "a project secret" if form == EMPTY else "shown without its credentials"
-        return Bind.mask(real, reason).replace(form=form, is_found=True) if form else None
+        mask = Bind.mask(real, reason)
+        return mask.replace(form=form, is_found=True, known_as=name if name != real else "")
 
-    def _form_of_secret(self, real: str, kind: str | None) -> str | None:
-        if kind is None:
-            return None
+    def _form_of_secret(self, real: str, known_as: str, kind: str) -> str | None:
+        if kind == "log":
+            return _form_of_log(real, known_as)
         content = host.read_bytes(real, LARGEST_SETTINGS + 1)
         is_whole = len(content) <= LARGEST_SETTINGS
         if kind == "key" and not secretnames.holds_key(content[:_START_OF_KEY]):
@@ -134,17 +145,17 @@ class Judge:
         if index and is_tracked and index.holds(name, host.read_bytes(real, _LARGEST_TRACKED)):
             return None
         if is_whole and (kind == "settings" or (kind == "env" and is_tracked)):
-            return self._form_of_settings(real, content)
+            return self._form_of_settings(known_as, content)
         return EMPTY
 
-    def _form_of_settings(self, real: str, content: bytes) -> str | None:
+    def _form_of_settings(self, known_as: str, content: bytes) -> str | None:
         from .redaction import without_credentials
 
         # A crafted file is slow to scan, and no limit of the run's holds yet.
         self._settings_left -= len(content)
         if self._settings_left < 0:
             return EMPTY
-        return REDACTED if without_credentials(real, content) != content else None
+        return REDACTED if without_credentials(known_as, content) != content else None
 
     def _index_for(self, real: str) -> tuple[gitindex.Index | None, str]:
         worktree = gitindex.worktree_of(real)
@@ -153,3 +164,14 @@ class Judge:
         if worktree not in self._indexes:
             self._indexes[worktree] = gitindex.Index.read(gitindex.git_directory(worktree))
         return self._indexes[worktree], real[len(worktree) + 1 :]
+
+
+def _form_of_log(real: str, known_as: str) -> str | None:
+    content = host.read_bytes(real, _LARGEST_TRACKED)
+    if not secretnames.may_hold_login_in_url(content):
+        return None
+    from .redaction import without_credentials
+
+    lines = b"\n".join(line for line in content.split(b"\n") if b"://" in line)
+    is_clean = len(lines) <= LARGEST_SETTINGS and without_credentials(known_as, lines) == lines
+    return None if is_clean else REDACTED

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 
 from .._model.errors import SandboxError, printable
-from .._sys import paths
-from . import guards
+from .._sys import host, paths
+from . import guards, remembered
 from .hiding import Hiding, Judge, Selector
 from .installed import MIXED
 from .search import MOST_NAMES, Search
-from .view import EMPTY, REDACTED
+from .view import EMPTY, REDACTED, Bind
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from .._model.caller import Caller
     from .._model.config import Config
-    from .view import Bind, View
+    from .view import View
 
 # Each is a mount, which adds to the time of a boot.
 MOST_MASKS = 500
@@ -68,7 +68,17 @@ class Masking:
         for path in (*present, *self.rules.hidden.paths, *self._suspects(judge)):
             if mask := judge.mask_for(path):
                 self._add(mask)
+        for path, known_as in remembered.within(self.rules.trees).items():
+            if path not in self.masks and (mask := self._remembered(judge, path, known_as)):
+                self._add(mask)
         self._notice_idle_patterns()
+
+    def _remembered(self, judge: Judge, path: str, known_as: str) -> Bind | None:
+        if host.status(path) or host.is_gone(path) or self.rules.shown.selects(path):
+            return judge.mask_for(path, known_as)
+        # Its directory is closed, and the command may be able to open it again.
+        closed = next(filter(host.status, paths.ancestors(path)))
+        return Bind.mask(closed, "a closed directory that holds a secret").replace(is_found=True)
 
     def _suspects(self, judge: Judge) -> Iterator[str]:
         search = Search(_MOST_NAMES_FOR_PATTERNS, skips=False)

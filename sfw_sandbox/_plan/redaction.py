@@ -410,8 +410,11 @@ def _xml_text(raw: str, name: str) -> str:
     return raw if clean == value else clean if value == raw else html.escape(clean)
 
 
+# Git follows an address with a colon, and a commit's subject is no business of ours.
+_LOGGED_URL = re.compile(r"(?<![a-z])[a-z]{1,8}://\S*[^\s:]")
 _SCANNERS: dict[str, Callable[[str], str]] = {
     "git": _git,
+    "log": lambda text: _LOGGED_URL.sub(lambda url: scrub(url[0]), text),
     "npm": _npm,
     "ini": _ini,
     "properties": _properties,

@@ -14,12 +14,16 @@ _DIRECTORY_COST = 10
 # One directory of data must not use up what its neighbours need.
 _SHARE_OF_ONE_DIRECTORY = 10
 # These hold other people's files, and most of a project's.
-_DEPENDENCIES = frozenset(("node_modules", "site-packages", "__pycache__"))
+_DEPENDENCIES = ("/node_modules", "/site-packages")
 _GIT_STORES = frozenset(("objects", "refs", "lfs", "rr-cache"))
 
 
 def is_skipped(parent: str, name: str) -> bool:
-    return name in _DEPENDENCIES or (name in _GIT_STORES and os.path.isfile(parent + "/HEAD"))
+    if parent.endswith(_DEPENDENCIES):
+        return name != ".cache"  # The project's own tools keep databases there.
+    if name in _GIT_STORES:
+        return os.path.isfile(parent + "/HEAD") and not parent.endswith("/logs")
+    return name == "__pycache__"
 
 
 class Search:

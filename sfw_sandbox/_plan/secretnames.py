@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
+
 from . import tokens
 
 # Files that mix settings and credentials, by their syntax. `/` puts a parent's name in front.
 _SETTINGS = {
     name: syntax
     for syntax, names in {
-        "git": ".gitmodules .lfsconfig .gitconfig config.worktree",
+        "git": ".gitmodules .lfsconfig config.worktree",
         "npm": ".npmrc npmrc .pnpmrc .yarnrc pnpm/rc",
         "ini": "pip.conf pip.ini .hg/hgrc .hgrc .sentryclirc .wgetrc .curlrc .dvc/config "
         ".dvc/config.local .aws/config .databrickscfg",
@@ -69,7 +71,7 @@ _NAMES = frozenset(name.rpartition("/")[2] for name in (*_SETTINGS, *_CREDENTIAL
 _ENDS = (*_CREDENTIAL_ENDS, *_KEY_STORE_ENDS, *_KEY_ENDS, *_BACKUP_ENDS, ".tfvars", ".env")
 _STARTS = (".env", ".dev.vars", "id_")
 # The first sieve takes a name for its last three characters, or for one of these marks.
-_MARKS = (".env", "/.dev.", "/id_", "~", "#")
+_MARKS = (".env", ".gitconfig", "/.dev.", "/id_", "~", "#")
 _TAILS = frozenset(case(name[-3:]) for name in (*_NAMES, *_ENDS) for case in (str.lower, str.upper))
 
 
@@ -83,9 +85,33 @@ def candidates(names: list[str]) -> list[str]:
     return list(filter(_is_candidate, dict.fromkeys(near))) if near else near
 
 
+def in_git_directory(directory: str, names: list[str]) -> list[str]:
+    """Those of its entries that are git's settings or logs, which no name alone gives away."""
+    if "/logs" in directory and _is_git_log(directory + "/"):
+        return names
+    if "HEAD" in names or len(names) == 1:  # A file that has just come is asked about alone.
+        return [name for name in names if _is_git_setting(f"{directory}/{name}")]
+    return []
+
+
+def _is_git_setting(path: str) -> bool:
+    directory, _, name = path.rpartition("/")
+    is_named_so = "config" in name or name.endswith(".inc")
+    return is_named_so and not name.endswith(".lock") and os.path.isfile(directory + "/HEAD")
+
+
+def _is_git_log(path: str) -> bool:
+    """`git pull URL` and `git fetch URL` write their arguments there."""
+    directory, has_logs, _ = path.partition("/logs/refs/")
+    if not has_logs:
+        directory, has_logs, name = path.rpartition("/logs/")
+        has_logs = has_logs if name in ("", "HEAD") else ""
+    return bool(has_logs) and os.path.isfile(directory + "/HEAD")
+
+
 def _is_candidate(name: str) -> bool:
     name = name.lower()
-    if name in _NAMES or ".env" in name:
+    if name in _NAMES or ".env" in name or ".gitconfig" in name:
         return True
     if name.endswith(".json"):
         return name.startswith("settings") or _is_key_json(name)
@@ -101,7 +127,9 @@ def _is_key_json(name: str) -> bool:
 
 
 def kind_of(path: str) -> str | None:
-    """One of "env", "credentials", "settings", and "key", which still needs `holds_key`."""
+    """One of "env", "credentials", "settings", "log", and "key", which still needs `holds_key`."""
+    if _is_git_log(path):
+        return "log"
     parent, name = _last_names(path)
     if name in _CREDENTIALS or f"{parent}/{name}" in _CREDENTIALS:
         return None if parent in _CODE_DIRECTORIES and "secrets" in name else "credentials"
@@ -127,6 +155,8 @@ def kind_of(path: str) -> str | None:
 
 def syntax_of(path: str) -> str | None:
     """How a settings file, an env file or one of an installation's is written."""
+    if _is_git_log(path):
+        return "log"
     parent, name = _last_names(path)
     if parent == "conda-meta":
         return "conda" if name == "state" else "json" if name.endswith(".json") else None
@@ -137,9 +167,10 @@ def syntax_of(path: str) -> str | None:
 
 def _settings_syntax(path: str) -> str | None:
     parent, name = _last_names(path)
-    if name == "config" and (parent.endswith(".git") or ".git/modules/" in path):
+    is_in_git = parent.endswith(".git") or ".git/modules/" in path
+    if (name == "config" and is_in_git) or _is_git_setting(path):
         return "git"
-    if name == "config" and ".git/worktrees/" in path and "/modules/" in path:
+    if ".gitconfig" in name and _words(name)[-1] not in _NOT_ENV:
         return "git"
     if parent == ".claude" and name.startswith("settings") and name.endswith(".json"):
         return "json"
@@ -245,11 +276,22 @@ def may_hold_credentials(content: bytes) -> bool:
         lower = lower.replace(word, b" ")
     if any(sign in lower for sign in _SIGNS):
         return True
-    for word in lower.replace(b"ssh://git@", b"ssh://").split():
-        if b"://" in word and any(sign in word for sign in _URL_SIGNS):
-            return True
-        if b":" in word.rpartition(b"@")[0]:
-            return True
+    if any(b":" in word.rpartition(b"@")[0] for word in _without_git_user(lower).split()):
+        return True
+    return may_hold_login_in_url(content) or _holds_token(content)
+
+
+def may_hold_login_in_url(content: bytes) -> bool:
+    rests = _without_git_user(content).split(b"://")[1:]
+    urls = {b"".join(rest[:4096].split(None, 1)[:1]) for rest in rests}
+    return any(any(sign in url.lower() for sign in _URL_SIGNS) or _holds_token(url) for url in urls)
+
+
+def _without_git_user(content: bytes) -> bytes:
+    return content.replace(b"ssh://git@", b"ssh://")
+
+
+def _holds_token(content: bytes) -> bool:
     long = [word for word in content.translate(_WORD_BYTES).decode().split() if len(word) >= 12]
     return any(tokens.is_token(part) for word in long for part in {word, *word.split("/")})
 

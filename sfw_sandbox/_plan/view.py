@@ -7,8 +7,10 @@ import os
 from .._model.value import Value
 from .._sys import paths
 
-# What a mask shows: nothing, the file without its credentials, or git's index. See hiddengit.py.
-EMPTY, REDACTED, INDEX = "empty", "redacted", "index"
+# What a mask shows: nothing, or the file without its credentials.
+EMPTY, REDACTED = "empty", "redacted"
+# Or one of git's own files, which then tells git of the hidden ones. See hiddengit.py.
+INDEX, EXCLUDE = "index", "exclude"
 
 
 class Bind(Value):
@@ -25,8 +27,10 @@ class Bind(Value):
     hides: str = ""
     form: str = EMPTY
     is_found: bool = False
-    # The hidden names that git tracks, from this path on or in this index.
-    tracked: tuple[str, ...] = ()
+    # The path that makes it a secret, if that is a symlink to it or where it was before.
+    known_as: str = ""
+    # The hidden names that git tracks from this path on, or that this file of git's must tell of.
+    names: tuple[str, ...] = ()
 
     @classmethod
     def mask(cls, real: str, reason: str) -> Bind:

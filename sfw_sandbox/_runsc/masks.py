@@ -6,8 +6,9 @@ import os
 import stat
 
 from .._plan.gitindex import Index
+from .._plan.hiddengit import patterns
 from .._plan.hiding import LARGEST_SETTINGS
-from .._plan.view import EMPTY, REDACTED
+from .._plan.view import EMPTY, EXCLUDE, REDACTED
 from .._sys import files, host
 from .._wire.writing import write_all
 
@@ -24,7 +25,7 @@ def make(path: str, mask: Bind) -> None:
         refresh(path, mask)
         return
     os.mkdir(path, 0o755)
-    for name in mask.tracked:
+    for name in mask.names:
         _make_stand_in(f"{path}/{name}", f"{mask.hides}/{name}")
 
 
@@ -37,9 +38,9 @@ def refresh(path: str, mask: Bind) -> None:
         os.ftruncate(fd, len(content))
         # Git looks at the mode, and make at the time. But an empty program would seem to succeed.
         status = os.stat(mask.hides)
-        os.fchmod(fd, status.st_mode & (0o777 if mask.tracked else 0o666) | 0o400)
+        os.fchmod(fd, status.st_mode & (0o777 if mask.names else 0o666) | 0o400)
         os.utime(fd, ns=(status.st_atime_ns, status.st_mtime_ns))
-    except (FileNotFoundError, NotADirectoryError):
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
         return
     finally:
         os.close(fd)
@@ -52,8 +53,11 @@ def _content(mask: Bind) -> bytes:
         from .._plan.redaction import without_credentials
 
         content = host.read_bytes(mask.hides, LARGEST_SETTINGS + 1)
-        return without_credentials(mask.hides, content) if len(content) <= LARGEST_SETTINGS else b""
-    return Index.read(os.path.dirname(mask.hides)).with_marks(mask.tracked)
+        name = mask.known_as or mask.hides
+        return without_credentials(name, content) if len(content) <= LARGEST_SETTINGS else b""
+    if mask.form == EXCLUDE:
+        return host.read_bytes(mask.hides, LARGEST_SETTINGS) + os.fsencode(patterns(mask.names))
+    return Index.read(os.path.dirname(mask.hides)).with_marks(mask.names)
 
 
 def _make_stand_in(path: str, original: str) -> None:

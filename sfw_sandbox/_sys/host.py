@@ -6,6 +6,8 @@ import os
 import pwd
 import stat
 
+from . import paths
+
 
 def read_text(path: str, limit: int = 64 * 1024) -> str:
     return os.fsdecode(read_bytes(path, limit))
@@ -23,6 +25,25 @@ def read_bytes(path: str, limit: int) -> bytes:
         return b""
     finally:
         os.close(fd)
+
+
+def status(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except OSError:
+        return None
+
+
+def is_gone(real: str) -> bool:
+    """Whether a path that was resolved leads nowhere now, or through a symlink.
+
+    One in a directory that we may not enter can still be there.
+    """
+    try:
+        os.lstat(real)
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return paths.trace(parent := os.path.dirname(real))[0] != parent
 
 
 def list_directory(path: str) -> list[str]:

@@ -6,11 +6,13 @@ import errno
 import fcntl
 import os
 import sys
+import time
 
 from .._wire import libc
 from . import forking
 
-MODIFY, ATTRIB, CLOSE_WRITE, MOVED_TO, CREATE = 0x2, 0x4, 0x8, 0x80, 0x100
+MODIFY, ATTRIB, CLOSE_WRITE, OPEN = 0x2, 0x4, 0x8, 0x20
+MOVED_FROM, MOVED_TO, CREATE = 0x40, 0x80, 0x100
 _DELETE_SELF, _MOVE_SELF, _OVERFLOW, _IGNORED = 0x400, 0x800, 0x4000, 0x8000
 _DONT_FOLLOW, _MASK_ADD = 0x2000000, 0x20000000
 # A new name in a directory; and a file being replaced, moved or removed.
@@ -18,21 +20,37 @@ ARRIVAL = CREATE | MOVED_TO
 DEPARTURE = ATTRIB | _DELETE_SELF | _MOVE_SELF
 # The user's editors and dev servers draw on the same quota.
 MOST_WATCHES = 4096
+# A survey of many directories must leave the CPU to the command.
+_SURVEY_SECONDS, _SECONDS_PER_OFFER = 1.0, 0.001
 _F_SETSIG = 10
 _HEADER = 16
 
+# A path, what happened to it, and the number that pairs the two halves of a rename.
+Event = tuple[str, int, int]
+
 
 class Watches:
-    """Making it raises OSError if the user has no inotify instance left."""
+    """is_partial: something that was offered has no watch, so only a survey shows its changes."""
 
     def __init__(self) -> None:
+        flags = os.O_NONBLOCK | os.O_CLOEXEC
         with forking.lock:
-            self.fd = forking.keep_private(libc.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC))
+            try:
+                fd = libc.call("inotify_init1", flags)
+            except OSError:  # The user has no instance left. This stays silent, and takes no watch.
+                fd = os.eventfd(0, flags)
+            self.fd = forking.keep_private(fd)
         self._paths: dict[int, set[str]] = {}
-        self.has_missed_events = False
+        self.begin_survey()
 
-    def __len__(self) -> int:
-        return len(self._paths)
+    def begin_survey(self) -> None:
+        """The caller is about to look at everything, and to offer it all again."""
+        self.is_partial = self._has_missed_events = False
+        self._next_survey = time.monotonic() + _SURVEY_SECONDS
+
+    def needs_survey(self, *, is_urgent: bool) -> bool:
+        is_due = is_urgent or time.monotonic() >= self._next_survey
+        return self._has_missed_events or (self.is_partial and is_due)
 
     def signal_on_event(self, pid: int, number: int) -> None:
         """The kernel then sends the signal within the very call that makes the change."""
@@ -40,37 +58,46 @@ class Watches:
         fcntl.fcntl(self.fd, _F_SETSIG, number)
         fcntl.fcntl(self.fd, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
 
+    def offer(self, path: str, events: int) -> None:
+        """Watch a path if there is room."""
+        if len(self._paths) >= MOST_WATCHES or not self.add(path, events):
+            self.is_partial = True
+            self._next_survey = min(
+                self._next_survey + _SECONDS_PER_OFFER, time.monotonic() + 30 * _SURVEY_SECONDS
+            )
+
     def add(self, path: str, events: int) -> bool:
         """False if the user has no watch left. A path that has gone or is unreadable needs none."""
         try:
             flags = events | _DONT_FOLLOW | _MASK_ADD
             watch = libc.call("inotify_add_watch", self.fd, os.fsencode(path), flags)
         except OSError as error:
-            return error.errno not in (errno.ENOSPC, errno.ENOMEM)
+            return error.errno not in (errno.ENOSPC, errno.ENOMEM, errno.EINVAL)
         # A hard link has several paths, but one that was moved has left its old one.
         self._paths[watch] = {path, *filter(os.path.lexists, self._paths.get(watch, ()))}
         return True
 
-    def changed_paths(self) -> list[str]:
+    def events(self) -> list[Event]:
         """Since the last call. It does not wait."""
         try:
             data = os.read(self.fd, 1 << 18)
         except BlockingIOError:
             return []
-        found: list[str] = []
+        found: list[Event] = []
         start = 0
         while start < len(data):
-            watch, events, _, size = (
+            watch, kinds, cookie, size = (
                 int.from_bytes(data[at : at + 4], sys.byteorder)
                 for at in range(start, start + _HEADER, 4)
             )
             start += _HEADER + size
             name = os.fsdecode(data[start - size : start].rstrip(b"\0"))
-            found += (f"{path}/{name}" if name else path for path in self._paths.get(watch, ()))
-            self.has_missed_events |= bool(events & _OVERFLOW)
-            if events & _IGNORED:
+            for path in self._paths.get(watch, ()):
+                found.append((f"{path}/{name}" if name else path, kinds, cookie))
+            self._has_missed_events |= bool(kinds & _OVERFLOW)
+            if kinds & _IGNORED:
                 self._paths.pop(watch, None)
-        return list(dict.fromkeys(found))
+        return found
 
     def close(self) -> None:
         forking.close_private(self.fd)

@@ -12,12 +12,12 @@ ON_THE_WAY = {
     "_api": "foreground",
     "_daemon": "connection detach warm",
     "_engine": "cancellation commands container execute sources",
-    "_launch": "boot brakes foreground gofer handle inputs io lookout maskwatch meter orders "
-    "outputs running verdicts watchdog",
+    "_launch": "boot brakes foreground gofer handle inputs insight io lookout maskwatch meter "
+    "moves orders outputs running verdicts watchdog",
     "_runsc": "bundle command masks program runsc seccomp spec",
     "_plan": "cache ecosystems environment git gitconfig guards hostpath named ownfiles places "
     "installed plan planner secretnames state stores system tokens toolchains "
-    "gitindex hiddengit hiding masking search toolcache toolsettings view",
+    "gitindex hiddengit hiding masking remembered search toolcache toolsettings view",
     "_model": "caller config errors limits options result units value xdg",
     "_sys": "cpython exits files forking host inotify paths removal system",
     "_wire": "layout libc messages signals writing",

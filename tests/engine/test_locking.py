@@ -1,9 +1,13 @@
 """Databases and locks in a writable mount, used from both sides."""
 
 import fcntl
+import itertools
+import os
+import shlex
 import sqlite3
 import struct
 import subprocess
+import time
 from contextlib import closing
 
 import pytest
@@ -76,6 +80,48 @@ def test_a_new_database_belongs_to_the_side_that_made_it(project):
         assert on_host("outside.db", "create table t(a)") == "[]\n"
         assert on_host("outside.db", "insert into t values(1)") == "[]\n"
         assert box.run(sql("outside.db", "select * from t"), text=True).stdout == "[(1,)]\n"
+
+
+def test_a_job_is_never_locked_out_of_its_own_new_databases(project):
+    code = """
+import os, sqlite3
+for number in range(60):
+    database = sqlite3.connect(f"{number}.db", timeout=0, isolation_level=None)
+    database.executescript("create table t(a);" + "insert into t values(1);" * 5)
+    database.close()
+    os.remove(f"{number}.db")
+"""
+    before = len(os.listdir("/proc/self/fd"))
+    assert sfw.run(["/usr/bin/python3", "-c", code], WRITABLE, text=True).stderr == ""
+    eventually(lambda: len(os.listdir("/proc/self/fd")) <= before)
+
+
+def test_a_database_that_the_host_makes_during_a_job_stays_free_for_it(own_sfw):
+    name = str(own_sfw.project / "new.db")
+    script = f"echo; read x; {shlex.join(sql(name, 'delete from t'))}; false"
+    flags = ["--rw=.", "--report=../report"]
+    with own_sfw.start("run", *flags, "sh", "-c", script, stdin=subprocess.PIPE) as run:
+        run.stdout.readline()
+        assert on_host(name, "create table t(a)") == "[]\n"
+        time.sleep(1)  # Long enough for several of the launcher's looks.
+        assert on_host(name, "insert into t values(1)") == "[]\n"
+        assert run.communicate(b"\n", 60)[0].decode() == LOCKED
+    assert "new.db is in use outside" in (own_sfw.home / "report").read_text()
+
+
+def test_a_database_is_handed_over_while_files_keep_coming(project):
+    (project / "node_modules/.cache").mkdir(parents=True)
+    name = "node_modules/.cache/a.db"
+    with closing(connect(name, "delete")) as ours:
+        ours.execute("begin immediate")
+        with sfw.Sandbox(WRITABLE) as box:
+            assert box.run(sql(name, "delete from t"), text=True).stdout == LOCKED
+            job = box.start(sql(name, "delete from t", 20))
+            ours.close()
+            names = map(str, itertools.count())
+            eventually(lambda: (project / next(names)).touch() or job.status().ended_at)
+            assert on_host(name, "delete from t") == LOCKED
+    assert on_host(name, "select count(*) from t") == "[(0,)]\n"
 
 
 def test_a_lock_of_the_hosts_is_not_granted_until_it_is_free(project):

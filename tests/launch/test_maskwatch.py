@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from sfw_sandbox._sys import inotify
+
 POLLER = """
 import os, select
 print("polling", flush=True)
@@ -90,3 +92,78 @@ def test_without_inotify_nothing_runs_that_has_to_hide(own_sfw):
     done = own_sfw.host(*start)
     assert (done.returncode, done.stdout) == (125, "")
     assert "fs.inotify.max_user_instances" in done.stderr
+
+
+def created(sfw, *flags):
+    """Make a sandbox, and return a way to get the output of a script in it."""
+    box = sfw("create", *flags).stdout.strip()
+
+    def inside(script):
+        done = sfw("exec", box, "sh", "-c", script)
+        assert done.returncode != 125, done.stderr + sfw("status", box).stdout
+        return done.stdout + done.stderr.partition("sfw-sandbox:")[0]
+
+    return inside
+
+
+def test_a_file_is_the_commands_own_only_until_the_host_writes_it(own_sfw):
+    own_sfw.write(".env.example", "K=sample\n")
+    own_sfw.write("old.txt", "old\n")
+    own_sfw.write("../outside", "K=canary\n")
+    own_sfw.bash("touch -d yesterday old.txt ../outside")
+    inside = created(own_sfw, "--rw=.", "--id=box")
+    steps = ["mkdir a; echo 1 >a/.env", "cat a/.env; echo 2 >a/.env", "echo 3 >>a/.env; mv a b"]
+    steps += ["cat b/.env old.txt; mv old.txt old.env; mv .env.example .env; echo a=1 >.npmrc"]
+    steps += ["cat old.env .env .npmrc"]
+    assert inside("; sleep .2; ".join(steps)) == "1\n2\n3\nold\nold\nK=sample\na=1\n"
+
+    look = "sh -c 'while [ ! -e moved.env ]; do :; done; sleep 1; cat b/.env .env .npmrc moved.env'"
+    typed = "echo K=canary | tee b/.env .env; echo _authToken=canary >>.npmrc"
+    script = f"sfw-sandbox exec box {look} >../out & sleep 1; {typed}; mv ../outside moved.env"
+    own_sfw.bash(f"{script}; wait")
+    assert (own_sfw.home / "out").read_text() == "a=1\n"
+
+
+@pytest.mark.parametrize("flags", [[], ["--cow"]], ids=["read-only", "cow"])
+def test_a_secret_typed_into_a_file_that_was_read_stays_out(own_sfw, flags):
+    own_sfw.write("sub/.npmrc", "a=1\n")
+    inside = created(own_sfw, *flags)
+    assert inside("cat sub/.npmrc") == "a=1\n"
+    own_sfw.bash("printf 'b=2\\n_authToken=canary\\n' >>sub/.npmrc")
+    assert inside("cat sub/.npmrc") in ("a=1\nb=2\n", *(["a=1\n"] if flags else []))
+
+
+def test_a_secret_where_nothing_watches_is_hidden_from_the_next_job(own_sfw):
+    own_sfw.bash(f"mkdir -p last/deep $(seq {inotify.MOST_WATCHES})")
+    inside = created(own_sfw)
+    own_sfw.bash("echo canary >last/deep/.env; echo plain >last/deep/plain")
+    assert inside("cat last/deep/.env last/deep/plain") == "plain\n"
+
+
+def test_secrets_may_come_go_and_move_without_ending_the_sandbox(sfw):
+    for name in (".env", "sub/.env", "closed/.env"):
+        sfw.write(name, "canary\n")
+    inside = created(sfw, "--rw=.")
+    sfw.bash("rm .env; mv sub sub2; ln -s sub2 sub")
+    script = "cat sub/.env; chmod 600 closed; sleep .3; chmod 700 closed; cat closed/.env; "
+    assert inside(script + "echo own >.env; sleep .3; echo more >>.env; cat .env") == "own\nmore\n"
+    for batch in "abc":
+        sfw.bash(
+            f"rm -rf many; mkdir many; for n in $(seq 400); do echo x >many/{batch}$n.env; done"
+        )
+        assert inside("cat many/*; echo alive") == "alive\n"
+
+
+def test_git_ignores_a_secret_that_comes_during_the_run(own_sfw):
+    own_sfw.write("tracked/.env", "TOKEN=\n")
+    own_sfw.bash(
+        "git init -q; git add .; git -c user.name=a -c user.email=a@example.com commit -m1"
+    )
+    inside = created(own_sfw)
+    own_sfw.bash("echo TOKEN=canary | tee .env tracked/.env; touch plain")
+    assert inside("git status --porcelain") == "?? plain\n"
+    own_sfw.bash("echo K=canary >b.env; git add plain")
+    assert inside("git status --porcelain") == "A  plain\n"
+    inside = created(own_sfw, "--rw=.", "--rw=.git")
+    own_sfw.bash("echo K=canary >c.env")
+    assert inside("git add -Av") == ""

@@ -159,3 +159,44 @@ def test_a_worktree_of_a_sha256_repository(own_sfw):
     script = "cat .env; git remote get-url origin"
     done = own_sfw.sh(script, cwd=own_sfw.project / "side")
     assert done.stdout == "TOKEN=sample\nhttps://example.com/r.git\n"
+
+
+def test_gits_settings_and_logs_are_known_wherever_they_lie(own_sfw):
+    url = "https://me:canary@example.com/r.git"
+    own_sfw.bash(
+        f"git init -q --bare .bare; git -C .bare remote add origin {url}; mkdir r; cd r; "
+        f"{REPOSITORY} touch f; {COMMIT} git config -f .git/config.mine a.url {url}; "
+        f"git config include.path config.mine; git commit --allow-empty -qm second; "
+        f"git update-ref -m 'pull {url}: Fast-forward' HEAD HEAD~; "
+        f"git update-ref -m 'fetch {url} a: storing head' refs/remotes/origin/a HEAD"
+    )
+    script = "grep -rl canary . | sort; git -C r config a.url; git -C r reflog -1 --format=%gs"
+    clean = "https://example.com/r.git"
+    assert own_sfw.sh(script).stdout == f"{clean}\npull {clean}: Fast-forward\n"
+    assert own_sfw.sh("grep -rl canary . | wc -l", "--show=.").stdout == "5\n"
+
+
+def test_a_linked_file_is_read_in_the_syntax_of_the_links_name(own_sfw):
+    own_sfw.write("shared/tools", '{"env": {"API_TOKEN": "canary", "PORT": "1"}}')
+    (own_sfw.project / ".mcp.json").symlink_to("shared/tools")
+    shown = json.loads(own_sfw.sh("cat shared/tools").stdout)
+    assert shown["env"]["PORT"] == "1" and "canary" not in str(shown)
+
+
+def test_a_writing_run_cannot_uncover_a_secret_for_the_next(sfw):
+    for name in ("api/.env", ".aws/credentials", "unlisted/.env", "closed/.env", "linked.txt"):
+        sfw.write(name, "canary\n")
+    (sfw.project / ".env").symlink_to("linked.txt")
+    first = "mkdir -p node_modules/x; chmod 311 unlisted; chmod 0 closed; rm .env; mv .aws b"
+    assert sfw.sh(f"{first}; mv api node_modules/x", "--rw=.").returncode == 0
+    assert sfw.sh("mv b c", "--rw=.").returncode == 0
+    places = "node_modules/x/api/.env c/credentials unlisted/.env closed/.env linked.txt"
+    assert sfw.sh(f"chmod 700 closed; cat {places}", "--rw=.").stdout == ""
+    assert sfw.sh(f"chmod 700 closed; cat {places}", "--rw=.", "--show=.").stdout == "canary\n" * 5
+
+
+def test_git_ignores_a_secret_beside_the_repositorys_own_ignore_file(own_sfw):
+    own_sfw.write("ignored", "ignored\n")
+    own_sfw.write(".env", "K=canary\n")
+    own_sfw.bash(f"{REPOSITORY} git config core.excludesFile ignored; touch plain")
+    assert own_sfw.sh("git add -Av", "--cow").stdout == "add 'plain'\n"
