@@ -58,16 +58,16 @@ def test_a_job_cannot_end_the_sandbox(box):
     assert inside(box, "echo alive").stdout == "alive\n"
 
 
-@pytest.mark.parametrize("flags", [[], ["--hide=.env"]], ids=["plain", "masked"])
+@pytest.mark.parametrize("flags", ["--show=.env", "--hide=.env"])
 def test_host_edits_are_seen_fresh(sfw, flags):
     for name in ("a", "b", ".env"):
         sfw.write(name, "old")
-    sfw("create", "--id=box", *flags)
+    sfw("create", "--id=box", flags)
     assert inside(sfw, "cat a b").stdout == "oldold"
     sfw.write("a", "longer")
     for name in ("b", ".env"):
         sfw.write("saved", "new").rename(sfw.project / name)
-    assert inside(sfw, "cat a b .env").stdout == "longernew" + ("" if flags else "new")
+    assert inside(sfw, "cat a b .env").stdout == "longernew" + ("new" if "show" in flags else "")
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ def test_git_and_hidden_paths_are_left_alone_unless_named(sfw):
     hidden = ["--hide=.env", "--hide=keys", "--hide=absent"]
     assert sfw.sh(script, "--cow", *hidden).stdout == "job\n"
     assert "secret" not in sfw("diff").stdout
-    assert sfw.host("grep", "-r", "secret", sfw.state / "runs").stdout == ""
+    assert sfw.host("grep", "-rw", "secret", sfw.state / "runs").stdout == ""
     said = sfw("apply", "--only=*").stderr
     assert [name for name in (".git", ".env", "keys", "absent", "fifo") if name not in said] == []
     contents = {name: entry[1] for name, entry in tree(sfw.project).items() if entry[1]}

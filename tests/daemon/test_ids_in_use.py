@@ -12,6 +12,7 @@ FIRST = ["--ro=../data", "--hide=.env", "--allow-net=example.com"]
 def test_another_reach_is_an_error_and_other_limits_a_notice(own_sfw, verb):
     own_sfw.folder("../data")
     own_sfw.write(".env")
+    own_sfw.write("other")
 
     def start(*flags, **options):
         command = ["sleep", "600"] if "run" in verb else []

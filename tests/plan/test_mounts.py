@@ -75,7 +75,7 @@ def test_a_mount_of_the_root_hides_credentials_state_and_processes(sfw):
 def test_hide(sfw):
     sfw.write(".env", "secret")
     sfw.write("keys/a", "secret")
-    assert sfw.sh("cat .env keys/*").stdout == "secretsecret"
+    assert sfw.sh("cat .env keys/*", "--show=.env").stdout == "secretsecret"
     hidden = ["--hide", ".env", "--hide", "keys", "--hide", "missing"]
     assert sfw.sh("cat .env keys/* /b/.env", *hidden, "--ro", ".:/b").stdout == ""
     assert not (sfw.project / "missing").exists()

@@ -30,7 +30,7 @@ def test_a_trace_tells_what_was_tried(sfw):
     assert {"/usr/bin/cat", "/usr/bin/touch"} < set(trace["programs"])
     assert (trace["connections"], trace["dropped"]) == (["127.0.0.9:9"], 0)
     assert "trace:" not in report["stderr"]
-    said = sfw.sh(f"exec 2>/dev/null; {SCRIPT}", "--trace").stderr.splitlines()
+    said = sfw.sh(f"exec 2>/dev/null; {SCRIPT}", "--trace", "--show=.env").stderr.splitlines()
     assert said[0] == "sfw-sandbox: trace: looked for credentials: /tmp/home/.aws/credentials"
     assert "--cow" in said[1]
     assert f"missed files of the host: {sfw.home}/a\\x1bc (" in said[2]

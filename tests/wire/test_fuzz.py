@@ -124,7 +124,7 @@ def test_change_sets(tmp_path_factory, reader, force):
         listing = changeset.ChangeSet(str(target), "", [], changes, []).encode()
         selected, _ = apply.select(changeset.decode(listing), Selection([], []))
         with contextlib.suppress(SandboxError):
-            apply.Application(host, str(target), blobs, journal, selected, force=force).write()
+            apply.Application(host, str(target), blobs, journal, selected, [], force=force).write()
         assert os.listdir(target / ".git") == []
 
 
