@@ -13,6 +13,7 @@ def test_another_reach_is_an_error_and_other_limits_a_notice(own_sfw, verb):
     own_sfw.folder("../data")
     own_sfw.write(".env")
     own_sfw.write("other")
+    own_sfw.write("../sibling/.env")
 
     def start(*flags, **options):
         command = ["sleep", "600"] if "run" in verb else []
