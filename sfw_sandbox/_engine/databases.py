@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from .._plan.hostpath import open_resolved
-from .._sys import forking
+from .._sys import forking, host
 from .._sys.locks import Lock
 
 _MAGIC = b"SQLite format 3\0"
@@ -38,6 +38,11 @@ _FLOCK = struct.Struct("hhqqi4x")
 _parked: dict[tuple[int, int, int], list[int]] = {}
 
 
+def possible_databases(directory: str, names: list[str]) -> list[str]:
+    """As much of a listing as `among` needs."""
+    return [name for name in names if name.endswith(_JOURNALS) or not name.endswith(_NEVER)]
+
+
 def among(directory: str, names: Iterable[str]) -> list[str]:
     """The databases that have these names, or that have journals with these names."""
     found = []
@@ -52,12 +57,12 @@ def among(directory: str, names: Iterable[str]) -> list[str]:
 
 
 def _is_database(path: str, *, may_be_empty: bool) -> bool:
+    status = host.status(path)
+    if not status or status.st_size % _SMALLEST_PAGE or not stat.S_ISREG(status.st_mode):
+        return False
+    if not status.st_size:
+        return may_be_empty
     with suppress(OSError):
-        status = os.lstat(path)
-        if not stat.S_ISREG(status.st_mode) or status.st_size % _SMALLEST_PAGE:
-            return False
-        if not status.st_size:
-            return may_be_empty
         file = _File(path, os.O_RDONLY)
         try:
             return os.pread(file.fd, len(_MAGIC), 0) == _MAGIC

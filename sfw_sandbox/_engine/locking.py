@@ -13,6 +13,7 @@ from .._launch.handle import Handle
 from .._model.errors import printable
 from .._plan import search
 from .._plan.plan import Plan
+from .._plan.shortcuts import QuickSearch
 from .._sys import inotify, locks, system
 from .._sys.locks import Lock
 from .._wire import messages
@@ -53,7 +54,8 @@ class LockGuard:
 
     def _survey(self) -> None:
         self._watches.begin_survey()
-        self._note(self._tops, walk := search.Search())
+        self._note(self._tops, walk := QuickSearch(self._tops, databases.possible_databases))
+        walk.keep()
         self._stopped_at = self._stopped_at or walk.stopped_at
 
     def _find_locked_files(self) -> None:

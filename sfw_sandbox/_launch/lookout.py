@@ -6,7 +6,8 @@ import os
 
 from .._plan import search, secretnames
 from .._plan.hiding import Judge
-from .._sys import host, inotify, paths, system
+from .._plan.shortcuts import QuickSearch
+from .._sys import host, inotify, paths
 from .._sys.inotify import CLOSE_WRITE, MODIFY, MOVED_FROM, MOVED_TO, OPEN
 
 TYPE_CHECKING = False
@@ -89,7 +90,11 @@ class Lookout:
         self.bell.begin_survey()
         for directory in filter(self._view.places_of, self._above_named):
             self._watch_directory(directory)
-        walk = search.Search()
+        walk = (
+            search.Search()
+            if self._rules.hidden.patterns
+            else QuickSearch(self._tops, secretnames.possible_secrets)
+        )
         found = [path for top in self._tops for path in self._explore(walk, top, judge)]
         return [*filter(os.path.lexists, self._named), *found]
 
@@ -113,7 +118,8 @@ class Lookout:
 
     def _explore(self, walk: search.Search, top: str, judge: Judge) -> Iterator[str]:
         for listing in walk.walk(top, self._watch_directory):
-            yield from judge.suspects(*listing)
+            if listing[1] or self._rules.hidden.patterns:
+                yield from judge.suspects(*listing)
 
     def _watch_directory(self, directory: str) -> None:
         is_top = directory in self._tops and not self.is_writable(directory)
@@ -135,7 +141,7 @@ class Lookout:
         return is_watched
 
     def close(self) -> None:
-        """Each takes the kernel some milliseconds, and two at once take no longer."""
-        other = system.Task(self.bell.close)
+        """The kernel waits a while for each batch of watches that goes, so all go in one."""
+        self.tripwire.remove_all()
+        self.bell.close()
         self.tripwire.close()
-        other.join()

@@ -7,7 +7,7 @@ import stat
 
 from .._model.value import Value
 from .._sys import host, paths
-from . import gitindex, secretnames
+from . import gitindex, secretnames, shortcuts
 from .view import EMPTY, REDACTED, Bind
 
 TYPE_CHECKING = False
@@ -149,13 +149,11 @@ class Judge:
         return EMPTY
 
     def _form_of_settings(self, known_as: str, content: bytes) -> str | None:
-        from .redaction import without_credentials
-
         # A crafted file is slow to scan, and no limit of the run's holds yet.
         self._settings_left -= len(content)
         if self._settings_left < 0:
             return EMPTY
-        return REDACTED if without_credentials(known_as, content) != content else None
+        return REDACTED if shortcuts.without_credentials(known_as, content) != content else None
 
     def _index_for(self, real: str) -> tuple[gitindex.Index | None, str]:
         worktree = gitindex.worktree_of(real)

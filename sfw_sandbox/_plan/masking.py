@@ -10,6 +10,8 @@ from . import guards, remembered
 from .hiding import Hiding, Judge, Selector
 from .installed import MIXED
 from .search import MOST_NAMES, Search
+from .secretnames import possible_secrets
+from .shortcuts import QuickSearch
 from .view import EMPTY, REDACTED, Bind
 
 TYPE_CHECKING = False
@@ -91,10 +93,12 @@ class Masking:
                 f"{printable(search.stopped_at)} has too many files to match --hide against; "
                 "give paths, or start the pattern with a directory"
             )
-        search = Search()
+        search = QuickSearch(self.rules.trees, possible_secrets)
         for tree in self.rules.trees:
-            for listing in search.walk(tree):
-                yield from judge.suspects(*listing)
+            for directory, files, _ in search.walk(tree):
+                if files:
+                    yield from judge.suspects(directory, files, [])
+        search.keep()
         if search.stopped_at:
             self.notices.append(
                 f"warning: there are too many files, so the search for secrets stopped at "

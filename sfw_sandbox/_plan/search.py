@@ -46,14 +46,15 @@ class Search:
                 return
             if before_listing:
                 before_listing(directory)
-            files, directories = self._list(directory)
-            self._left -= _DIRECTORY_COST + len(files) + len(directories)
+            files, directories, count = self.listing(directory)
+            self._left -= _DIRECTORY_COST + count
             yield directory, files, directories
             for name in directories:
                 if not (self._skips and is_skipped(directory, name)):
                     pending.append(f"{directory}/{name}")
 
-    def _list(self, directory: str) -> tuple[list[str], list[str]]:
+    def listing(self, directory: str) -> tuple[list[str], list[str], int]:
+        """Its files, its directories, and the number of both."""
         files: list[str] = []
         directories: list[str] = []
         try:
@@ -65,4 +66,4 @@ class Search:
                     self.stopped_at = self.stopped_at or directory
         except OSError:
             pass  # It has gone, or the command cannot list it either.
-        return files, directories
+        return files, directories, len(files) + len(directories)

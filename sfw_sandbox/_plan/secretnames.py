@@ -85,6 +85,11 @@ def candidates(names: list[str]) -> list[str]:
     return list(filter(_is_candidate, dict.fromkeys(near))) if near else near
 
 
+def possible_secrets(directory: str, names: list[str]) -> list[str]:
+    """As much of a listing as `candidates` and `in_git_directory` need."""
+    return names if "/logs" in directory or "HEAD" in names else candidates(names)
+
+
 def in_git_directory(directory: str, names: list[str]) -> list[str]:
     """Those of its entries that are git's settings or logs, which no name alone gives away."""
     if "/logs" in directory and _is_git_log(directory + "/"):

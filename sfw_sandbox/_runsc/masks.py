@@ -8,6 +8,7 @@ import stat
 from .._plan.gitindex import Index
 from .._plan.hiddengit import patterns
 from .._plan.hiding import LARGEST_SETTINGS
+from .._plan.shortcuts import without_credentials
 from .._plan.view import EMPTY, EXCLUDE, REDACTED
 from .._sys import files, host
 from .._wire.writing import write_all
@@ -50,8 +51,6 @@ def _content(mask: Bind) -> bytes:
     if mask.form == EMPTY:
         return b""
     if mask.form == REDACTED:
-        from .._plan.redaction import without_credentials
-
         content = host.read_bytes(mask.hides, LARGEST_SETTINGS + 1)
         name = mask.known_as or mask.hides
         return without_credentials(name, content) if len(content) <= LARGEST_SETTINGS else b""

@@ -99,5 +99,12 @@ class Watches:
                 self._paths.pop(watch, None)
         return found
 
+    def remove_all(self) -> None:
+        while self._paths:
+            try:
+                libc.call("inotify_rm_watch", self.fd, self._paths.popitem()[0])
+            except OSError:
+                continue  # It went with its file.
+
     def close(self) -> None:
         forking.close_private(self.fd)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 
 import pytest
 from harness import assert_refused
@@ -200,3 +201,20 @@ def test_git_ignores_a_secret_beside_the_repositorys_own_ignore_file(own_sfw):
     own_sfw.write(".env", "K=canary\n")
     own_sfw.bash(f"{REPOSITORY} git config core.excludesFile ignored; touch plain")
     assert own_sfw.sh("git add -Av", "--cow").stdout == "add 'plain'\n"
+
+
+def test_what_an_earlier_run_remembered_hides_no_change(own_sfw):
+    npmrc = own_sfw.write(".npmrc", "fund=true\n//example.com/:_authToken=canary\n")
+    for name in ("b", *map(str, range(50))):
+        own_sfw.write(f"a/{name}/other")
+    own_sfw.bash("true")  # This gives the files to their user.
+    time.sleep(2.1)  # Only then is a listing remembered.
+    for _ in range(2):
+        assert own_sfw.sh("cat .npmrc a/b/.env").stdout == "fund=true\n"
+    assert list(own_sfw.state.glob("cache/listings-*"))
+    assert own_sfw.host("grep", "-r", "canary", own_sfw.state).stdout == ""
+    before = (own_sfw.project / "a/b").stat()
+    own_sfw.write("a/b/.env", "KEY=canary\n")
+    os.utime(own_sfw.project / "a/b", ns=(before.st_atime_ns, before.st_mtime_ns))
+    npmrc.write_text(npmrc.read_text().replace("true", "none"))
+    assert own_sfw.sh("cat .npmrc a/b/.env").stdout == "fund=none\n"
