@@ -8,7 +8,7 @@ from .._plan import search, secretnames
 from .._plan.hiding import Judge
 from .._plan.shortcuts import QuickSearch
 from .._sys import host, inotify, paths
-from .._sys.inotify import CLOSE_WRITE, MODIFY, MOVED_FROM, MOVED_TO, OPEN
+from .._sys.inotify import CLOSE_NOWRITE, CLOSE_WRITE, MODIFY, MOVED_FROM, MOVED_TO, OPEN
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     from .._plan.hiding import Hiding
     from .._plan.view import View
+
+_LOOKS = OPEN | CLOSE_NOWRITE
 
 
 class Lookout:
@@ -37,7 +39,8 @@ class Lookout:
         self._tops = list(dict.fromkeys([*rules.trees, *bases]))
         self.tripwire, self.bell = inotify.Watches(), inotify.Watches()
         self.saved: set[str] = set()
-        self._being_written: set[str] = set()
+        # For each file that was written: how many have opened it since, and not left as readers.
+        self._open_since_write: dict[str, int] = {}
         self._closed: set[str] = set()
         # The halves of renames, by their numbers.
         self._departures: set[int] = set()
@@ -52,29 +55,38 @@ class Lookout:
     def rung(self) -> list[str]:
         changed = self._read_bell()
         # gVisor too closes a file just after it has emptied it, but then it goes on writing.
-        filled = {path for path in self._closed if (now := host.status(path)) and now.st_size}
+        filled = {p for p in self._closed if (now := host.status(p)) and now.st_size}
         self._closed = set(filled)
         if filled:
             changed += self._read_bell()
-        self.saved = filled & self._closed
-        self._closed -= self.saved
+        # It also closes one when it opens it anew. A mere reader, as we are, has left by now.
+        self.saved = {path for path in filled & self._closed if self._open_since_write[path] <= 0}
+        self._closed -= filled
+        for path in self.saved:
+            del self._open_since_write[path]
         return [*changed, *self.saved]
 
     def _read_bell(self) -> list[str]:
         events = self.bell.events()
         for path, kinds, _ in events:
-            self._closed.discard(path)
-            if kinds & CLOSE_WRITE and path in self._being_written:
-                self._closed.add(path)
-            self._being_written.discard(path)
             if kinds & MODIFY:
-                self._being_written.add(path)
+                self._closed.discard(path)
+                self._open_since_write[path] = 0
+            elif path not in self._open_since_write:
+                continue
+            elif kinds & CLOSE_WRITE:
+                self._closed.add(path)
+            elif kinds & _LOOKS:
+                self._open_since_write[path] += 1 if kinds & OPEN else -1
+            else:
+                self._closed.discard(path)
+                del self._open_since_write[path]
         return self._changed(events)
 
     def _changed(self, events: list[inotify.Event]) -> list[str]:
         self._departures.update(number for _, kinds, number in events if kinds & MOVED_FROM)
         self._arrivals.update((path, number) for path, kinds, number in events if kinds & MOVED_TO)
-        return list(dict.fromkeys(path for path, kinds, _ in events if not kinds & OPEN))
+        return list(dict.fromkeys(path for path, kinds, _ in events if not kinds & _LOOKS))
 
     def was_renamed(self, path: str) -> bool:
         """Whether it has just come from another name that the sandbox could see."""
@@ -130,7 +142,7 @@ class Lookout:
         if secretnames.kind_of(path):
             self.tripwire.offer(path, MODIFY)
             if self.is_writable(path):
-                self.bell.offer(path, OPEN | MODIFY | CLOSE_WRITE)
+                self.bell.offer(path, _LOOKS | MODIFY | CLOSE_WRITE)
 
     def watch_hidden(self, path: str) -> bool:
         """For its replacement, or while it is gone for its return. False if no watch is left."""

@@ -118,7 +118,9 @@ def test_a_file_is_the_commands_own_only_until_the_host_writes_it(own_sfw):
     assert inside("; sleep .2; ".join(steps)) == "1\n2\n3\nold\nold\nK=sample\na=1\n"
 
     look = "sh -c 'while [ ! -e moved.env ]; do :; done; sleep 1; cat b/.env .env .npmrc moved.env'"
-    typed = "echo K=canary | tee b/.env .env; echo _authToken=canary >>.npmrc"
+    typed = "echo K=canary | tee b/.env .env; "
+    # The watcher reads this one between the write and the closing.
+    typed += "(echo _authToken=canary; sleep .2) >>.npmrc"
     script = f"sfw-sandbox exec box {look} >../out & sleep 1; {typed}; mv ../outside moved.env"
     own_sfw.bash(f"{script}; wait")
     assert (own_sfw.home / "out").read_text() == "a=1\n"
