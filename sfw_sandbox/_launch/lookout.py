@@ -130,8 +130,7 @@ class Lookout:
 
     def _explore(self, walk: search.Search, top: str, judge: Judge) -> Iterator[str]:
         for listing in walk.walk(top, self._watch_directory):
-            if listing[1] or self._rules.hidden.patterns:
-                yield from judge.suspects(*listing)
+            yield from judge.suspects(*listing)
 
     def _watch_directory(self, directory: str) -> None:
         is_top = directory in self._tops and not self.is_writable(directory)

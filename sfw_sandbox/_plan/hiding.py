@@ -80,6 +80,8 @@ class Judge:
 
     def suspects(self, directory: str, files: list[str], directories: list[str]) -> list[str]:
         """The paths in a listing that are worth asking about."""
+        if not (files or self._rules.hidden.patterns):
+            return []
         candidates = secretnames.candidates(files) + secretnames.in_git_directory(directory, files)
         found = [f"{directory}/{name}" for name in candidates]
         if self._rules.hidden.patterns:

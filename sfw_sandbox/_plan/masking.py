@@ -96,8 +96,7 @@ class Masking:
         search = QuickSearch(self.rules.trees, possible_secrets)
         for tree in self.rules.trees:
             for directory, files, _ in search.walk(tree):
-                if files:
-                    yield from judge.suspects(directory, files, [])
+                yield from judge.suspects(directory, files, [])
         search.keep()
         if search.stopped_at:
             self.notices.append(

@@ -33,6 +33,7 @@ class Search:
         self._left = most_names
         self._most_in_one = most_names // _SHARE_OF_ONE_DIRECTORY
         self._skips = skips
+        self._failed_at: str | None = None
         self.stopped_at: str | None = None
 
     def walk(
@@ -65,5 +66,5 @@ class Search:
                 if next(entries, None):
                     self.stopped_at = self.stopped_at or directory
         except OSError:
-            pass  # It has gone, or the command cannot list it either.
+            self._failed_at = directory  # It has gone, or the command cannot list it either.
         return files, directories, len(files) + len(directories)

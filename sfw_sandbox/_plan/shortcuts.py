@@ -29,8 +29,8 @@ _LARGEST_KEPT = 64 * 1024
 
 
 def _release() -> int:
-    """Another may judge otherwise. Installing one writes all of its files anew."""
-    return os.stat(__file__).st_ctime_ns
+    """Another may judge otherwise. An installer, like git, replaces the files beside this one."""
+    return os.stat(os.path.dirname(__file__)).st_ctime_ns
 
 
 class QuickSearch(Search):
@@ -50,7 +50,7 @@ class QuickSearch(Search):
         if not (stamp and found and stamp == was):
             files, directories, count = super().listing(directory)
             found = self._pick(directory, files), directories, count
-        if stamp and not self.stopped_at:
+        if stamp and not self.stopped_at and directory != self._failed_at:
             self._now[directory] = stamp, found
         return found
 

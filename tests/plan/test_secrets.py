@@ -1,5 +1,6 @@
 """A project's secrets are out of reach with no flags, and the rest of it works as before."""
 
+import errno
 import json
 import os
 import time
@@ -8,6 +9,8 @@ import pytest
 from harness import assert_refused
 
 from sfw_sandbox._plan.search import Search
+from sfw_sandbox._plan.secretnames import possible_secrets
+from sfw_sandbox._plan.shortcuts import QuickSearch
 
 KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\ncanary\n-----END OPENSSH PRIVATE KEY-----\n"
 REPOSITORY = "git init -q; git config user.name a; git config user.email a@example.com; "
@@ -218,3 +221,26 @@ def test_what_an_earlier_run_remembered_hides_no_change(own_sfw):
     os.utime(own_sfw.project / "a/b", ns=(before.st_atime_ns, before.st_mtime_ns))
     npmrc.write_text(npmrc.read_text().replace("true", "none"))
     assert own_sfw.sh("cat .npmrc a/b/.env").stdout == "fund=none\n"
+
+
+def test_a_listing_that_failed_is_not_remembered(project, monkeypatch):
+    for number in range(60):
+        (project / str(number)).mkdir()
+    (project / "0/.env").touch()
+    time.sleep(2.1)
+
+    def found():
+        search = QuickSearch([str(project)], possible_secrets)
+        names = [name for _, files, _ in search.walk(str(project)) for name in files]
+        search.keep()
+        return names
+
+    def out_of_descriptors(path, scandir=os.scandir):
+        if path.endswith("/0"):
+            raise OSError(errno.EMFILE, "")
+        return scandir(path)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "scandir", out_of_descriptors)
+        assert found() == []
+    assert found() == [".env"]
