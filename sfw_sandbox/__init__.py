@@ -4,7 +4,7 @@ The names in `__all__`, and those of `sfw_sandbox.aio`, are the whole public int
 imported on first use, because the CLI and the worker both pass through here on every run.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,30 +24,39 @@ if TYPE_CHECKING:
     from ._code.artifacts import Artifact, ArtifactRules
     from ._code.results import CodeResult
     from ._model.config import Config, Mount
-    from ._model.errors import ConflictError, SandboxError, UnknownIdError, WaitTimeoutError
+    from ._model.errors import (
+        ConflictError,
+        LauncherError,
+        SandboxError,
+        TooLargeError,
+        UnknownIdError,
+        WaitTimeoutError,
+    )
     from ._model.limits import Limits
     from ._model.result import CommandError, Result
 
+# The public names of each module.
 _HOMES = {
-    "_api.background": ("Run", "create", "prune", "ps", "start"),
-    "_api.caches": ("list_caches", "remove_caches"),
-    "_api.changes": ("Changes",),
-    "_api.doctor": ("doctor", "setup"),
-    "_api.dryrun": ("dry_run",),
-    "_api.files": ("FileInfo",),
-    "_api.foreground": ("Foreground",),
-    "_api.oneshot": ("run", "run_code"),
-    "_api.pool": ("Pool",),
-    "_api.reexec": ("is_sandboxed", "reexec"),
-    "_api.sandbox": ("Sandbox",),
-    "_api.session": ("Session",),
-    "_api.status": ("Status",),
-    "_code.artifacts": ("Artifact", "ArtifactRules"),
-    "_code.results": ("CodeResult",),
-    "_model.config": ("Config", "Mount"),
-    "_model.errors": ("ConflictError", "SandboxError", "UnknownIdError", "WaitTimeoutError"),
-    "_model.limits": ("Limits",),
-    "_model.result": ("CommandError", "Result"),
+    "_api.background": "Run create prune ps start",
+    "_api.caches": "list_caches remove_caches",
+    "_api.changes": "Changes",
+    "_api.doctor": "doctor setup",
+    "_api.dryrun": "dry_run",
+    "_api.files": "FileInfo",
+    "_api.foreground": "Foreground",
+    "_api.oneshot": "run run_code",
+    "_api.pool": "Pool",
+    "_api.reexec": "is_sandboxed reexec",
+    "_api.sandbox": "Sandbox",
+    "_api.session": "Session",
+    "_api.status": "Status",
+    "_code.artifacts": "Artifact ArtifactRules",
+    "_code.results": "CodeResult",
+    "_model.config": "Config Mount",
+    "_model.errors": "ConflictError LauncherError SandboxError TooLargeError UnknownIdError "
+    "WaitTimeoutError",
+    "_model.limits": "Limits",
+    "_model.result": "CommandError Result",
 }
 
 __all__ = [
@@ -60,6 +69,7 @@ __all__ = [
     "ConflictError",
     "FileInfo",
     "Foreground",
+    "LauncherError",
     "Limits",
     "Mount",
     "Pool",
@@ -69,6 +79,7 @@ __all__ = [
     "SandboxError",
     "Session",
     "Status",
+    "TooLargeError",
     "UnknownIdError",
     "WaitTimeoutError",
     "create",
@@ -90,7 +101,7 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         for home, names in _HOMES.items():
-            if name in names:
+            if name in names.split():
                 return getattr(__import__(f"{__name__}.{home}", fromlist=[name]), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

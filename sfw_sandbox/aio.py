@@ -14,7 +14,7 @@ import os
 import select
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Sequence
 from contextlib import suppress
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from ._api import background, files, oneshot, pool, sandbox, session
 from ._engine import cancellation
@@ -184,7 +184,7 @@ class Session(_Wrapper[session.Session]):
 
 
 class Sandbox(_Wrapper[sandbox.Sandbox]):
-    """Started by `async with Sandbox(...)`, or by `await Sandbox(...).start()`."""
+    """Started by `async with Sandbox(...)`, or by `await Sandbox(...)`."""
 
     def __init__(
         self,
@@ -197,20 +197,11 @@ class Sandbox(_Wrapper[sandbox.Sandbox]):
         self._create = functools.partial(sandbox.Sandbox, config, id=id, detach=detach)
         self._on_notice = on_notice
 
-    @overload
-    async def start(self) -> Sandbox: ...
+    def __await__(self) -> Generator[Any, None, Sandbox]:
+        return self.__aenter__().__await__()
 
-    @overload
-    async def start(self, argv: Argv, **keywords: Any) -> Run: ...
-
-    async def start(self, argv: Argv | None = None, **keywords: Any) -> Sandbox | Run:
-        """Start the sandbox; or with `argv`, a job in it, as the blocking `Sandbox.start` does."""
-        if argv is not None:
-            return Run((await _awaitable(self._blocking().start)(argv, **keywords)).id)
-        self._inner = self._inner or await _in_thread(
-            self._create, sandbox.Sandbox.__exit__, on_notice=self._on_notice
-        )
-        return self
+    async def start(self, argv: Argv, **keywords: Any) -> Run:
+        return Run((await _awaitable(self._blocking().start)(argv, **keywords)).id)
 
     def session(self, lang: str = "python", **keywords: Any) -> Session:
         return Session(functools.partial(self._blocking().session, lang, **keywords))
@@ -239,7 +230,10 @@ class Sandbox(_Wrapper[sandbox.Sandbox]):
     close = _method(sandbox.Sandbox.close)
 
     async def __aenter__(self) -> Sandbox:
-        return await self.start()
+        self._inner = self._inner or await _in_thread(
+            self._create, sandbox.Sandbox.__exit__, on_notice=self._on_notice
+        )
+        return self
 
     async def __aexit__(self, *exception: object) -> None:
         await _in_thread(self._blocking().__exit__)

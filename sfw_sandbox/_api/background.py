@@ -108,7 +108,7 @@ def start_job(
                 return Run(job_id)  # A retry, which has come after the sandbox's end.
             raise
         spec = get_options(source).spec(source.plan, command)
-        spec = spec.replace(limits=spec.limits._with_defaults(timeout=None), ends_whole=True)
+        spec = spec.with_defaults(timeout=None).replace(ends_whole=True)
         plan = source.plan.replace(job=spec)
         if report:
             report.check_against(plan)

@@ -94,7 +94,8 @@ class Changes:
         def side(node: Node | None) -> dict[str, Any] | None:
             if node is None or node.type == "link":
                 return node and {"type": "link", "target": node.content}
-            return {"type": node.type, "mode": f"{node.mode:04o}", "size": node.size}
+            kind = "directory" if is_directory(node) else node.type
+            return {"type": kind, "mode": f"{node.mode:04o}", "size": node.size}
 
         listed = [
             {

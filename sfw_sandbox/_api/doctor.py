@@ -11,7 +11,7 @@ from .._launch.boot import BootError, NamespaceError
 from .._launch.io import Captured
 from .._model.caller import Caller
 from .._model.config import Config
-from .._model.errors import SandboxError
+from .._model.errors import SandboxError, SetupError
 from .._model.units import MIB
 from .._plan import state
 from .._plan.plan import NEWEST_TESTED, Runsc
@@ -51,7 +51,7 @@ class _Examination:
     def state_directory(self) -> str:
         directory = state.directory("live")
         if psutil.disk_usage(directory).free < MIB:
-            raise SandboxError(f"{state.path()} is full; free some space there")
+            raise SetupError(f"{state.path()} is full", "free some space there")
         return state.path()
 
     def runtime(self) -> str:
@@ -70,7 +70,7 @@ def doctor() -> dict[str, Any]:
     """The report of `doctor --json`. The boot is tried only if all else is in order."""
     examination = _Examination()
     steps = {
-        "state folder": examination.state_directory,
+        "state directory": examination.state_directory,
         "runsc": examination.runtime,
         "sandbox": examination.sandbox,
     }
@@ -80,10 +80,10 @@ def doctor() -> dict[str, Any]:
             break
         try:
             detail, fix = step(), None
-        except BootError as error:
-            detail, fix = error.detail, error.fix
+        except SetupError as error:
+            detail, fix = error.cause, error.fix
         except SandboxError as error:
-            detail, _, fix = str(error).rpartition("; ")
+            detail, fix = str(error), "put that right, and run `sfw-sandbox doctor` again"
         checks.append({"name": name, "ok": fix is None, "detail": detail, "fix": fix})
     return {
         "ok": all(check["ok"] for check in checks),
@@ -103,7 +103,7 @@ def _try_build(runsc: Runsc) -> SandboxError | None:
         if _is_in_use(runsc):
             raise
         # Its advice is for a build that is in use.
-        raise SandboxError(f"with runsc {runsc.version}, {error.detail}") from None
+        raise SandboxError(f"with runsc {runsc.version}, {error.cause}") from None
     return None
 
 

@@ -115,7 +115,14 @@ class Foreground:
         interpreter = interpreter or ("python3" if lang == "python" else None)
         name = "the code on stdin" if path == "-" else path
         snippet = snippets.Snippet(
-            code, lang, args, mode, interpreter, artifacts, compile_limits, name=name
+            code,
+            lang=lang,
+            args=args,
+            mode=mode,
+            interpreter=interpreter,
+            artifacts=artifacts,
+            compile_limits=compile_limits,
+            name=name,
         )
         plan = prepare(snippets.for_snippets(config), snippet.programs())
         directory = ArtifactDirectory(artifact_directory, plan) if artifact_directory else None

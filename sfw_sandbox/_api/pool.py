@@ -6,24 +6,25 @@ import os
 import sys
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .._code.artifacts import ArtifactRules
 from .._code.preloading import Preloaded, checked_modules
 from .._code.results import CodeResult
-from .._code.snippets import Snippet, chosen_program, for_snippets
-from .._engine.commands import Command, JobOptions
+from .._code.snippets import chosen_program, for_snippets
 from .._engine.reserve import Ready, Replanner, Reserve
-from .._launch.io import Captured
 from .._model.caller import Caller
 from .._model.config import Config, checked_config
 from .._model.errors import SandboxError
 from .._model.limits import pool_size
 from .._model.result import Result
-from .._model.types import Argv, JobLimits, Observer, Placed, StrPath, Variables
+from .._model.types import Argv, StrPath
 from .._plan import environment
 from .._plan.toolchains import program_path
 from .._sys import forking
+from .calls import CodeCall, CodeKeywords, CommandCall, RunKeywords
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class Pool:
@@ -101,64 +102,20 @@ class Pool:
                 self._fill()
         return self._own_reserve
 
-    def run(
-        self,
-        argv: Argv,
-        *,
-        input: str | bytes | None = None,
-        env: Variables | None = None,
-        workdir: StrPath | None = None,
-        timeout: float | str | None = None,
-        files: Placed | None = None,
-        limits: JobLimits | None = None,
-        fetch: Sequence[StrPath] = (),
-        on_max_output: str | None = None,
-        check: bool = False,
-        text: bool = False,
-        on_stdout: Observer | None = None,
-        on_stderr: Observer | None = None,
-    ) -> Result:
+    def run(self, argv: Argv, **keywords: Unpack[RunKeywords]) -> Result:
         """Run a command, as `sfw_sandbox.run` does."""
-        command = Command(
-            argv, JobOptions(env, workdir, timeout, files, limits, fetch, on_max_output)
-        )
-        io = Captured(input, on_stdout, on_stderr)
-        return command.run_on(Ready(self._reserve, self._for_commands), io)._delivered(check, text)
+        return CommandCall(argv, keywords).run_on(Ready(self._reserve, self._for_commands))
 
-    def run_code(
-        self,
-        code: str | bytes,
-        *,
-        lang: str = "python",
-        args: Any = None,
-        input: str | bytes | None = None,
-        env: Variables | None = None,
-        workdir: StrPath | None = None,
-        timeout: float | str | None = None,
-        files: Placed | None = None,
-        limits: JobLimits | None = None,
-        fetch: Sequence[StrPath] = (),
-        on_max_output: str | None = None,
-        interpreter: StrPath | None = None,
-        artifacts: ArtifactRules | None = None,
-        mode: str = "auto",
-        compile_limits: JobLimits | None = None,
-        check: bool = False,
-        text: bool = False,
-        on_stdout: Observer | None = None,
-        on_stderr: Observer | None = None,
-    ) -> CodeResult:
+    def run_code(self, code: str | bytes, **keywords: Unpack[CodeKeywords]) -> CodeResult:
         """Run a snippet, as `sfw_sandbox.run_code` does."""
-        options = JobOptions(env, workdir, timeout, files, limits, fetch, on_max_output)
-        snippet = Snippet(code, lang, args, mode, interpreter, artifacts, compile_limits, options)
-        io = Captured(input, on_stdout, on_stderr)
+        call = CodeCall(code, keywords)
+        snippet = call.job
         preloaded = None
         if snippet.language.name == "python":
             snippet.interpreter = snippet.interpreter or self._preloaded.python
             snippet.preload = self._preloaded.modules
             preloaded = self._preloaded._replace(python=snippet.interpreter).spec
-        source = Ready(self._reserve, self._for_code, preloaded)
-        return snippet.run_on(source, io)._delivered(check, text)
+        return call.run_on(Ready(self._reserve, self._for_code, preloaded))
 
     def wait_ready(self) -> None:
         """Return when no sandbox is still booting."""

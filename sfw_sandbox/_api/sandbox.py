@@ -4,33 +4,26 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .._code.artifacts import ArtifactRules
 from .._code.results import CodeResult
-from .._code.snippets import Snippet
 from .._daemon import client
 from .._daemon.attached import Attached
 from .._daemon.connection import Connection
-from .._engine.commands import Command, JobOptions
+from .._engine.commands import JobOptions
 from .._engine.sources import prepare
-from .._launch.io import Captured
 from .._model.config import Config, checked_config
 from .._model.result import Result
-from .._model.types import Argv, JobLimits, Notifier, Observer, Placed, StrPath, Variables
+from .._model.types import Argv, JobLimits, Notifier, StrPath, Variables
 from .._store.registry import Registry
 from .background import Run, start_job
+from .calls import CodeCall, CodeKeywords, CommandCall, JobKeywords, RunKeywords
 from .files import Files
 from .session import Session
 from .status import Status
 
-# Not given: 1200 seconds for a command and 30 for a snippet, unless `limits` say otherwise.
-_USUAL = "usual"
-
-
-def _timeout(given: float | str | None, for_none: float | str | None) -> float | str | None:
-    return for_none if given is None else None if given == _USUAL else given
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class Sandbox:
@@ -81,65 +74,18 @@ class Sandbox:
         """The `port`, `host_address` and `host_port` of each that is published."""
         return list(self._record.read().get("ports", ()))
 
-    def run(
-        self,
-        argv: Argv,
-        *,
-        input: str | bytes | None = None,
-        env: Variables | None = None,
-        workdir: StrPath | None = None,
-        timeout: float | str | None = _USUAL,
-        files: Placed | None = None,
-        limits: JobLimits | None = None,
-        fetch: Sequence[StrPath] = (),
-        on_max_output: str | None = None,
-        check: bool = False,
-        text: bool = False,
-        on_stdout: Observer | None = None,
-        on_stderr: Observer | None = None,
-    ) -> Result:
-        """Run a command, as `sfw_sandbox.run` does. Here a `timeout` of None means no limit.
+    def run(self, argv: Argv, **keywords: Unpack[RunKeywords]) -> Result:
+        """Run a command, as `sfw_sandbox.run` does. Its default timeout is 20 minutes.
 
         A timeout ends all of this command's processes and no others. Processes that it leaves
         in the background otherwise live on. CPU time and memory are those of the whole sandbox
         while the command ran.
         """
-        timeout = _timeout(timeout, "none")
-        command = Command(
-            argv, JobOptions(env, workdir, timeout, files, limits, fetch, on_max_output)
-        )
-        io = Captured(input, on_stdout, on_stderr)
-        return command.run_on(self._source, io)._delivered(check, text)
+        return CommandCall(argv, keywords).run_on(self._source)
 
-    def run_code(
-        self,
-        code: str | bytes,
-        *,
-        lang: str = "python",
-        args: Any = None,
-        input: str | bytes | None = None,
-        env: Variables | None = None,
-        workdir: StrPath | None = None,
-        timeout: float | str | None = _USUAL,
-        files: Placed | None = None,
-        limits: JobLimits | None = None,
-        fetch: Sequence[StrPath] = (),
-        on_max_output: str | None = None,
-        interpreter: StrPath | None = None,
-        artifacts: ArtifactRules | None = None,
-        mode: str = "auto",
-        compile_limits: JobLimits | None = None,
-        check: bool = False,
-        text: bool = False,
-        on_stdout: Observer | None = None,
-        on_stderr: Observer | None = None,
-    ) -> CodeResult:
+    def run_code(self, code: str | bytes, **keywords: Unpack[CodeKeywords]) -> CodeResult:
         """Run a snippet, as `sfw_sandbox.run_code` does, with this sandbox's mounts and memory."""
-        timeout = _timeout(timeout, self._source.chosen_lifetime)
-        options = JobOptions(env, workdir, timeout, files, limits, fetch, on_max_output)
-        snippet = Snippet(code, lang, args, mode, interpreter, artifacts, compile_limits, options)
-        io = Captured(input, on_stdout, on_stderr)
-        return snippet.run_on(self._source, io)._delivered(check, text)
+        return CodeCall(code, keywords).run_on(self._source)
 
     def start(
         self,
@@ -147,17 +93,13 @@ class Sandbox:
         *,
         id: str | None = None,
         stdin: bool | str | bytes = False,
-        env: Variables | None = None,
-        workdir: StrPath | None = None,
-        timeout: float | str | None = None,
-        limits: JobLimits | None = None,
-        on_max_output: str | None = None,
+        **keywords: Unpack[JobKeywords],
     ) -> Run:
         """Start a job that outlives this process, as `sfw_sandbox.start` does, with no timeout.
 
         With `stdin=True`, its input stays open for `Run.write`. Text or bytes are all its input.
         """
-        options = JobOptions(env, workdir, timeout, None, limits, (), on_max_output)
+        options = JobOptions(**keywords)
         return start_job(self.id, lambda source: options, argv, id, stdin)
 
     def session(

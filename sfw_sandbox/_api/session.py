@@ -45,11 +45,10 @@ class Session:
         else:
             raise SandboxError(f"a session is for python or node; use run_code for {self.lang}")
         spec = options.spec(source.plan, argv)
-        self._limits = spec.limits._with_defaults(**CODE_DEFAULTS)
+        self._limits = spec.with_defaults(**CODE_DEFAULTS).limits
         self._on_max_output = spec.on_max_output
-        self._spec = spec.replace(
+        self._spec = spec.with_choices({"timeout": None, "max_output": None}).replace(
             env={**preloading.VARIABLES, **spec.env},
-            limits=spec.limits.replace(timeout=None, max_output=None),
             ends_whole=True,
         )
         self._source = source

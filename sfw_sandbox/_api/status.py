@@ -64,7 +64,7 @@ def of(record: Record) -> Status:
     if fields["state"] != "running":
         fields.pop("ports", None)
     if fields["state"] == "ended":
-        return Status._from_plain({**fields, **fields["result"], "id": record.id})
+        return Status._from_fields({**fields, **fields["result"], "id": record.id})
     facts: dict[str, object] = {f"{stream}_bytes": record.log_size(stream) for stream in STREAMS}
     if fields["state"] == "lost":
         facts |= {"status": "lost", "message": client.lost_message(record)}
@@ -74,4 +74,4 @@ def of(record: Record) -> Status:
         with suppress(SandboxError):
             progress = client.progress(record, timeout=1)
             facts |= {name: progress.get(name) for name in _FIGURES}
-    return Status._from_plain({**fields, **facts, "id": record.id})
+    return Status._from_fields({**fields, **facts, "id": record.id})

@@ -10,7 +10,7 @@ from typing import Any
 from .._engine import tasks
 from .._engine.container import Container
 from .._engine.destination import Destination
-from .._model.errors import SandboxError, describe, printable
+from .._model.errors import SandboxError, TooLargeError, describe, printable
 from .._model.limits import parse_limit
 from .._model.units import MIB, format_size
 from .._model.value import Value
@@ -92,7 +92,7 @@ def collect(
     )
     try:
         tasks.run_task(container, task, consume, caps)
-    except tasks.TooLargeError:
+    except TooLargeError:
         refused.append({"name": "*", "reason": "there was too much to look through the rest"})
     except SandboxError as error:
         refused.append({"name": "*", "reason": str(error)})

@@ -163,5 +163,5 @@ class Interpreter(Io):
         if self._task.error:
             raise self._task.error
         assert self.ending
-        verdict = verdict or Verdict._from_plain(self.ending._asdict())._asdict()
+        verdict = verdict or Verdict._from_fields(self.ending._asdict())._asdict()
         return verdict | {"restarted": True, "hints": self.ending.hints}

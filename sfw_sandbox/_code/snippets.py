@@ -5,18 +5,17 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 from .._engine.commands import Command, JobOptions
 from .._engine.container import Container
 from .._engine.execute import execute
-from .._engine.sources import Source
 from .._launch.io import Io
 from .._launch.outputs import Budget, Output
 from .._launch.running import RunningJob
 from .._model.config import Config
 from .._model.errors import SandboxError, printable
-from .._model.limits import CODE_DEFAULTS, CODE_MEMORY_MIB, chosen_in
+from .._model.limits import CODE_DEFAULTS, CODE_MEMORY_MIB, Limits, chosen_in
 from .._model.result import EXIT_CODES, Result, failed
 from .._model.text import parse_json
 from .._model.types import JobLimits, StrPath
@@ -31,6 +30,7 @@ from .results import CodeResult
 from .source import LARGEST_CODE, source_bytes
 
 _LARGEST_VALUE = 16 * MIB
+_STOPPING = {"stop_signal": int(signal.SIGINT), "kill_after": 0.25}
 # How a runner's answer starts if the script called `main` itself.
 _SCRIPTS_OWN = b'{"own":'
 
@@ -76,13 +76,14 @@ class Snippet(Command):
     def __init__(
         self,
         code: str | bytes,
-        lang: str,
-        args: Any,
-        mode: str,
-        interpreter: StrPath | None,
-        rules: ArtifactRules | None,
-        compile_limits: JobLimits | None,
         options: JobOptions | None = None,
+        *,
+        lang: str = "python",
+        args: Any = None,
+        mode: str = "auto",
+        interpreter: StrPath | None = None,
+        artifacts: ArtifactRules | None = None,
+        compile_limits: JobLimits | None = None,
         name: str = "the code",
     ) -> None:
         self.language = languages.named(lang)
@@ -102,7 +103,7 @@ class Snippet(Command):
         self.interpreter = chosen_program(interpreter)
         # What a pool imports ahead of Python code.
         self.preload: Sequence[str] = ()
-        self._rules = rules or ArtifactRules()
+        self._rules = artifacts or ArtifactRules()
         self._compile_limits = chosen_in(compile_limits)
         self._compiled: Result | None = None
         self._channel = _ValueChannel()
@@ -117,9 +118,6 @@ class Snippet(Command):
         """What a sandbox that is booted for this snippet must show."""
         path = self.interpreter or (sys.executable if self.language.name == "python" else "")
         return [path] if "/" in path else []
-
-    def run_on(self, source: Source, io: Io) -> CodeResult:
-        return cast(CodeResult, super().run_on(source, io))
 
     def run_in(self, container: Container, io: Io) -> Result:
         self._container, language = container, self.language
@@ -157,7 +155,7 @@ class Snippet(Command):
 
     def _spec(self, container: Container) -> JobSpec:
         plan, own = container.plan, self.private_directory
-        has_workdir = bool(self._options.workdir) or plan.job.has_chosen_workdir
+        has_workdir = bool(self._options.workdir) or "workdir" in plan.job.chosen
         arguments = [own, self._mode, "imports-cwd" if has_workdir else ""]
         spec = self._options.spec(plan, (), "." if has_workdir else own)
         # Modules that are imported ahead would win over the job's own of the same name.
@@ -169,12 +167,11 @@ class Snippet(Command):
         files = {f"{own}/{self._file}": self._code}
         if self._mode == "call":
             files[f"{own}/.arguments.json"] = self._arguments
-        # In a long-lived sandbox, the config's choice is for its commands.
-        stop = spec.replace if container.is_shared else spec._with_defaults
-        spec = stop(stop_signal=int(signal.SIGINT), kill_after=0.25).replace(
+        if container.is_shared:  # There, the config's way to stop is for its commands.
+            spec = spec.replace(**_STOPPING)
+        spec = spec.with_defaults(**_STOPPING, **CODE_DEFAULTS).replace(
             argv=self._argv(plan, arguments),
             env={**preloading.VARIABLES, **spec.env},
-            limits=spec.limits._with_defaults(**CODE_DEFAULTS),
             directories=[own, f"{own}/artifacts"],
             files=files,
             watch=f"{own}/artifacts",
@@ -196,7 +193,7 @@ class Snippet(Command):
         return [(not language.compile and self.interpreter) or first, *rest]
 
     def after_job(self, result: Result, job: RunningJob) -> CodeResult:
-        fields = vars(result) | self._value(result)
+        fields = result._given() | self._value(result)
         fields["compile"] = self._compiled
         if job.left_files and job.handle.is_alive():
             directory = f"{self.private_directory}/artifacts"
@@ -230,7 +227,8 @@ class Snippet(Command):
 
 def for_snippets(config: Config) -> Config:
     """Snippets see the caller's directory only if asked, and have less memory."""
-    config = config.replace(limits=config.limits._with_defaults(total_memory_mib=CODE_MEMORY_MIB))
+    chosen = {"total_memory_mib": CODE_MEMORY_MIB} | chosen_in(config.limits)
+    config = config.replace(limits=Limits(**chosen))
     is_asked = config.cwd is not None or config.cow or config.repo
     is_asked = is_asked or not os.path.isabs(config.workdir or "/")
     return config if is_asked else config.replace(cwd=False)

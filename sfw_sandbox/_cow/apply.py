@@ -181,7 +181,7 @@ class Application:
                 raise
             if node and self._checked.must_open_up(path):
                 self._tree.set_directory_mode(path, node.mode)
-            self.left_out.append({"path": path, "reason": "the folder still holds other files"})
+            self.left_out.append({"path": path, "reason": "the directory still holds other files"})
 
     def _check_again(self, path: str) -> None:
         """A large set takes a while, and an editor may save meanwhile."""

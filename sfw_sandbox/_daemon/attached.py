@@ -12,16 +12,17 @@ from .._engine.sources import Source
 from .._launch.handle import Handle
 from .._launch.running import RunningJob
 from .._model.caller import Caller
-from .._model.config import Config, open_descriptors, stop_settings
+from .._model.config import Config, job_choices, open_descriptors
 from .._model.errors import SandboxError, UnknownIdError, printable
+from .._model.limits import Limits
 from .._model.result import Result, Verdict, ended_by, signaled
+from .._model.value import unpack
 from .._net.findings import with_hosts
 from .._plan.environment import asked_for
 from .._plan.plan import Plan, identity
-from .._plan.view import Bind
 from .._store.records import Record
 from . import client
-from .messages import Reply
+from .messages import BUILD, Reply, other_build
 
 
 class Attached(Source):
@@ -36,10 +37,14 @@ class Attached(Source):
         if answer is None:
             raise self._ended()
         reply, descriptors = answer
-        plan = Plan.unpack(reply["plan"])
+        if reply.get("build") != BUILD:
+            for fd in descriptors:
+                os.close(fd)
+            raise other_build(self._record.id)
+        plan: Plan = unpack(reply["plan"])
         # The sandbox's timeout is its lifetime, and no default for its jobs.
-        self.chosen_lifetime: float | None = vars(plan.job.limits).get("timeout")
-        self.plan = plan.replace(job=plan.job.replace(limits=plan.job.limits._without("timeout")))
+        job = plan.job.replace(chosen=[name for name in plan.job.chosen if name != "timeout"])
+        self.plan = plan.replace(job=job.with_defaults(timeout=Limits().timeout))
         self.handle: Handle | None = Handle.received(
             reply["id"], reply["runsc"], descriptors, plan.boot
         )
@@ -47,8 +52,9 @@ class Attached(Source):
 
     def options_from(self, config: Config) -> JobOptions:
         """What a config says of a job. What `JobOptions` has no place for becomes our default."""
-        job = self.plan.job.replace(pass_fds=open_descriptors(config), **stop_settings(config))
-        self.plan = self.plan.replace(job=job.replace(clipboard=config.clipboard))
+        job = self.plan.job.with_choices(job_choices(config.replace(limits=Limits())))
+        job = job.replace(pass_fds=open_descriptors(config), clipboard=config.clipboard)
+        self.plan = self.plan.replace(job=job)
         return JobOptions(asked_for(config, Caller()), config.workdir, limits=config.limits)
 
     def acquire(self, command: Sequence[str] = (), record: Record | None = None) -> Container:
@@ -79,7 +85,7 @@ class Attached(Source):
         if self.plan.guards_locks or self.plan.boot.hiding.is_watched:
             reply, _ = client.ask(self._record, ("before-job",)) or (Reply(), [])
             container.notices += reply.get("notices", ())
-            container.supervisors_masks = list(map(Bind._from_plain, reply.get("masks", ())))
+            container.supervisors_masks = unpack(reply.get("masks", []))
         container.attachments += [Hints(container), _SupervisorsView(self._record, self.plan)]
         return container
 
@@ -108,7 +114,7 @@ class _SupervisorsView:
         result = with_hosts(result, self._plan, *hosts)
         result = result.replace(trace=progress.get("trace"))
         if plain := progress.get("ending"):
-            ending = Verdict._from_plain(plain)
+            ending = Verdict(**plain)
         elif result.status in ("error", "signaled") and not job.handle.is_alive():
             ending = self._final_verdict()
         else:
@@ -121,7 +127,7 @@ class _SupervisorsView:
     def _final_verdict(self) -> Verdict:
         try:
             with cancellation.Scope(None):
-                return Verdict._from_plain(client.wait(self._record, 10)._asdict())
+                return Verdict._from_fields(client.wait(self._record, 10)._asdict())
         except UnknownIdError:
             return signaled(9, "it was removed")
         except SandboxError as error:

@@ -11,6 +11,7 @@ from .._model.errors import SandboxError, WaitTimeoutError
 from .._model.ids import check_id
 from .._model.result import Result, from_report
 from .._model.types import Notifier
+from .._model.value import pack
 from .._plan import state
 from .._plan.plan import Plan
 from .._store.records import Fields, Record
@@ -18,7 +19,7 @@ from .._store.registry import Registry
 from .._sys import host
 from . import detach, retries
 from .connection import Connection
-from .messages import Reply, Request, Start
+from .messages import BUILD, Reply, Request, Start
 
 PATIENCE = 15.0
 # A little over what the saving of a change set may take.
@@ -70,8 +71,9 @@ def launch(
     if sandbox:
         fields |= {"kind": "job", "sandbox": sandbox, "cow": False, "project": None, "base": None}
     start: Start = {
+        "build": BUILD,
         "record": fields,
-        "plan": plan._to_plain(),
+        "plan": pack(plan),
         "tied": tied,
         "stdin": stdin,
         "is_on_terminal": os.isatty(2),
@@ -141,7 +143,7 @@ def ask(
     """The daemon's answer, or None if it has gone."""
     try:
         with Connection.connect(record.path, timeout) as connection:
-            answer, descriptors = connection.ask(request)
+            answer, descriptors = connection.ask(request, BUILD)
     except (ConnectionError, FileNotFoundError, NotADirectoryError):
         return None
     except (TimeoutError, BlockingIOError):

@@ -17,9 +17,6 @@ if TYPE_CHECKING:
 
     from .messages import Reply, Request
 
-# Leads each request. Release 0.1.0 answers no other number.
-PROTOCOL = 1
-
 
 class Connection:
     """The two sides take turns. Once the other side has gone, calls raise ConnectionError."""
@@ -60,8 +57,8 @@ class Connection:
             for message in decoder.feed(data):
                 return message, descriptors
 
-    def ask(self, request: Request) -> tuple[Reply, list[int]]:
-        self.send((PROTOCOL, *request))
+    def ask(self, request: Request, build: int = 0) -> tuple[Reply, list[int]]:
+        self.send((build, *request))
         return self.receive()
 
     def reply(self, reply: Reply, descriptors: Sequence[int] = ()) -> None:

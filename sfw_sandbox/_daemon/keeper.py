@@ -14,6 +14,7 @@ from functools import partial
 from .._engine.reserve import Reserve
 from .._model.errors import SandboxError
 from .._model.units import MIB
+from .._model.value import pack, unpack
 from .._plan.plan import BootSpec, Plan
 from .._store.registry import Registry
 from .._sys import system
@@ -32,7 +33,7 @@ _HANDOVER_SECONDS = 0.02
 class Keeper:
     def __init__(self, boot: BootSpec) -> None:
         self._plan = Plan(boot)
-        self._plain_boot = boot._to_plain()  # Comparing these spares each run the unpacking.
+        self._plain_boot = pack(boot)  # Comparing these spares each run the unpacking.
         self._retiring = system.Flag()
         self._on_loan = threading.Lock()
         self._last_use = time.monotonic()
@@ -77,7 +78,7 @@ class Keeper:
                 return
             self._on_loan.release()
 
-    def _answer(self, request: Request, connection: Connection) -> None:
+    def _answer(self, request: Request, connection: Connection, build: int) -> None:
         if request[0] == "progress":
             connection.reply({"memory_mib": round(self._reserve.memory_bytes() / MIB, 1)})
         elif request[0] == "take" and request[1] == self._plain_boot:
@@ -112,5 +113,5 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with suppress(SandboxError, OSError, KeyboardInterrupt):
-        Keeper(BootSpec.unpack(boot)).run(spare_id, directory)
+        Keeper(unpack(boot)).run(spare_id, directory)
     os._exit(0)

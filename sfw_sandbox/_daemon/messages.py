@@ -1,12 +1,20 @@
 """What is said to a supervisor or a keeper.
 
-A daemon outlives an upgrade, so no request or field may go or change its meaning.
+A daemon outlives an upgrade, so each request starts with the sender's `BUILD`. Another build may
+not run jobs in its sandbox, but "progress", "signal" and "save" serve any, and must stay as they
+are: an upgrade is to strand nobody's work.
 """
 
+import zlib
+from pathlib import Path
 from typing import Literal, TypedDict
 
+from .._model.errors import SandboxError
 from .._model.types import Plain
 from .._store.records import Fields
+
+# A checksum of the source, so that two installations of the same code can share a sandbox.
+BUILD = sum(zlib.crc32(path.read_bytes()) for path in Path(__file__).parents[1].glob("_*/*.py"))
 
 Request = (
     tuple[Literal["progress"], float]  # Since this moment on the monotonic clock.
@@ -37,15 +45,24 @@ class Reply(TypedDict, total=False):
     # To "save": the run is ending, and its record will have the final set.
     too_late: bool
     # To "attach" and "take", with the handle's descriptors. `runsc` is a pid.
+    build: int
     id: str
     runsc: int
     plan: Plain
     busy: bool
 
 
+def other_build(sandbox_id: str) -> SandboxError:
+    return SandboxError(
+        f"{sandbox_id} was started by another version of sfw-sandbox; end it with "
+        f"`sfw-sandbox rm --force {sandbox_id}`, which keeps its changes, and start a new one"
+    )
+
+
 class Start(TypedDict):
     """The first message to a new supervisor."""
 
+    build: int
     record: Fields
     plan: Plain
     tied: bool

@@ -35,11 +35,6 @@ def check(stored: Fields, wanted: Fields) -> str | None:
     run_id = wanted["id"]
     if any(stored.get(name) != wanted.get(name) for name in ("kind", "command", "sandbox")):
         raise SandboxError(f"the id {run_id} belongs to another command; choose a different id")
-    if stored["kind"] == "sandbox" and not stored.get("reach"):
-        # Release 0.1.0 stored too little to vouch for a sandbox, but a run's retry must stay safe.
-        raise SandboxError(
-            f"the id {run_id} is a sandbox of an earlier release; use exec, or remove it first"
-        )
     if difference := _difference(stored, wanted):
         raise SandboxError(
             f"the id {run_id} is in use with {difference}; choose a different id, or give the "

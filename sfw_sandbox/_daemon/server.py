@@ -12,9 +12,9 @@ from .messages import Request
 
 
 class Server:
-    """`answer` sends the reply itself. If it raises, the error is the reply."""
+    """`answer` gets the asker's build, and replies itself. If it raises, that is the reply."""
 
-    def __init__(self, answer: Callable[[Request, Connection], None]) -> None:
+    def __init__(self, answer: Callable[[Request, Connection, int], None]) -> None:
         self._answer = answer
         self._socket = socket.socket(socket.AF_UNIX)
 
@@ -38,6 +38,6 @@ class Server:
         with connection:
             message, _ = connection.receive()
             try:
-                self._answer(message[1:], connection)
+                self._answer(message[1:], connection, message[0])
             except Exception as error:
                 connection.reply({"failure": describe_failure(error)})

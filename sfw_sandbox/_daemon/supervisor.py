@@ -24,6 +24,7 @@ from .._launch.running import RunningJob
 from .._model.errors import SandboxError, describe, describe_failure
 from .._model.result import STREAMS, Result, ended_by, signaled
 from .._model.units import MIB
+from .._model.value import pack, unpack
 
 # Loaded now, not after a failure: by then an upgrade may have replaced the package.
 from .._plan import hints, keptout  # noqa: F401
@@ -34,7 +35,7 @@ from .._sys import system
 from . import detach, eviction
 from .attached import Attached
 from .connection import Connection
-from .messages import Reply, Request, Start
+from .messages import BUILD, Reply, Request, Start, other_build
 from .server import Server
 
 
@@ -47,7 +48,7 @@ class Supervisor(Io):
         self._starter = starter
         self._start = start
         self._report = report
-        self._plan = Plan.unpack(start["plan"])
+        self._plan: Plan = unpack(start["plan"])
         self._stopping = system.Flag()
         self._container: Container | None = None
         self._job: RunningJob | None = None
@@ -148,7 +149,7 @@ class Supervisor(Io):
             with suppress(OSError):  # The starter may have gone; the run goes on regardless.
                 self._starter.send((failure, created, unsaid))
 
-    def _answer(self, request: Request, connection: Connection) -> None:
+    def _answer(self, request: Request, connection: Connection, build: int) -> None:
         container, job = self._container, self._job
         if request[0] == "signal":
             if job and request[1] != signal.SIGKILL:
@@ -164,6 +165,8 @@ class Supervisor(Io):
             connection.reply(
                 {"too_late": bool(container.recorder and not container.recorder.save())}
             )
+        elif build != BUILD:
+            raise other_build(self._record.id)
         elif request[0] == "before-job":
             connection.reply(_before_job(container))
         elif request[0] == "stdin":
@@ -175,11 +178,9 @@ class Supervisor(Io):
             self._pipe.close()
             connection.reply({})
         elif request[0] == "attach":
-            handle, plan = job.handle, container.plan._to_plain()
-            reply: Reply = {"id": handle.id, "runsc": handle.meter.runsc, "plan": plan}
-            connection.reply(reply, handle.descriptors())
-        else:
-            raise SandboxError("it was started by an earlier release; remove it, or wait")
+            handle = job.handle
+            reply = Reply(build=BUILD, id=handle.id, runsc=handle.meter.runsc)
+            connection.reply(reply | {"plan": pack(container.plan)}, handle.descriptors())
 
 
 def _before_job(container: Container) -> Reply:
@@ -187,7 +188,7 @@ def _before_job(container: Container) -> Reply:
         container.handle.masks.catch_up()
     return {
         "notices": container.locks.before_job() if container.locks else [],
-        "masks": [mask._to_plain() for mask in container.masks()],
+        "masks": pack(container.masks()),
     }
 
 
@@ -209,6 +210,9 @@ def main() -> None:
     starter = detach.parent_connection()
     system.allow_many_descriptors()
     start, descriptors = starter.receive()
+    if start.get("build") != BUILD:
+        starter.send(("sfw-sandbox was upgraded while this program ran; restart it", False, []))
+        os._exit(0)
     report = ReportFile(start["report"], descriptors[0]) if descriptors else None
     Supervisor(starter, start, report).run()
     os._exit(0)

@@ -9,6 +9,7 @@ from .._engine.sources import Cold
 from .._launch import meter
 from .._launch.handle import Handle
 from .._model.errors import SandboxError
+from .._model.value import pack
 from .._plan import state
 from .connection import Connection
 
@@ -31,7 +32,7 @@ class Warm(Cold):
         # A spare's events would go to its keeper, and it would hold the cache.
         if self.plan.boot.trace or self.plan.home:
             return super().supply(exits)
-        wanted = self.plan.boot._to_plain()
+        wanted = pack(self.plan.boot)
         spare_id = _spare_id(wanted)
         try:
             connection = Connection.connect(f"{state.path()}/runs/{spare_id}", _PATIENCE)

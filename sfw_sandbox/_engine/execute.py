@@ -16,13 +16,9 @@ from .container import Container
 
 def execute(container: Container, spec: JobSpec, io: Io) -> Result:
     """Start the job, wait for its verdict, and let each attachment add to that."""
-    limits = (
-        spec.limits._with_defaults(max_output=CAPTURED_OUTPUT) if io.keeps_output else spec.limits
-    )
-    spec = spec.replace(alone=not container.is_shared, limits=limits)
-    needs_version_3 = spec.rlimits or spec.is_metered or spec.ends_whole
-    if needs_version_3 and container.handle.boot.worker_version < 3:
-        raise SandboxError("a sandbox of an earlier release cannot do that; create a new one")
+    if io.keeps_output:
+        spec = spec.with_defaults(max_output=CAPTURED_OUTPUT)
+    spec = spec.replace(alone=not container.is_shared)
     try:
         inputs, outputs = _streams(container, spec, io)
         if not spec.clipboard:
@@ -47,12 +43,9 @@ def execute(container: Container, spec: JobSpec, io: Io) -> Result:
 
 def _streams(container: Container, spec: JobSpec, io: Io) -> tuple[dict[int, Input], list[Output]]:
     stdin, outputs = io.streams()
-    is_old = container.handle.boot.worker_version < 2
-    inputs = {0: stdin if is_old else stdin.seekable(), **container.inputs}
+    inputs = {0: stdin.seekable(), **container.inputs}
     if not spec.pass_fds:
         return inputs, list(outputs)
-    if is_old:
-        raise SandboxError("a sandbox of an earlier release takes no descriptors; create a new one")
     if taken := [n for output in container.outputs for n in output.numbers if n in spec.pass_fds]:
         raise SandboxError(f"this job needs descriptor {taken[0]} itself; pass another number")
     from .._launch.descriptors import relay

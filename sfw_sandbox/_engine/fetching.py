@@ -6,7 +6,7 @@ from typing import Any
 
 from .._launch.running import RunningJob
 from .._model.config import as_list, path_text
-from .._model.errors import SandboxError, printable
+from .._model.errors import SandboxError, TooLargeError, printable
 from .._model.result import Fetched, Result
 from .._model.units import MIB
 from .._wire import entries
@@ -39,7 +39,7 @@ class Fetcher:
             if not job.handle.is_alive():
                 raise SandboxError("the sandbox has ended")
             tasks.run_task(self._container, ("fetch", inside, _MOST_BYTES), self._read, caps)
-        except tasks.TooLargeError:
+        except TooLargeError:
             self._missed.insert(0, f"the rest, which is over 100 MiB or {_MOST_FILES} files")
         except SandboxError as error:
             self._missed.insert(0, f"the rest: {error}")

@@ -4,6 +4,7 @@ import resource
 from typing import Any
 
 from .._model.errors import SandboxError
+from .._model.limits import stack_within
 from .._model.units import MIB
 from .._plan.plan import BootSpec, JobSpec
 
@@ -27,10 +28,7 @@ def applied(spec: JobSpec, own: dict[str, Any], boot: BootSpec) -> JobSpec:
                     f"a job can only lower {name}, from {ceiling}; raise the config's"
                 )
             rlimits[number] = value * unit + (extra and extra + boot.lasting)
-    limits = spec.limits.replace(**own)
-    if own.get("memory_mib") and not own.get("stack_mib"):  # A stack counts as address space.
-        limits = limits.replace(
-            stack_mib=min(limits.stack_mib or 8, max(8, own["memory_mib"] // 8))
-        )
+    if own.get("memory_mib") and not own.get("stack_mib"):
+        own = own | {"stack_mib": stack_within(own["memory_mib"], spec.limits.stack_mib or 8)}
     is_metered = spec.is_metered or bool(own.get("cpu_time") or own.get("total_memory_mib"))
-    return spec.replace(limits=limits, rlimits=rlimits, is_metered=is_metered)
+    return spec.with_choices(own).replace(rlimits=rlimits, is_metered=is_metered)

@@ -10,7 +10,7 @@ from .._launch import inputs
 from .._launch.io import Io
 from .._launch.outputs import Budget, Output
 from .._model.config import path_text
-from .._model.errors import SandboxError
+from .._model.errors import SandboxError, TooLargeError
 from .._model.limits import Limits
 from .._model.units import MIB, format_size
 from .._plan.plan import JobSpec
@@ -33,10 +33,6 @@ MAX_FILES = 100_000
 _LIMITS = Limits(timeout=1200, total_memory_mib=None)
 _MOST_CHANGED_FILES = 2_000_000
 _MOST_IN_HOLES = 64 << 30
-
-
-class TooLargeError(SandboxError):
-    pass
 
 
 class Caps(NamedTuple):

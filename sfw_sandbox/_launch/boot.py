@@ -8,7 +8,7 @@ import os
 import select
 import time
 
-from .._model.errors import SandboxError, describe
+from .._model.errors import SandboxError, SetupError, describe
 from .._plan import state
 from .._plan.plan import BootSpec, identity
 from .._runsc import bundle, spec
@@ -33,14 +33,8 @@ _TEARDOWN_SECONDS = 10.0
 _F_SETSIG = 10
 
 
-class BootError(SandboxError):
-    def __init__(self, detail: str, fix: str) -> None:
-        super().__init__(f"{detail}; {fix}")
-        self.detail = detail
-        self.fix = fix
-
-    def __reduce__(self) -> tuple[type[BootError], tuple[str, str]]:
-        return type(self), (self.detail, self.fix)
+class BootError(SetupError):
+    """The sandbox did not start."""
 
 
 class NamespaceError(BootError):

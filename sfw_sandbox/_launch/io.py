@@ -35,10 +35,10 @@ class Captured(Io):
 
     def __init__(
         self,
-        data: str | bytes | None = None,
+        input: str | bytes | None = None,
         on_stdout: Observer | None = None,
         on_stderr: Observer | None = None,
     ) -> None:
-        content = input_bytes(data)
+        content = input_bytes(input)
         stdin = inputs.Chunks([content]) if content else None
         super().__init__(stdin, [Capture(1, on_stdout), Capture(2, on_stderr)])

@@ -44,7 +44,7 @@ def order_for(
         "umask": job.umask,
         "alone": job.alone,
         "task": list(job.task),
-        "folders": [os.fsencode(directory) for directory in job.directories],
+        "directories": [os.fsencode(directory) for directory in job.directories],
         "files": {os.fsencode(path): content for path, content in job.files.items()},
         "watch": os.fsencode(job.watch) if job.watch else None,
         "terminal": terminal,

@@ -57,7 +57,7 @@ def reported(event: str, number: int, job: JobSpec) -> Verdict:
         if number & 0x7F:
             return signaled(number & 0x7F)
         return Verdict("exited", number >> 8 & 0xFF)
-    if event == "no-folder":
+    if event == "no-directory":
         return ended_by(
             "error",
             f"cannot start in {printable(job.workdir)}: {os.strerror(number)}; "

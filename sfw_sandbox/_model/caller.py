@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from .._sys import host, paths
-from .errors import SandboxError
+from .errors import SetupError
 
 KERNEL_DIRECTORIES = ("/proc", "/sys", "/dev")
 _SHARED_DIRECTORIES = ("/tmp", "/var/tmp", "/dev/shm")
@@ -17,7 +17,7 @@ class Caller:
         try:
             self.cwd = os.path.realpath(cwd) if cwd else os.getcwd()
         except OSError:
-            raise SandboxError("the working directory is gone; change to one that exists") from None
+            raise SetupError("the working directory is gone", "change to one that exists") from None
         self.environ = dict(os.environ)
         self.umask = host.umask()
         self.user, account_home = host.account()

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .types import Argv, StrPath, Variables
 
 _LARGEST_ID = 2**32 - 2
+_DEFAULTED_BY_CALLS = ("stop_signal", "kill_after", "on_max_output")
 
 
 class Mount(Value):
@@ -105,7 +106,8 @@ class Config(Value):
     ignore_locks: bool = False
     clipboard: bool = False
 
-    _verb_defaults = frozenset(("stop_signal", "kill_after", "on_max_output"))
+    def _compared(self) -> object:
+        return self._asdict(), self._given().keys() & _DEFAULTED_BY_CALLS
 
     def _checked(self, given: dict[str, Any]) -> dict[str, Any]:
         for name in ("mounts", "hide", "show", "env_files", "allow_net", "tmpfs"):
@@ -206,14 +208,12 @@ def truncates(on_max_output: str) -> bool:
     return on_max_output == "truncate"
 
 
-def stop_settings(config: Config) -> dict[str, Any]:
-    """Those that were chosen, under the names of a job's fields."""
-    settings = {
-        "stop_signal": signal_number(config.stop_signal, "--stop-signal"),
-        "kill_after": config.kill_after,
-        "on_max_output": config.on_max_output,
-    }
-    return {name: value for name, value in settings.items() if name not in config._unchosen}
+def job_choices(config: Config) -> dict[str, Any]:
+    """What was chosen of how a job is limited and stopped."""
+    chosen = {name: value for name, value in config._given().items() if name in _DEFAULTED_BY_CALLS}
+    if "stop_signal" in chosen:
+        chosen["stop_signal"] = signal_number(config.stop_signal, "--stop-signal")
+    return chosen | config.limits._given()
 
 
 def _require_booleans(given: dict[str, Any], *names: str) -> None:

@@ -7,8 +7,24 @@ class SandboxError(Exception):
     """The launcher failed, as opposed to the command. The message names the cause and the fix."""
 
 
+class SetupError(SandboxError):
+    """This machine is not ready to run a sandbox. `doctor` shows the two parts apart."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(cause, fix)
+        self.cause = cause
+        self.fix = fix
+
+    def __str__(self) -> str:
+        return f"{self.cause}; {self.fix}"
+
+
 class LauncherError(SandboxError):
     """No fault of the job's. Its message may name the host's paths."""
+
+
+class TooLargeError(SandboxError):
+    """A transfer of files is over its limit of size or number."""
 
 
 class UnknownIdError(SandboxError):

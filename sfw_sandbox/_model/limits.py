@@ -22,6 +22,7 @@ CODE_DEFAULTS, CODE_MEMORY_MIB = {"timeout": 30, "max_output": MIB}, 512
 LARGEST_POOL = 1024
 # gVisor gives no program a larger one.
 LARGEST_STACK_MIB = 128
+_DEFAULTED_BY_CALLS = ("timeout", "memory_mib", "total_memory_mib", "max_output")
 _LONGEST = 10 * 365 * 24 * 3600
 # Kind, least and most of each limit.
 _RANGES: dict[str, tuple[str, float, float]] = {
@@ -88,7 +89,9 @@ class Limits(Value):
     max_output: int | None = None
     stack_mib: int | None = _STACK
 
-    _verb_defaults = frozenset(("timeout", "memory_mib", "total_memory_mib", "max_output"))
+    def _compared(self) -> object:
+        """Choosing one of these, even at its usual value, overrules the default of a call."""
+        return self._asdict(), self._given().keys() & _DEFAULTED_BY_CALLS
 
     def _checked(self, given: dict[str, Any]) -> dict[str, Any]:
         return {name: parse_limit(name, value, name) for name, value in given.items()}
@@ -99,23 +102,28 @@ class Limits(Value):
         return from_flags({}, os.environ if environ is None else environ)
 
 
-def in_force(limits: Limits) -> Limits:
-    """Sanitizers, WebAssembly and Java reserve far more address space than they use."""
-    if limits.total_memory_mib:
-        limits = limits._with_defaults(memory_mib=None)
+def in_force(chosen: Mapping[str, Any]) -> Limits:
+    """The limits that were chosen, with those that follow from them."""
+    limits = Limits(**chosen)
+    # Sanitizers, WebAssembly and Java reserve far more address space than they use.
+    memory_mib = chosen.get("memory_mib", None if limits.total_memory_mib else limits.memory_mib)
     stack_mib = limits.stack_mib or LARGEST_STACK_MIB
-    # In gVisor, all of a stack counts as address space from the start.
-    if limits.memory_mib and not vars(limits).get("stack_mib"):
-        stack_mib = min(stack_mib, max(8, limits.memory_mib // 8))
-    if limits.memory_mib and stack_mib >= limits.memory_mib:
+    if not chosen.get("stack_mib"):
+        stack_mib = stack_within(memory_mib, stack_mib)
+    if memory_mib and stack_mib >= memory_mib:
         raise SandboxError("--stack-mib leaves no room within --memory-mib; lower it")
-    return limits.replace(stack_mib=stack_mib)
+    return limits.replace(memory_mib=memory_mib, stack_mib=stack_mib)
+
+
+def stack_within(memory_mib: int | None, stack_mib: int) -> int:
+    """In gVisor, all of a stack counts as address space from the start."""
+    return min(stack_mib, max(8, memory_mib // 8)) if memory_mib else stack_mib
 
 
 def chosen_in(limits: Limits | Mapping[str, Any] | None) -> dict[str, Any]:
     """The limits of one job, which may come under the names that a report has."""
     if limits is None or isinstance(limits, Limits):
-        return dict(vars(limits)) if limits else {}
+        return limits._given() if limits else {}
     if not hasattr(limits, "keys"):
         raise SandboxError("limits must be a Limits object, such as Limits(timeout=30)")
     if unknown := [name for name in limits if name not in Limits._fields]:

@@ -76,8 +76,6 @@ class Result(Value):
     files: dict[str, Fetched] | None = None
     kept_out: Sequence[str] | None = None
 
-    _added_later = ("trace", "contacted_hosts", "truncated", "files", "kept_out")
-
     @property
     def ok(self) -> bool:
         """Whether the command exited by itself with code 0."""
@@ -104,7 +102,7 @@ class Result(Value):
         stdout, stderr = (data.decode(errors="replace") for data in (self.stdout, self.stderr))
         return self.replace(stdout=stdout, stderr=stderr)
 
-    def _delivered(self, check: bool, text: bool) -> Self:
+    def _delivered(self, check: bool = False, text: bool = False) -> Self:
         """The API's rule: the launcher's own failure raises, and the command's does on request."""
         if self._is_launchers_failure():
             raise LauncherError(self.message)
@@ -133,7 +131,7 @@ def without_absent_parts(report: dict[str, Any]) -> dict[str, Any]:
 
 
 def from_report(report: dict[str, Any]) -> Result:
-    return Result._from_plain(report, limits=report.get("limits") and Limits(**report["limits"]))
+    return Result._from_fields(report, limits=report.get("limits") and Limits(**report["limits"]))
 
 
 def failed(message: str) -> Result:

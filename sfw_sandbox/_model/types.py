@@ -13,6 +13,6 @@ Variables = Mapping[str, str] | Sequence[str]
 Placed = Mapping[str, str | bytes | tuple[str | bytes, int]]
 Observer = Callable[[bytes], object]
 Notifier = Callable[[str], object]
-# A `Value` as data that `marshal` takes.
+# Data that `marshal` takes.
 Plain = dict[str, Any]
 JobLimits = Limits | Mapping[str, Any]

@@ -3,7 +3,7 @@
 import os
 
 from .._sys import host
-from .errors import SandboxError
+from .errors import SetupError
 
 
 def directory(variable: str, default: str) -> str:
@@ -12,7 +12,7 @@ def directory(variable: str, default: str) -> str:
         home = os.environ.get("HOME", "")
         home = home if os.path.isabs(home) else host.account()[1]
         if not home:
-            raise SandboxError(f"this user has no home directory; set HOME or {variable}")
+            raise SetupError("this user has no home directory", f"set HOME or {variable}")
         base = os.path.join(home, default)
     return os.path.join(base, "sfw-sandbox")
 

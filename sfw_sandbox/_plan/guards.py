@@ -112,7 +112,7 @@ def protect_git(view: View, entries: dict[str, list[str]]) -> tuple[dict[str, st
                 outer = view.covering(place)
                 is_named = outer and paths.within_any(outer.source, every_directory)
                 if place not in view.binds and not is_named:
-                    view.add(Bind(real, place, "git folder", is_directory=os.path.isdir(real)))
+                    view.add(Bind(real, place, "git directory", is_directory=os.path.isdir(real)))
         wanted, links = git.directories_of(entry)
         for link in [*links, *(path for path in wanted if path not in directories)]:
             places = view.writable_places(link)

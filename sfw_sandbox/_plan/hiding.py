@@ -14,8 +14,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
-    from .._model.types import Plain
-
     # A directory, a regular expression for paths from there, and False if it was negated.
     Pattern = tuple[str, str, bool]
 
@@ -61,13 +59,6 @@ class Hiding(Value):
     def asks_for(self, mask: Bind) -> bool:
         """Whether the user wants this hidden, even where a mount names it."""
         return self.hidden.selects(mask.hides, is_directory=mask.is_directory)
-
-    @classmethod
-    def unpack(cls, plain: Plain) -> Hiding:
-        selectors = {
-            name: Selector._from_plain(plain.get(name, {})) for name in ("hidden", "shown")
-        }
-        return cls._from_plain(plain, **selectors)
 
 
 class Judge:

@@ -110,7 +110,7 @@ def _about_network(plan: Plan, output: str) -> Iterator[str]:
 def _about_limits(plan: Plan, output: str) -> Iterator[str]:
     limits = plan.job.limits
     if re.search(r"No space left on device|ENOSPC|File too large|File size limit", output):
-        is_counted = "total_memory_mib" in vars(plan.boot.limits) and "space left" in output
+        is_counted = plan.boot.has_chosen_memory and "space left" in output
         more = ", or -m for more files" if is_counted else ""
         yield f"/tmp and each file are limited to {limits.tmp_mib} MiB; raise --tmp-mib{more}"
     if limits.memory_mib and _NO_ADDRESS_SPACE.search(output):

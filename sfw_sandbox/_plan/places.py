@@ -59,7 +59,7 @@ def git_for_cow(view: View, top: str) -> str | None:
     # Within its git directory, the worktree's changes would count as that directory's.
     if os.path.islink(pointer) or pointer in view.binds or paths.within(top, directory):
         return None
-    view.add(Bind(pointer, pointer, "git folder", is_directory=False, named=True))
+    view.add(Bind(pointer, pointer, "git directory", is_directory=False, named=True))
     return directory
 
 

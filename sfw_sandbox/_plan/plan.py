@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .._model.ports import Link
-    from .._model.types import Plain
 
 # The dates of the releases of runsc that the test suite has passed on.
 TESTED_RELEASES = (20240729, 20260817)
@@ -52,8 +51,7 @@ class Runsc(Value):
 class BootSpec(Value):
     """All that is fixed at boot. A sandbox that exists will do only if its spec is equal.
 
-    It holds nothing of a job's, and no secret. A new field needs a default, since a supervisor of
-    an earlier release sends its spec without it.
+    It holds nothing of a job's, and no secret.
     """
 
     binds: list[Bind]
@@ -82,7 +80,7 @@ class BootSpec(Value):
     user: tuple[int, int] = (0, 0)
     # A worktree's git directory, which is copy-on-write along with it.
     cow_git: str | None = None
-    worker_version: int = 1
+    has_chosen_memory: bool = False
     # Whether the project, or a mount that was named, is a setgid directory.
     has_setgid: bool = False
     # Whether gVisor reports what jobs try; and if so, the paths that it is worst to try.
@@ -113,16 +111,6 @@ class BootSpec(Value):
         )
         return unchanged and self.git_entries == guards.git_entries(self.view().writable_trees())
 
-    @classmethod
-    def unpack(cls, plain: Plain) -> BootSpec:
-        return cls._from_plain(
-            plain,
-            binds=[Bind._from_plain(bind) for bind in plain["binds"]],
-            limits=Limits._from_plain(plain["limits"]),
-            runsc=Runsc._from_plain(plain.get("runsc", {})),
-            hiding=Hiding.unpack(plain.get("hiding", {})),
-        )
-
 
 class JobSpec(Value):
     """What belongs to one job, as opposed to the sandbox that it runs in."""
@@ -145,7 +133,6 @@ class JobSpec(Value):
     # Descriptors of the caller's, besides its streams.
     pass_fds: Sequence[int] = ()
     on_max_output: str = "stop"
-    has_chosen_workdir: bool = False
     # Whether output to a terminal may reach its clipboard.
     clipboard: bool = False
     # Its own limits: those that gVisor enforces, and whether it has any that are polled.
@@ -156,8 +143,21 @@ class JobSpec(Value):
     # An interpreter that stays for a later job, and what such a job tells it. See standby.py.
     stands_by: bool = False
     handover: bytes = b""
+    # The names of the limits and of the fields above that the user chose.
+    chosen: Sequence[str] = ()
 
-    _verb_defaults = frozenset(("stop_signal", "kill_after"))
+    def with_choices(self, choices: Mapping[str, Any]) -> JobSpec:
+        """Each is a limit or one of our own fields."""
+        return self._with(choices).replace(chosen=sorted({*self.chosen, *choices}))
+
+    def with_defaults(self, **defaults: Any) -> JobSpec:
+        """The defaults of one kind of job, which give way to what the user chose."""
+        return self._with({k: value for k, value in defaults.items() if k not in self.chosen})
+
+    def _with(self, settings: Mapping[str, Any]) -> JobSpec:
+        own = {name: value for name, value in settings.items() if name not in Limits._fields}
+        limits = {name: value for name, value in settings.items() if name not in own}
+        return self.replace(limits=self.limits.replace(**limits), **own)
 
 
 class Advice(Value):
@@ -189,19 +189,6 @@ class Plan(Value):
     base: str | None = None
     # Whether the databases and locked files in its writable mounts are guarded.
     guards_locks: bool = False
-
-    @classmethod
-    def unpack(cls, plain: Plain) -> Plan:
-        """The plan of release 0.1.0 had the fields of all its parts side by side."""
-        boot, job = BootSpec.unpack(plain.get("boot", plain)), plain.get("job", plain)
-        distrust = plain.get("distrust", {"trees": boot.view().writable_trees()})
-        return cls._from_plain(
-            plain,
-            boot=boot,
-            job=JobSpec._from_plain(job, limits=Limits._from_plain(job["limits"])),
-            advice=Advice._from_plain(plain.get("advice", plain)),
-            distrust=Distrust._from_plain(distrust),
-        )
 
 
 def identity(path: str | int, *, by_content: bool = False) -> tuple[int, ...]:

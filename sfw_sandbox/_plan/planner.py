@@ -7,10 +7,10 @@ import sys
 
 from .._model import limits
 from .._model.caller import Caller
-from .._model.config import Config, open_descriptors, parse_user, stop_settings
+from .._model.config import Config, job_choices, open_descriptors, parse_user
 from .._model.errors import SandboxError
 from .._sys import host, paths
-from .._wire import layout, messages
+from .._wire import layout
 from . import ecosystems, environment, git, guards, ownfiles, places, state, system
 from .gitconfig import GitSettings
 from .hostpath import Distrust, distrust_for
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
     from .network import Network
 
-_BOOT_LIMITS = ("memory_mib", "tmp_mib", "max_processes", "max_open_files")
+_BOOT_LIMITS = ("total_memory_mib", "memory_mib", "tmp_mib", "max_processes", "max_open_files")
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
@@ -51,7 +51,7 @@ class _Planner:
         if config.repo and not caller.repository:
             raise SandboxError(f"--repo finds no git repository around {caller.cwd}; drop it")
         self._config = config
-        self._limits = limits.in_force(config.limits)
+        self._limits = limits.in_force(limits.chosen_in(config.limits))
         self._caller = caller
         # The directory that is mounted unasked, and that `--cow` covers.
         self._top = (config.repo and caller.repository) or caller.cwd
@@ -136,7 +136,7 @@ class _Planner:
             asked=self._asked(),
             inherited=host.inherited_by_children(),
             user=user,
-            worker_version=messages.WORKER_VERSION,
+            has_chosen_memory=bool(limits.chosen_in(config.limits).get("total_memory_mib")),
             has_setgid=self._has_setgid(),
             trace=config.trace,
             hiding=self._masking.rules,
@@ -144,11 +144,9 @@ class _Planner:
             installations=places.installations(view, installed),
             credential_stores=credential_stores(caller) if config.trace else (),
         )
-        job = JobSpec((), self._env, workdir, caller.umask, self._limits, **stop_settings(config))
-        job = job.replace(
-            pass_fds=open_descriptors(config),
-            has_chosen_workdir=config.workdir is not None,
-            clipboard=config.clipboard,
+        job = JobSpec((), self._env, workdir, caller.umask, self._limits)
+        job = job.with_choices(job_choices(config) | self._chosen_workdir(workdir)).replace(
+            limits=self._limits, pass_fds=open_descriptors(config), clipboard=config.clipboard
         )
         advice = Advice(self._notices, list(self._secrets), caller.repository, caller.cwd)
         found = [path for path in self._masking.masks if path not in self._guarded]
@@ -157,6 +155,9 @@ class _Planner:
         plan = Plan(boot, job, advice, distrust, list(config.allow_net), home=self._home)
         plan = plan.replace(guards_locks=bool(view.writable_mounts()) and not config.ignore_locks)
         return network.added_to(plan) if network else plan
+
+    def _chosen_workdir(self, workdir: str) -> dict[str, str]:
+        return {} if self._config.workdir is None else {"workdir": workdir}
 
     def _untrusted_trees(self) -> list[str]:
         return list(filter(None, (self._caller.project, *self._distrust.trees)))
@@ -204,10 +205,7 @@ class _Planner:
         return any(map(host.is_setgid_directory, (*shown, *self._named.sources)))
 
     def _boot_limits(self) -> limits.Limits:
-        fixed = {name: getattr(self._limits, name) for name in _BOOT_LIMITS}
-        if "total_memory_mib" not in self._limits._unchosen:
-            fixed["total_memory_mib"] = self._limits.total_memory_mib
-        return limits.Limits(**fixed)
+        return limits.Limits(**{name: getattr(self._limits, name) for name in _BOOT_LIMITS})
 
     def _asked(self) -> dict[str, list[str]]:
         """The reach that was requested, which unlike the binds does not move with the files."""
@@ -275,7 +273,7 @@ class _Planner:
         if real == caller.cwd:
             view.links.update(links)
         if self._config.toolchains and (directory := git.outside_directory(top)):
-            view.expose(directory, "this worktree's git folder")
+            view.expose(directory, "this worktree's git directory")
 
     def _drop_redundant(self) -> None:
         """Drop each unasked mount under another mount: the outer one shows it, or replaces it."""

@@ -8,7 +8,7 @@ import stat
 
 from .._model import xdg
 from .._model.caller import Caller
-from .._model.errors import SandboxError, describe
+from .._model.errors import SetupError, describe
 from .._sys import paths
 
 SPARE_PREFIX = "spare-"
@@ -29,21 +29,21 @@ def directory(part: str = "") -> str:
     """The resolved path of the private state directory, or of one inside it; made if need be."""
     real, links = paths.trace(path())
     if links and Caller().in_project(*links):
-        raise SandboxError(f"the state directory is behind a link in the project; {_FIX}")
+        raise SetupError("the state directory is behind a link in the project", _FIX)
     try:
         os.makedirs(real, 0o700, exist_ok=True)
         status = os.stat(real)
         if status.st_uid != os.geteuid():
-            raise SandboxError(f"the state directory {real} belongs to another user; {_FIX}")
+            raise SetupError(f"the state directory {real} belongs to another user", _FIX)
         if status.st_mode & stat.S_ISVTX:
-            raise SandboxError(f"the state directory {real} is shared with other users; {_FIX}")
+            raise SetupError(f"the state directory {real} is shared with other users", _FIX)
         if status.st_mode & 0o077:
             os.chmod(real, 0o700)
         if part:
             real = os.path.join(real, part)
             make_directory(real)
     except OSError as error:
-        raise SandboxError(f"cannot use the state directory ({describe(error)}); {_FIX}") from None
+        raise SetupError(f"cannot use the state directory ({describe(error)})", _FIX) from None
     return real
 
 

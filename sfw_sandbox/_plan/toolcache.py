@@ -28,7 +28,7 @@ def without_network(caller: Caller) -> ToolSettings:
     from .toolfiles import gather
 
     settings = gather(caller, None, lambda _: None)
-    cache.store("tools", "", stamp, (vars(settings), _sources(caller, settings)))
+    cache.store("tools", "", stamp, (settings._given(), _sources(caller, settings)))
     return settings
 
 

@@ -187,7 +187,7 @@ class Toolchains:
             self._search.in_installation(parent)
             for part in ("lib", "lib64", "libexec", "include", "share"):
                 if not os.path.islink(f"{parent}/{part}"):
-                    self._view.expose(f"{parent}/{part}", "beside a folder on PATH")
+                    self._view.expose(f"{parent}/{part}", "beside a directory on PATH")
 
     def _follow_links_in(self, directory: str, *, trusted: bool) -> None:
         """Follow the links that pipx, uv, npm and people leave in a directory of programs."""

@@ -29,8 +29,7 @@ class Command:
         self._boot = boot
         # The short cuts rest on runsc's internals, so no build newer than those tested gets them.
         is_tested = 0 < (boot.runsc.date or 0) <= NEWEST_TESTED
-        has_chosen_memory = bool(vars(boot.limits).get("total_memory_mib"))
-        self._unshare = unshare_words() if is_tested or has_chosen_memory else []
+        self._unshare = unshare_words() if is_tested or boot.has_chosen_memory else []
         self.in_root: list[str] = []
         # Not for a lasting sandbox, whose jobs must see what the host installs in between.
         if self._unshare and is_tested and not boot.lasting:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from .._model.caller import Caller
-from .._model.errors import SandboxError, describe
+from .._model.errors import SandboxError, SetupError, describe
 from .._plan import cache, state
 from .._plan.plan import SUPPORTED_FROM, Runsc, identity
 from .._sys import paths
@@ -37,16 +37,14 @@ def candidates(caller: Caller) -> list[str]:
 
 def find(caller: Caller) -> Runsc:
     """The first usable runsc: the chosen one, else the one from `setup`, else one on PATH."""
-    failure = None
+    failures = []
     for path in candidates(caller):
         try:
             return inspect(path)
         except SandboxError as error:
-            chosen = caller.environ.get(VARIABLE, "").strip()
-            failure = (
-                failure or f"{error}; " + (f"unset {VARIABLE} and " if chosen else "") + _SETUP
-            )
-    raise SandboxError(failure or f"gVisor's runsc is not installed; {_SETUP}")
+            failures.append(str(error))
+    fix = f"unset {VARIABLE} and {_SETUP}" if caller.environ.get(VARIABLE, "").strip() else _SETUP
+    raise SetupError(failures[0] if failures else "gVisor's runsc is not installed", fix)
 
 
 def inspect(path: str) -> Runsc:

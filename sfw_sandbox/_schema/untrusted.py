@@ -3,10 +3,8 @@
 from typing import Any
 
 from .._code import compiling
-from .._engine.tasks import TooLargeError
 from .._model import limits as rules
 from .._model.config import Config
-from .._model.errors import LauncherError
 from .._model.limits import Limits
 from .._model.result import Result
 from . import encoding
@@ -46,7 +44,7 @@ class Ceilings:
 
 
 def _in_force(chosen: dict[str, Any]) -> dict[str, Any]:
-    return rules.in_force(Limits(**chosen))._asdict()
+    return rules.in_force(chosen)._asdict()
 
 
 def _lowered(asked: dict[str, Any], ceilings: dict[str, Any]) -> dict[str, Any]:
@@ -54,16 +52,6 @@ def _lowered(asked: dict[str, Any], ceilings: dict[str, Any]) -> dict[str, Any]:
         name: min(filter(None, (value, ceilings[name])), default=None)
         for name, value in rules.chosen_in(asked).items()
     }
-
-
-def is_launchers_fault(error: Exception) -> bool:
-    """If so, the client is not to see its message."""
-    return isinstance(error, LauncherError)
-
-
-def is_too_large(error: Exception) -> bool:
-    """If so, its message names flags that the client does not have."""
-    return isinstance(error, TooLargeError)
 
 
 def told(result: Result) -> dict[str, Any]:

@@ -31,9 +31,6 @@ JOINED, TO_NAME, TO_PORT = b"+", b"n", b"p"
 MAX_SETUP = 128 * 1024
 # Under the size at which malloc maps fresh memory, which in gVisor would slow each job by a sixth.
 READ_SIZE = 32 * 1024
-# A sandbox outlives an upgrade. Version 2 takes `stack`, `inputs` and `offsets` in an order,
-# and version 3 can limit and measure one job among several.
-WORKER_VERSION = 3
 # A job's further descriptors. Each takes up to two on the way, and the worker may open only 1,024.
 MOST_PASSED, HIGHEST_PASSED = 32, 1023
 _MAX_DESCRIPTORS = 8 + 2 * MOST_PASSED
@@ -47,7 +44,7 @@ _EVENTS = {
     "read-to": (4, 19),  # descriptor; offset
     "exited": (5, 5),  # wait status; 1 if the watched directory holds something
     "no-program": (5,),  # errno
-    "no-folder": (5,),  # errno
+    "no-directory": (5,),  # errno
 }
 
 

@@ -30,7 +30,7 @@ class Setup(TypedDict):
 
 
 class Order(TypedDict):
-    """What starts a job. A sandbox outlives an upgrade, so no key may go or change its meaning."""
+    """What starts a job."""
 
     argv: list[bytes]
     env: dict[bytes, bytes]
@@ -38,7 +38,7 @@ class Order(TypedDict):
     umask: int
     alone: bool
     task: Sequence[Any]
-    folders: list[bytes]
+    directories: list[bytes]
     files: dict[bytes, bytes]
     watch: bytes | None
     terminal: tuple[bytes, bytes] | None

@@ -91,9 +91,9 @@ class Job:
         self._watched = order["watch"]
         try:
             posix.umask(order["umask"])
-            _enter(order["folders"], order["files"], order["workdir"])
+            _enter(order["directories"], order["files"], order["workdir"])
         except OSError as error:
-            self._finish("no-folder", error.errno or errno.EIO)
+            self._finish("no-directory", error.errno or errno.EIO)
             return
         try:
             if order["task"] == ["wipe"] and context.wiper:

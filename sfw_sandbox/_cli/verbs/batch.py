@@ -30,7 +30,6 @@ def settings_for(chosen: Options, python: str, node: str, mode: str) -> Settings
 @options.flag("--unordered", help="Write results as they finish.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the jobs on this Dask cluster.")
 @options.flag("-q", "--quiet", help="Show no progress.")
-@options.flag("--json", "as_json", help="Accepted for uniformity; the results are always JSON.")
 @click.argument("file", type=options.PATH, default="-")
 def command(
     file: str,

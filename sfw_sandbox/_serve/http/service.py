@@ -7,7 +7,7 @@ from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 
-from ... import CodeResult, Result, SandboxError, aio
+from ... import CodeResult, LauncherError, Result, SandboxError, aio
 from ..._schema import requests, untrusted
 from .replies import Refusal
 
@@ -115,12 +115,12 @@ class Service:
         try:
             job = self.ceilings.applied_to(requests.checked(job))
             result = await _while_connected(request, self._in_turn(request, job))
-        except SandboxError as error:
-            if not untrusted.is_launchers_fault(error):
-                raise Refusal(400, str(error)) from None
+        except LauncherError as error:
             request.scope["visit"].remark = str(error)
             status = 500 if self.is_healthy else 503
             raise Refusal(status, "the sandbox failed; the server's log has the cause") from None
+        except SandboxError as error:
+            raise Refusal(400, str(error)) from None
         finally:
             self._admitted -= 1
         request.scope["visit"].remark = f"{result.status} {result.exit_code}"

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 from mcp.types import CallToolResult, ContentBlock, ImageContent, TextContent
 from pydantic import Field
 
-from ... import Changes, CodeResult, SandboxError, WaitTimeoutError
-from ..._schema import encoding, requests, untrusted
+from ... import Changes, CodeResult, SandboxError, TooLargeError, WaitTimeoutError
+from ..._schema import encoding, requests
 from . import wording
 from .workspace import Workspace
 
@@ -110,9 +110,7 @@ class Tools:
         box = await self._workspace.sandbox()
         try:
             data = await box.files.read(path, max_bytes=_LARGEST_FILE)
-        except SandboxError as error:
-            if not untrusted.is_too_large(error):
-                raise
+        except TooLargeError:
             return _reply("It is over 64 MiB. Use run_command with head or sed.", is_error=True)
         if (text := encoding.text_of_file(data)) is None:
             return _reply(

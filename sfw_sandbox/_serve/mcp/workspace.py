@@ -94,7 +94,7 @@ class Workspace:
         if self._generation > 1 and self._base["from_id"]:
             self.news += await asyncio.to_thread(self._set_aside, str(self._base["from_id"]))
         config = self.config.replace(limits=limits, **self._base)
-        box = await aio.Sandbox(config, id=name, on_notice=self._on_notice).start()
+        box = await aio.Sandbox(config, id=name, on_notice=self._on_notice)
         if self._base["continue_"]:
             # This is now the latest run here, so the next could not go on from it if it had no set.
             with suppress(SandboxError):
