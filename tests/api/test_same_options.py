@@ -3,12 +3,15 @@
 import asyncio
 import inspect
 import os
+import typing
 
 import pytest
+import typing_extensions
 from harness import processes_of
 
 import sfw_sandbox as sfw
 from sfw_sandbox import aio
+from sfw_sandbox._api import calls
 
 SHARED = {"input", "env", "workdir", "timeout", "files", "check", "text", "on_stdout", "on_stderr"}
 SHARED |= {"limits", "fetch", "on_max_output"}
@@ -52,8 +55,10 @@ def call(request, project):
 )
 def test_the_keywords_are_the_same(verb, own):
     for holder in (sfw, sfw.Sandbox, sfw.Pool, aio, aio.Sandbox, aio.Pool):
-        parameters = inspect.signature(getattr(holder, verb)).parameters.values()
-        assert {p.name for p in parameters if p.kind == p.KEYWORD_ONLY} == SHARED | own
+        call = getattr(holder, verb)
+        annotation = inspect.signature(call).parameters["keywords"].annotation
+        (keywords,) = typing.get_args(eval(annotation, vars(typing_extensions) | vars(calls)))
+        assert set(keywords.__annotations__) == SHARED | own
 
 
 @pytest.mark.parametrize("verb", ["run", "run_code"])
@@ -89,7 +94,7 @@ def test_a_sandbox_keeps_no_jobs_private_directory(project):
         box.run(["cat", "a"], files={"a": "x"}, check=True)
         box.run_code("pass", check=True)
         assert box.run(["sh", "-c", "ls -d /tmp/job-*"]).stdout == b""
-        assert box.run(["true"], timeout=None).limits.timeout is None
+        assert box.run(["true"], timeout="none").limits.timeout is None
 
 
 def test_an_async_callback_is_awaited_in_order(project):
@@ -179,4 +184,23 @@ def test_a_snippet_in_a_sandbox_is_interrupted_whatever_stops_its_commands(proje
     code = "import time\ntry: time.sleep(99)\nfinally: print('tidied')"
     with sfw.Sandbox(sfw.Config(stop_signal="KILL", limits=sfw.Limits(timeout=600))) as box:
         assert box.run_code(code, timeout=2).stdout == b"tidied\n"
-        assert box.run_code("pass", timeout=None).limits.timeout == 600
+
+
+def test_a_timeout_that_is_left_out_or_none_is_the_default(project):
+    async def in_asyncio():
+        async with aio.Sandbox(config) as box:
+            return await box.run(["true"]), await box.run_code("pass", timeout=None)
+
+    # A sandbox's own timeout is its lifetime, and no default for its jobs.
+    config = sfw.Config(limits=sfw.Limits(timeout=7200))
+    with sfw.Sandbox(config) as box:
+        blocking = box.run(["true"], timeout=None), box.run_code("pass")
+    for results in (blocking, asyncio.run(in_asyncio())):
+        assert [result.limits.timeout for result in results] == [1200, 30]
+    assert sfw.run_code("pass").limits.timeout == 30
+
+
+def test_a_missing_file_is_both_kinds_of_error(box):
+    with pytest.raises(FileNotFoundError) as failure:
+        box.files.read("/tmp/missing")
+    assert isinstance(failure.value, sfw.SandboxError)

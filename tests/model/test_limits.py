@@ -1,5 +1,4 @@
 import copy
-import dataclasses
 import datetime
 import pickle
 
@@ -46,10 +45,10 @@ def test_none_lifts_every_limit_but_tmp():
         Limits(tmp_mib="none")
 
 
-def test_limits_act_like_a_frozen_dataclass():
+def test_limits_are_frozen_values():
     chosen = Limits(timeout=datetime.timedelta(minutes=1), max_output="2k")
-    assert dataclasses.asdict(chosen)["max_output"] == 2048
-    assert dataclasses.replace(chosen, timeout=1) == chosen.replace(timeout="1s")
+    assert chosen.max_output == 2048
+    assert chosen.replace(timeout=1) == Limits(timeout="1s", max_output=2048)
     assert pickle.loads(pickle.dumps(Config(limits=chosen))).limits == chosen
     with pytest.raises(AttributeError):
         chosen.timeout = 5
@@ -60,7 +59,6 @@ def test_limits_act_like_a_frozen_dataclass():
 COPIES = [
     copy.copy,
     copy.deepcopy,
-    dataclasses.replace,
     lambda value: value.replace(),
     lambda value: pickle.loads(pickle.dumps(value)),
 ]
@@ -81,8 +79,8 @@ def test_a_copy_keeps_what_was_and_was_not_chosen(project, duplicate):
 
 def test_limits_that_would_behave_differently_are_not_equal():
     assert Limits(timeout=1200) != Limits() != Limits(max_output=None)
-    assert Limits(tmp_mib=2048) == Limits() == Limits(**dataclasses.asdict(Limits()))
-    assert dataclasses.replace(Limits(), timeout=1200) == Limits(timeout=1200)
+    assert Limits(tmp_mib=2048) == Limits()
+    assert Limits().replace(timeout=1200) == Limits(timeout=1200)
 
 
 @pytest.mark.parametrize(
