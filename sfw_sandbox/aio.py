@@ -19,9 +19,9 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 from ._api import background, files, oneshot, pool, sandbox, session
 from ._engine import cancellation
 from ._model.caller import Caller
+from ._model.checks import check_id
 from ._model.config import Config, checked_config
 from ._model.errors import SandboxError
-from ._model.ids import check_id
 from ._model.limits import pool_size
 from ._model.types import Argv, Notifier, StrPath
 from ._sys import system

@@ -14,7 +14,8 @@ from .._engine.commands import JobOptions
 from .._engine.report import ReportFile
 from .._engine.sources import prepare
 from .._launch import descriptors, feeding
-from .._model.config import Config, checked_argv, checked_config, input_bytes, signal_number
+from .._model.checks import checked_argv, input_bytes, signal_number
+from .._model.config import Config, checked_config
 from .._model.errors import SandboxError, UnknownIdError
 from .._model.limits import parse_limit
 from .._model.result import STREAMS, Result, failed

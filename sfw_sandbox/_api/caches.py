@@ -4,8 +4,8 @@ import time
 from typing import Any
 
 from .._model.caller import Caller
+from .._model.checks import check_id
 from .._model.errors import SandboxError
-from .._model.ids import check_id
 from .._model.limits import parse_limit
 from .._plan import homes as places
 from .._store import homes

@@ -13,7 +13,7 @@ from .._engine import copying, tasks
 from .._engine.copying import Progress
 from .._engine.fileerrors import FileError, file_error
 from .._engine.tasks import MAX_BYTES, MAX_FILES, Caps
-from .._model.config import input_bytes, path_text
+from .._model.checks import input_bytes, path_text
 from .._model.types import StrPath
 from .._model.value import Value
 from .._wire import entries

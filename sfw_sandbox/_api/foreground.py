@@ -8,7 +8,8 @@ from .._engine import cancellation
 from .._engine.commands import Command
 from .._engine.sources import Cold, prepare
 from .._launch.foreground import ForegroundIo, Interrupted
-from .._model.config import checked_argv, checked_config
+from .._model.checks import checked_argv
+from .._model.config import checked_config
 from .._model.errors import SandboxError
 from .._model.result import Result, failed
 from .._sys import system

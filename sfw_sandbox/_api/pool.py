@@ -16,6 +16,7 @@ from .._model.caller import Caller
 from .._model.config import Config, checked_config
 from .._model.errors import SandboxError
 from .._model.limits import pool_size
+from .._model.options import EXCLUSIVE, in_scope
 from .._model.result import Result
 from .._model.types import Argv, StrPath
 from .._plan import environment
@@ -66,12 +67,9 @@ class Pool:
         interpreters = [*interpreters, *([python] if python else [])]
         self._size, self._reuse = pool_size(size, reuse), reuse
         config = environment.settled(config, caller)
-        if config.cache or config.publish:
-            raise SandboxError(
-                "a cache or a published port serves one sandbox, not a pool; drop cache and publish"
-            )
-        if config.continue_:  # Or each job could start from the set of another.
-            raise SandboxError("a pool has no one latest change set; name one with from_id")
+        for option in in_scope(EXCLUSIVE):
+            if getattr(config, option.name):
+                raise SandboxError(f"{option.name} serves one sandbox, and not a pool; drop it")
         if config.cow and reuse > 1:
             raise SandboxError("reuse would mix the jobs' changes; drop it, or drop cow")
         programs = [program_path(str(path)) for path in interpreters if "/" in str(path)]

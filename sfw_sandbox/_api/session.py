@@ -16,9 +16,9 @@ from .._code.source import source_text
 from .._daemon.attached import Attached
 from .._engine import cancellation
 from .._engine.commands import JobOptions
-from .._model.config import truncates
 from .._model.errors import SandboxError, printable
 from .._model.limits import CODE_DEFAULTS, Limits, parse_limit
+from .._model.options import TABLE
 from .._model.types import Observer, StrPath
 from .._model.units import MIB
 
@@ -108,7 +108,7 @@ class Session:
         source, limits = source_text(code, self.lang), self._limits
         if timeout is not None:
             limits = limits.replace(timeout=parse_limit("timeout", timeout, "timeout"))
-        drops = truncates(on_max_output or self._on_max_output)
+        drops = TABLE["on_max_output"].checked(on_max_output or self._on_max_output) == "truncate"
         with self._taking_a_turn():
             is_loss_news = self._interpreter.has_ended and not self._is_loss_told
             if self._interpreter.has_ended:

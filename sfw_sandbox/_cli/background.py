@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from .. import Foreground, Run, SandboxError
+from .._model.config import config_from
 from .._model.options import Options
 from . import printing
 
@@ -19,7 +20,7 @@ def in_background(
             raise SandboxError(
                 "--stats needs a foreground run; use `status --json` for the figures"
             )
-        config = options.config(environ)
+        config = config_from(options, environ)
     except SandboxError as error:
         report_failure(options.report, error)
         raise

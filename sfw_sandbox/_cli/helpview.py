@@ -2,22 +2,13 @@
 
 import click
 
+from .._model.options import CODE, COMMON, FILES, LIMITS, NETWORK, PROCESS, REPORTING, TABLE
+
 Rows = list[tuple[str, str]]
 
-_COMMON = "Common options"
-# By each option's first long name. What is not listed is one of the verb's own.
-_GROUPS = {
-    _COMMON: "cow rw ro allow-net env total-memory-mib timeout profile",
-    "Files": "show hide tmpfs cwd repo workdir continue from cache cache-key no-toolchains "
-    "ignore-locks",
-    "Network": "publish forward network",
-    "Limits": "cpu-time max-output on-max-output tmp-mib memory-mib stack-mib max-processes "
-    "max-open-files stop-signal kill-after",
-    "The process": "env-file user pass-fd clipboard",
-    "Code": "python node mode preload compile-timeout max-artifacts max-artifact-size "
-    "artifact-types",
-    "Reporting": "json report stats trace dry-run quiet help",
-}
+_FIRST = ("cow", "rw", "ro", "allow_net", "env", "total_memory_mib", "timeout", "profile")
+# Of the options that are not in the table. The others are common ones.
+_GROUPS = {"python": CODE, "node": CODE, "mode": CODE, "help": REPORTING}
 _FEW = 8
 
 
@@ -25,14 +16,13 @@ def groups(command: click.Command, context: click.Context) -> dict[str, Rows]:
     rows = {}
     for option in command.get_params(context):
         if isinstance(option, click.Option) and (row := option.get_help_record(context)):
-            rows[max(option.opts, key=len).removeprefix("--")] = row
+            rows[str(option.name)] = row
     if len(rows) <= _FEW:
         return {"Options": list(rows.values())}
-    found = {
-        title: [rows.pop(name) for name in names.split() if name in rows]
-        for title, names in _GROUPS.items()
-    }
-    found[_COMMON] += rows.values()
+    found: dict[str, Rows] = {COMMON: [rows.pop(name) for name in _FIRST if name in rows]}
+    found |= {title: [] for title in (FILES, NETWORK, LIMITS, PROCESS, CODE, REPORTING)}
+    for name, row in rows.items():
+        found[TABLE[name].group if name in TABLE else _GROUPS.get(name, COMMON)].append(row)
     return {title: listed for title, listed in found.items() if listed}
 
 

@@ -5,6 +5,7 @@ import textwrap
 from typing import Any
 
 from .. import dry_run
+from .._model.config import config_from
 from .._model.errors import printable
 from .._model.netrules import authority
 from .._model.options import Options
@@ -27,7 +28,7 @@ def announce(facts: dict[str, Any], options: Options) -> None:
 
 
 def show_plan(options: Options, argv: list[str] | None) -> int:
-    facts = dry_run(argv, options.config())
+    facts = dry_run(argv, config_from(options))
     announce(facts, options)
     if options.as_json:
         printing.print_json(facts)

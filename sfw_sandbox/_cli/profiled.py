@@ -1,7 +1,12 @@
 """Putting a profile's options under those of the command line."""
 
+import os
+
+from .._model.config import check_options, parse_mount
 from .._model.errors import SandboxError
-from .._model.options import Options
+from .._model.limits import Limits
+from .._model.options import EXCLUSIVE, Options, in_scope
+from .._sys import paths
 from . import printing
 
 
@@ -11,7 +16,7 @@ def with_profile(flags: Options) -> Options:
     from .._model import profiles
 
     try:
-        return profiles.applied_to(flags)
+        return _merged(profiles.load(flags.profile_name(), check_profile), flags)
     except SandboxError as error:
         from .background import report_failure
 
@@ -19,9 +24,59 @@ def with_profile(flags: Options) -> Options:
         raise
 
 
+def check_profile(options: Options) -> None:
+    from .._model import netrules, ports
+
+    check_options(options)
+    ports.parse_all(options.forward, options.publish)
+    for rule in options.allow_net:
+        netrules.parse_rule(rule)
+
+
+def _place(mount: str) -> str:
+    parsed = parse_mount(mount, writable=False)
+    return os.path.realpath(os.path.expanduser(parsed.destination or parsed.source))
+
+
+def _merged(profile: Options, flags: Options) -> Options:
+    """A flag beats a variable, which beats the profile. Lists add up."""
+    from .._model.ports import parse_publish
+
+    overruled = [
+        name
+        for name in (*Limits._fields, "warm")
+        if os.environ.get(f"SFW_SANDBOX_{name.upper()}", "").strip()
+    ]
+    writes_project = paths.within_any(os.getcwd(), map(_place, flags.rw))
+    for is_given, opposed in (
+        (flags.detach, ("warm", "stats")),
+        (flags.cow is False, ("continue_", "from_id")),
+        (flags.cwd is False or writes_project, ("cow", "continue_", "from_id")),
+        (flags.continue_ or flags.from_id, ("cow", "from_id")),
+        (flags.cache is False, ("cache_key",)),
+        (flags.cache_key, ("cache",)),
+        (flags.network, ("allow_net",)),
+        (flags.network == "host", ("forward", "publish")),
+        (flags.allow_net or flags.forward or flags.publish, ("network",)),
+    ):
+        if is_given:
+            overruled += opposed
+    mounted = set(map(_place, flags.ro + flags.rw))
+    published = {parse_publish(text)[1:] for text in flags.publish}
+    profile = profile.replace(
+        ro=tuple(text for text in profile.ro if _place(text) not in mounted),
+        rw=tuple(text for text in profile.rw if _place(text) not in mounted),
+        publish=tuple(text for text in profile.publish if parse_publish(text)[1:] not in published),
+    )
+    kept = {name: value for name, value in vars(profile).items() if name not in overruled}
+    lists = {k: value + getattr(flags, k) for k, value in kept.items() if isinstance(value, tuple)}
+    return Options(**kept | vars(flags) | lists)
+
+
 def for_pool(options: Options) -> Options:
     """Without what serves one sandbox alone, which only a profile can have brought in."""
-    if options.cache or options.cache_key or options.publish or options.continue_:
-        notice = "a pool takes no cache, publish or continue, so the profile's are left out"
+    refused = in_scope(EXCLUSIVE)
+    if keys := [option.key for option in refused if getattr(options, option.name)]:
+        notice = f"a pool takes no {' or '.join(keys)}, so that part of the profile is left out"
         printing.notify(notice, quiet=options.quiet)
-    return options.replace(cache=None, cache_key=None, publish=(), continue_=False)
+    return options.replace(**{option.name: option.unset for option in refused})

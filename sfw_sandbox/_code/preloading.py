@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._launch.handle import Handle
-from .._model.config import as_list
+from .._model.checks import as_list
 from .._model.errors import SandboxError
 from .._model.units import MIB
 from .._plan.plan import JobSpec, Plan

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from .._model.config import as_list
+from .._model.checks import as_list
 from .._model.errors import SandboxError
 from .._sys import paths
 from .changeset import Change

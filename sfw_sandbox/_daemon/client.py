@@ -7,8 +7,8 @@ from contextlib import ExitStack, suppress
 
 from .._engine import cancellation
 from .._engine.report import ReportFile
+from .._model.checks import check_id
 from .._model.errors import SandboxError, WaitTimeoutError
-from .._model.ids import check_id
 from .._model.result import Result, from_report
 from .._model.types import Notifier
 from .._model.value import pack

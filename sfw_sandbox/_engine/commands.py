@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 
-from .._model.config import checked_argv, checked_config, path_text, truncates, variable_list
+from .._model.checks import checked_argv, path_text, variable_list
+from .._model.config import checked_config
 from .._model.limits import chosen_in, parse_limit
+from .._model.options import TABLE
 from .._plan import environment
 from .._sys import host
 from .execute import execute
@@ -41,9 +43,7 @@ class JobOptions:
         self.limits = chosen_in(limits)
         if timeout is not None:
             self.limits["timeout"] = parse_limit("timeout", timeout, "timeout")
-        self._on_max_output = on_max_output
-        if on_max_output is not None:
-            truncates(on_max_output)
+        self._on_max_output = on_max_output and TABLE["on_max_output"].checked(on_max_output)
         self.files: dict[str, tuple[bytes, int]] = {}
         self.fetch: list[str] = []
         if files:

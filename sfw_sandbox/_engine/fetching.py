@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._launch.running import RunningJob
-from .._model.config import as_list, path_text
+from .._model.checks import as_list, path_text
 from .._model.errors import SandboxError, TooLargeError, printable
 from .._model.result import Fetched, Result
 from .._model.units import MIB

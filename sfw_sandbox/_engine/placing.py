@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from .._model.config import input_bytes
+from .._model.checks import input_bytes
 from .._model.errors import SandboxError
 from .._model.result import Fetched
 from .._model.types import Placed

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from .._launch import inputs
 from .._launch.io import Io
 from .._launch.outputs import Budget, Output
-from .._model.config import path_text
+from .._model.checks import path_text
 from .._model.errors import SandboxError, TooLargeError
 from .._model.limits import Limits
 from .._model.units import MIB, format_size

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._model.config import input_bytes
+from .._model.checks import input_bytes
 from . import inputs
 from .outputs import Capture
 

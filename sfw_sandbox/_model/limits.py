@@ -8,6 +8,7 @@ import resource
 from .._sys import host
 from . import units
 from .errors import SandboxError
+from .options import COMMON, JOB, LIMITS, SANDBOX, setting
 from .units import MIB
 from .value import Value
 
@@ -79,15 +80,45 @@ class Limits(Value):
     Left unset, `max_output` is 100 MiB where output is captured or logged.
     """
 
-    timeout: float | None = 1200.0
-    memory_mib: int | None = _MOST_OF_MEMORY
-    tmp_mib: int = 2048
-    total_memory_mib: int | None = _MOST_OF_MEMORY
-    cpu_time: float | None = None
-    max_processes: int | None = 1024
-    max_open_files: int | None = _OPEN_FILES
-    max_output: int | None = None
-    stack_mib: int | None = _STACK
+    # fmt: off
+    timeout: float | None = setting(
+        1200.0, "-t --timeout DURATION", JOB, COMMON, "Wall time.", shown_default="20m"
+    )
+    memory_mib: int | None = setting(
+        _MOST_OF_MEMORY, "--memory-mib SIZE", SANDBOX, LIMITS, "Address space of each process.",
+        shown_default="none, while -m holds",
+        job_help="Address space of each, below the sandbox's.",
+    )
+    tmp_mib: int = setting(
+        2048, "--tmp-mib SIZE", SANDBOX, LIMITS, "Size of /tmp, and of any file.",
+        shown_default="2048",
+    )
+    total_memory_mib: int | None = setting(
+        _MOST_OF_MEMORY, "-m --total-memory-mib SIZE", SANDBOX, COMMON,
+        "Memory of the whole sandbox, polled.", shown_default="3/4 of the host's",
+        job_help="Memory of this job's processes.",
+    )
+    cpu_time: float | None = setting(
+        None, "--cpu-time DURATION", SANDBOX, LIMITS, "CPU time of the whole sandbox, polled.",
+        job_help="CPU time of this job's processes.",
+    )
+    max_processes: int | None = setting(
+        1024, "--max-processes N", SANDBOX, LIMITS, "Processes and threads.", shown_default="1024",
+        job_help="Below the sandbox's. Other jobs' count too.",
+    )
+    max_open_files: int | None = setting(
+        _OPEN_FILES, "--max-open-files N", SANDBOX, LIMITS, "For each process.",
+        shown_default="4096", job_help="For each process, below the sandbox's.",
+    )
+    max_output: int | None = setting(
+        None, "--max-output SIZE", JOB, LIMITS, "stdout and stderr together.",
+        shown_default="none; 100m when kept",
+    )
+    stack_mib: int | None = setting(
+        _STACK, "--stack-mib SIZE", SANDBOX, LIMITS, "Stack size, up to 128.",
+        shown_default="yours", job_help="Stack size, up to 128.",
+    )
+    # fmt: on
 
     def _compared(self) -> object:
         """Choosing one of these, even at its usual value, overrules the default of a call."""

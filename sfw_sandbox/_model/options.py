@@ -1,103 +1,161 @@
-"""The options that describe a sandbox and its job, as typed values, and their `Config`."""
+"""The table of options, and the options that were given in a command line or a profile.
+
+An option is declared once, by `setting`, as a field of `Config`, `Limits` or `Options`. Its flag,
+its help, its key in a profile and its line in a dry run all follow from that.
+"""
 
 from __future__ import annotations
 
 import os
 
-from .._sys import system
-from . import limits
-from .config import Config, not_open, parse_mount
+from . import checks
 from .errors import SandboxError
-from .value import Value
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Callable, Sequence
+    from typing import Any
 
-_SAME_NAME = (
-    *("workdir", "cwd", "repo", "hide", "tmpfs", "cow", "env", "network", "allow_net", "user"),
-    *("stop_signal", "kill_after", "trace", "forward", "publish", "cache", "cache_key"),
-    *("continue_", "from_id", "on_max_output", "show", "ignore_locks", "clipboard"),
-)
+# An option's scope decides which verbs take it.
+SANDBOX = "sandbox"  # It is fixed at boot.
+WORKSPACE = "workspace"  # The same, but `batch` and `serve` have no flag for it.
+EXCLUSIVE = "exclusive"  # It serves one sandbox alone, so a pool refuses it.
+JOB, FOREGROUND, SNIPPET = "job", "foreground job", "snippet"
+VERB = "verb"  # Each verb that takes it names it.
+CALL = "call"  # The same, and a profile cannot hold it.
+# Its group is the heading that it has in the help.
+FILES, NETWORK, LIMITS, PROCESS = "Files", "Network", "Limits", "The process"
+CODE, REPORTING, COMMON = "Code", "Reporting", "Common options"
+
+TABLE: dict[str, Setting] = {}
 
 
-class Options(Value):
-    """click's answer. An option that the verb lacks, or that was not given, has its default."""
+class Setting:
+    """`usage` has the flags and then any placeholder, as in "-w --workdir DIR" or "--cow/--no-cow".
 
-    # The sandbox.
-    ro: tuple[str, ...] = ()
-    rw: tuple[str, ...] = ()
-    hide: tuple[str, ...] = ()
-    show: tuple[str, ...] = ()
-    ignore_locks: bool = False
-    tmpfs: tuple[str, ...] = ()
-    cwd: bool | None = None
-    repo: bool = False
-    cow: bool | None = None
-    continue_: bool = False
-    from_id: str | None = None
-    cache: bool | None = None
-    cache_key: str | None = None
-    no_toolchains: bool = False
-    allow_net: tuple[str, ...] = ()
-    forward: tuple[str, ...] = ()
-    publish: tuple[str, ...] = ()
-    network: str | None = None
-    user: str | None = None
-    trace: bool = False
-    total_memory_mib: str | None = None
-    memory_mib: str | None = None
-    tmp_mib: str | None = None
-    cpu_time: str | None = None
-    max_processes: str | None = None
-    max_open_files: str | None = None
-    stack_mib: str | None = None
-    # The job.
-    workdir: str | None = None
-    env: tuple[str, ...] = ()
-    env_file: tuple[str, ...] = ()
-    pass_fd: tuple[int, ...] = ()
-    clipboard: bool = False
-    timeout: str | None = None
-    max_output: str | None = None
-    on_max_output: str | None = None
-    stop_signal: str | None = None
-    kill_after: str | None = None
-    max_artifacts: str | None = None
-    max_artifact_size: str | None = None
-    artifact_types: str | None = None
-    compile_timeout: str | None = None
-    preload: tuple[str, ...] = ()
-    # How to run it, and what to say.
-    profile: str | None = None
-    detach: bool = False
-    id: str | None = None
-    warm: bool | None = None
-    dry_run: bool = False
-    report: str | None = None
-    stats: bool = False
-    quiet: bool = False
-    as_json: bool = False
+    check: given a value and the flag, returns the value to keep or raises.
+    shown_default: what the help says of the default.
+    job_help: the help of a sandbox's limit that one job in it can have too.
+    items: the types that a list's entries may have in a profile.
+    """
 
-    def config(self, environ: Mapping[str, str] = os.environ) -> Config:
-        mounts = [parse_mount(text, writable=False) for text in self.ro]
-        mounts += [parse_mount(text, writable=True) for text in self.rw]
-        for number in self.pass_fd:
-            if number > 2 and not system.is_inherited(number):
-                raise not_open(number)
-        if self.cow is False and (self.continue_ or self.from_id):
-            raise SandboxError("--continue and --from need --cow; drop --no-cow")
-        if self.cache is False and self.cache_key:
-            raise SandboxError("--cache-key needs --cache; drop --no-cache")
-        given = {name: value for name, value in vars(self).items() if value is not None}
-        return Config(
-            mounts=mounts,
-            env_files=self.env_file,
-            pass_fds=self.pass_fd,
-            toolchains=not self.no_toolchains,
-            limits=limits.from_flags(given, environ),
-            **{name: given[name] for name in _SAME_NAME if name in given},
-        )
+    def __init__(
+        self,
+        default: object,
+        usage: str,
+        scope: str,
+        group: str,
+        help: str,
+        check: Callable[[Any, str], object] | None = None,
+        *,
+        choices: Sequence[str] = (),
+        shown_default: str = "",
+        job_help: str = "",
+        is_path: bool = False,
+        items: tuple[type, ...] = (str,),
+    ) -> None:
+        self.default, self.scope, self.group, self.help = default, scope, group, help
+        self._check, self.choices, self.shown_default = check, choices, shown_default
+        self.job_help, self.is_path, self.items = job_help, is_path, items
+        self.flags = [word for word in usage.split() if word[0] == "-"]
+        self.placeholder = "" if usage.split() == self.flags else usage.split()[-1]
+        self.key, _, negation = self.flags[-1][2:].partition("/")
+        self.is_boolean, self.is_negatable = not (self.placeholder or choices), bool(negation)
+        self.is_list = isinstance(default, tuple)
+        # What click gives if the flag is left out.
+        self.unset = () if self.is_list else False if self.is_boolean and not negation else None
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name, TABLE[name] = name, self
+        setattr(owner, name, self.default)
+
+    def checked(self, value: Any) -> Any:
+        """For the Python API, whose errors name a list or a boolean by its field."""
+        if value is None and self.default is None:
+            return None
+        if self.is_boolean:
+            return checks.boolean(value, self.name)
+        if self.choices and value not in self.choices:
+            raise SandboxError(f"invalid --{self.key} {value!r}: use {' or '.join(self.choices)}")
+        label = self.name if self.is_list else "--" + self.key
+        return self._check(value, label) if self._check else value
+
+
+# To the type checker, a field's setting is its default.
+setting: Callable[..., Any] = Setting
+
+
+def in_scope(*scopes: str) -> list[Setting]:
+    return [option for option in TABLE.values() if option.scope in scopes]
+
+
+class Options:
+    """Any option of the table by its field's name, as click gives it: text, or else `unset`.
+
+    Those declared here have no field of the same name in `Config` or `Limits`.
+    """
+
+    # fmt: off
+    ro: tuple[str, ...] = setting(
+        (), "--ro SRC[:DST]", SANDBOX, COMMON, "Mount a path read-only.", is_path=True
+    )
+    rw: tuple[str, ...] = setting(
+        (), "--rw SRC[:DST]", SANDBOX, COMMON,
+        "Mount a path writable, or make one in the project: writes reach the host.", is_path=True,
+    )
+    no_toolchains: bool = setting(
+        False, "--no-toolchains", SANDBOX, FILES, "Do not mount the installations on PATH."
+    )
+    preload: tuple[str, ...] = setting(
+        (), "--preload MODULE", VERB, CODE, "Import this before a Python job arrives."
+    )
+    compile_timeout: str | None = setting(
+        None, "--compile-timeout DURATION", SNIPPET, CODE, "For a compiler.", shown_default="2m"
+    )
+    max_artifacts: str | None = setting(
+        None, "--max-artifacts N", SNIPPET, CODE, "Refuse more.", shown_default="20"
+    )
+    max_artifact_size: str | None = setting(
+        None, "--max-artifact-size SIZE", SNIPPET, CODE, "Refuse larger ones.", shown_default="10m"
+    )
+    artifact_types: str | None = setting(
+        None, "--artifact-types LIST", SNIPPET, CODE, "Accepted endings, or *.",
+        shown_default="csv,html,jpeg,jpg,json,pdf,png,svg",
+    )
+    profile: str | None = setting(
+        None, "--profile NAME", CALL, COMMON, "Start from the options that `profile save` stored."
+    )
+    detach: bool = setting(
+        False, "-d --detach", CALL, COMMON, "Run in the background, and print the id."
+    )
+    id: str | None = setting(
+        None, "--id ID", CALL, COMMON, "Name it. Starting the same id again starts nothing."
+    )
+    warm: bool | None = setting(
+        None, "--warm/--no-warm", VERB, COMMON,
+        "Use a sandbox that the last run left booted, and leave one for 5 minutes.",
+    )
+    as_json: bool = setting(False, "--json", CALL, REPORTING, "Print JSON.")
+    report: str | None = setting(
+        None, "--report FILE", VERB, REPORTING, "Write the verdict as JSON.", is_path=True
+    )
+    stats: bool = setting(
+        False, "--stats", VERB, REPORTING, "Print time, memory and output figures on stderr."
+    )
+    dry_run: bool = setting(
+        False, "--dry-run", CALL, REPORTING, "Show what would be exposed and why; run nothing."
+    )
+    quiet: bool = setting(False, "-q --quiet", VERB, REPORTING, "Drop notices and hints.")
+    # fmt: on
+
+    def __init__(self, **given: Any) -> None:
+        vars(self).update((k, value) for k, value in given.items() if value != TABLE[k].unset)
+
+    def __getattr__(self, name: str) -> Any:
+        return TABLE[name].unset
+
+    def replace(self, **changes: Any) -> Options:
+        return Options(**vars(self) | changes)
 
     def profile_name(self) -> str:
         """Empty for none, so `--profile ''` overrides the variable."""

@@ -4,28 +4,20 @@ import difflib
 import grp
 import os
 import stat
+from collections.abc import Callable
 from typing import Any
 
 from .._sys import files, host, paths
-from . import netrules, ports, toml, xdg
+from . import toml, xdg
 from .caller import Caller
+from .checks import check_id, is_valid_id
 from .errors import SandboxError, describe
-from .ids import check_id, is_valid_id
-from .limits import Limits
-from .options import Options
+from .options import CALL, TABLE, Options, Setting
 
 VERSION = 1
 _LARGEST = 64 * 1024
-_ABOUT_ONE_RUN = ("profile", "detach", "id", "dry_run", "as_json")
-_FIELDS = {
-    {"continue_": "continue", "from_id": "from"}.get(name, name.replace("_", "-")): name
-    for name in Options._fields
-    if name not in _ABOUT_ONE_RUN
-}
-# Each is also a key with `no-` in front.
-_NEGATABLE = ("cwd", "cow", "cache", "warm")
-_NUMBER_LISTS = ("forward", "publish", "pass_fd")
-_HAVE_VARIABLES = (*Limits._fields, "warm")
+# Raises `SandboxError` if these options are wrong.
+Check = Callable[[Options], None]
 
 
 def path_of(name: str) -> str:
@@ -37,25 +29,29 @@ def names() -> list[str]:
     return [name for name, ending in found if ending == ".toml" and is_valid_id(name)]
 
 
-def load(name: str) -> Options:
+def load(name: str, check: Check) -> Options:
     path = path_of(name)
     try:
-        return _checked(_fields_of(toml.parse(_read(name))))
+        return _options_of(toml.parse(_read(name)), check)
     except ValueError as error:
         raise SandboxError(f"invalid profile {path}: {error}") from None
 
 
 def settings_of(options: Options) -> dict[str, Any]:
     """What was chosen, under a profile's keys."""
-    values = {key: getattr(options, name) for key, name in _FIELDS.items()}
+    chosen = vars(options)
     return {
-        key: list(value) if isinstance(value, tuple) else value
-        for key, value in values.items()
-        if value != getattr(Options, _FIELDS[key])
+        key: list(chosen[option.name]) if option.is_list else chosen[option.name]
+        for key, option in sorted(_by_key().items())
+        if option.name in chosen
     }
 
 
-def save(name: str, options: Options) -> str:
+def _by_key() -> dict[str, Setting]:
+    return {option.key: option for option in TABLE.values() if option.scope != CALL}
+
+
+def save(name: str, options: Options, check: Check) -> str:
     """Returns the path. Variables are kept by name only."""
     import tomli_w
 
@@ -65,7 +61,7 @@ def save(name: str, options: Options) -> str:
     if not settings:
         raise SandboxError(f"no option was given; write: sfw-sandbox profile save {name} --cow")
     try:
-        _checked(_fields_of(settings))
+        _options_of(settings, check)
         data = tomli_w.dumps({"version": VERSION, **settings}).encode()
         if len(data) > _LARGEST:
             raise ValueError("it would be over 64 KiB; give fewer options")
@@ -88,42 +84,6 @@ def remove(name: str) -> None:
         os.unlink(path)
     except FileNotFoundError:
         raise _unknown(name) from None
-
-
-def applied_to(flags: Options) -> Options:
-    """A flag beats a variable, which beats the profile. Lists add up."""
-    profile = load(flags.profile_name())
-    overruled = [
-        n for n in _HAVE_VARIABLES if os.environ.get(f"SFW_SANDBOX_{n.upper()}", "").strip()
-    ]
-    for is_given, opposed in (
-        (flags.detach, ("warm", "stats")),
-        (flags.cow is False, ("continue_", "from_id")),
-        (flags.cwd is False or "." in flags.rw, ("cow", "continue_", "from_id")),
-        (flags.continue_ or flags.from_id, ("cow", "from_id")),
-        (flags.cache is False, ("cache_key",)),
-        (flags.cache_key, ("cache",)),
-        (flags.network, ("allow_net",)),
-        (flags.network == "host", ("forward", "publish")),
-        (flags.allow_net or flags.forward or flags.publish, ("network",)),
-    ):
-        if is_given:
-            overruled += opposed
-    merged = {}
-    for name, value in vars(profile).items():
-        given = getattr(flags, name)
-        if name in overruled:
-            continue
-        if name in ("ro", "rw"):
-            value = tuple(path for path in value if path not in flags.ro + flags.rw)
-        if name == "publish":
-            taken = [ports.parse_publish(text)[1:] for text in given]
-            value = tuple(text for text in value if ports.parse_publish(text)[1:] not in taken)
-        if isinstance(value, tuple):
-            merged[name] = value + given
-        elif given == getattr(Options, name):
-            merged[name] = value
-    return flags.replace(**merged)
 
 
 def _unknown(name: str) -> SandboxError:
@@ -178,51 +138,40 @@ def _read(name: str) -> bytes:
     return data
 
 
-def _fields_of(settings: dict[str, Any]) -> dict[str, tuple[str, Any]]:
-    """For each key, its field of `Options` and the value that click would have given."""
+def _options_of(settings: dict[str, Any], check: Check) -> Options:
+    """Key by key, so that a fault names the key that brings it in."""
     version = settings.get("version", VERSION)
     if type(version) is not int or version != VERSION:
         raise ValueError(f"its version is not {VERSION}; correct that key, or upgrade sfw-sandbox")
-    fields = {}
+    known, options = _by_key(), Options()
+    negated = {f"no-{key}": option for key, option in known.items() if option.is_negatable}
     for key, value in settings.items():
-        if key.startswith("no-") and key[3:] in _NEGATABLE:
-            fields[key] = key[3:], not _typed(key, key[3:], value)
-        elif key in _FIELDS:
-            fields[key] = _FIELDS[key], _typed(key, _FIELDS[key], value)
+        if option := known.get(key) or negated.get(key):
+            value = _typed(key, option, value)
+            options = options.replace(**{option.name: not value if key in negated else value})
         elif key != "version":
-            close = difflib.get_close_matches(key[:50], _FIELDS, 1)
+            close = difflib.get_close_matches(key[:50], known, 1)
             fix = f"did you mean {close[0]}?" if close else "keys are the long options of run"
             raise ValueError(f"unknown key {key[:50]!r}; {fix}")
-    return fields
-
-
-def _typed(key: str, name: str, value: Any) -> Any:
-    default = getattr(Options, name)
-    if default is False or name in _NEGATABLE:
-        if type(value) is not bool:
-            raise ValueError(f"{key} must be true or false, without quotes; correct it")
-        return value
-    if default is None:
-        if type(value) not in (str, int, float):
-            raise ValueError(f"{key} must be one string or number; correct it")
-        return str(value)
-    kinds = (int,) if name == "pass_fd" else (str, int) if name in _NUMBER_LISTS else (str,)
-    if type(value) is not list or any(type(item) not in kinds for item in value):
-        example = "numbers, such as [8000]" if int in kinds else 'strings, such as ["a", "b"]'
-        raise ValueError(f"{key} must be a list of {example}; correct it")
-    return tuple(value if name == "pass_fd" else map(str, value))
-
-
-def _checked(fields: dict[str, tuple[str, Any]]) -> Options:
-    """Key by key, so that a fault names the key that brings it in."""
-    options = Options()
-    for key, (name, value) in fields.items():
-        options = options.replace(**{name: value})
         try:
-            config = options.replace(pass_fd=()).config({}).replace(pass_fds=options.pass_fd)
-            ports.parse_all(config.forward, config.publish)
-            for rule in config.allow_net:
-                netrules.parse_rule(rule)
+            check(options)
         except SandboxError as error:
             raise ValueError(f"{key}: {error}") from None
     return options
+
+
+def _typed(key: str, option: Setting, value: Any) -> Any:
+    """The value that click would have given."""
+    if option.is_boolean:
+        if type(value) is not bool:
+            raise ValueError(f"{key} must be true or false, without quotes; correct it")
+        return value
+    if not option.is_list:
+        if type(value) not in (str, int, float):
+            raise ValueError(f"{key} must be one string or number; correct it")
+        return str(value)
+    kinds = option.items
+    if type(value) is not list or any(type(item) not in kinds for item in value):
+        example = "numbers, such as [8000]" if int in kinds else 'strings, such as ["a", "b"]'
+        raise ValueError(f"{key} must be a list of {example}; correct it")
+    return tuple(map(str, value) if str in kinds else value)

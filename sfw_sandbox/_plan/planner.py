@@ -7,7 +7,8 @@ import sys
 
 from .._model import limits
 from .._model.caller import Caller
-from .._model.config import Config, job_choices, open_descriptors, parse_user
+from .._model.checks import parse_user
+from .._model.config import Config, job_choices, open_descriptors
 from .._model.errors import SandboxError
 from .._sys import host, paths
 from .._wire import layout

@@ -12,8 +12,8 @@ from typing import Any
 
 from .._model import errors
 from .._model.caller import Caller
+from .._model.checks import is_valid_id
 from .._model.errors import SandboxError
-from .._model.ids import is_valid_id
 from .._plan import homes, state
 from .._plan.hostpath import open_directory
 from .._plan.plan import BootSpec

@@ -5,8 +5,8 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from .._model.checks import check_id, is_valid_id
 from .._model.errors import SandboxError, describe
-from .._model.ids import check_id, is_valid_id
 from .._model.result import STREAMS
 from .._plan import state
 from .._sys import host

@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .._model.ids import is_valid_id
+from .._model.checks import is_valid_id
 from .._plan import state
 from .._sys import files, host
 from .._sys.removal import remove

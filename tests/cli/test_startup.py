@@ -18,7 +18,7 @@ ON_THE_WAY = {
     "_plan": "cache ecosystems environment git gitconfig guards hostpath named ownfiles places "
     "installed plan planner secretnames state stores system tokens toolchains "
     "gitindex hiddengit hiding masking remembered search shortcuts toolcache toolsettings view",
-    "_model": "caller config errors limits options result units value xdg",
+    "_model": "caller checks config errors limits options result units value xdg",
     "_sys": "cpython exits files forking host inotify paths removal system",
     "_wire": "layout libc messages signals writing",
 }

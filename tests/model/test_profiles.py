@@ -2,7 +2,8 @@ import pytest
 from harness import assert_refused
 
 import sfw_sandbox as sfw
-from sfw_sandbox._model import profiles
+from sfw_sandbox._cli.profiled import with_profile
+from sfw_sandbox._model.config import config_from
 from sfw_sandbox._model.options import Options
 
 PROFILES = ".config/sfw-sandbox/profiles"
@@ -38,10 +39,10 @@ def test_a_flag_beats_a_variable_which_beats_the_profile(stored, monkeypatch):
     monkeypatch.setenv("SFW_SANDBOX_TIMEOUT", "2s")
     monkeypatch.setenv("SFW_SANDBOX_TMP_MIB", "2")
     flags = Options(profile="p", timeout="3", allow_net=("b",), cow=False)
-    config = profiles.applied_to(flags).config()
+    config = config_from(with_profile(flags))
     assert (config.limits.timeout, config.limits.tmp_mib, config.limits.cpu_time) == (3, 2, 1)
     assert (config.allow_net, config.cow) == (("a", "b"), False)
-    assert profiles.applied_to(Options(profile="p", network="host")).config().allow_net == ()
+    assert config_from(with_profile(Options(profile="p", network="host"))).allow_net == ()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -64,6 +65,8 @@ def test_as_people_save_it(stored, encoding):
         ("version = 2", "upgrade"),
         ("cow = ", "not valid TOML"),
         ("a = " + "[" * 9000, "not valid TOML"),
+        ("a." * 30000 + "a = 1", "more than 32 parts"),
+        ("[" + '"a" . ' * 9000 + "a]", "more than 32 parts"),
         ("#" * 70000, "64 KiB"),
     ],
     ids=lambda value: value[:20],
@@ -71,7 +74,12 @@ def test_as_people_save_it(stored, encoding):
 def test_a_mistake_names_the_file_and_the_key(stored, text, words):
     stored.write_text(text)
     with pytest.raises(sfw.SandboxError, match=f"{stored}.*{words}"):
-        sfw.Config.from_profile("p")
+        with_profile(Options(profile="p"))
+
+
+def test_dots_in_a_value_are_no_key(stored):
+    stored.write_text(f"hide = ['{'a.' * 40}'] # {'b.' * 40}\nshow = [\"{'c.' * 40}\"]")
+    assert sfw.Config.from_profile("p") == sfw.Config(hide=["a." * 40], show=["c." * 40])
 
 
 def test_one_that_the_project_or_another_user_could_have_written(stored, project, monkeypatch):
@@ -107,7 +115,9 @@ def test_nor_replace_a_link_on_the_way_to_one(own_sfw):
     assert_refused(own_sfw(*writing), "behind the link")
 
 
-def test_a_flag_replaces_what_it_would_clash_with(stored):
-    stored.write_text("cow = true\npublish = [80, 81]")
-    config = profiles.applied_to(Options(profile="p", rw=(".",), publish=("80:8080",))).config()
+@pytest.mark.parametrize("here", [".", "./", "../project"])
+def test_a_flag_replaces_what_it_would_clash_with(stored, here):
+    stored.write_text("cow = true\npublish = [80, 81]\nro = ['.']")
+    config = config_from(with_profile(Options(profile="p", rw=(here,), publish=("80:8080",))))
+    assert config.mounts == (sfw.Mount(here, writable=True),)
     assert (config.cow, config.publish) == (False, ("81", "80:8080"))

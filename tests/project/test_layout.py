@@ -6,7 +6,7 @@ import click
 from harness import ROOT
 
 from sfw_sandbox._cli.group import VERBS, group
-from sfw_sandbox._model.options import Options
+from sfw_sandbox._model.options import TABLE
 
 PACKAGE = ROOT / "sfw_sandbox"
 
@@ -42,4 +42,4 @@ def test_on_the_host_only_sys_imports_cpythons_private_modules():
 
 def test_every_typed_option_is_one_that_click_parses():
     commands = [group.get_command(click.Context(group), verb) for verb in VERBS]
-    assert set(Options._fields) <= {option.name for c in commands for option in c.params}
+    assert set(TABLE) <= {option.name for c in commands for option in c.params}

@@ -9,6 +9,7 @@ import click
 
 from ... import dry_run
 from ..._batch.stream import Batch, Executor, LocalExecutor
+from ..._model.config import config_from
 from ..._model.options import Options
 from ..._plan.hostpath import open_input
 from ..._schema.encoding import json_pieces
@@ -29,7 +30,7 @@ def settings_for(chosen: Options, python: str, node: str, mode: str) -> Settings
 @options.pooled(memory="3/4 of the host's; 512 for code")
 @options.flag("--unordered", help="Write results as they finish.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the jobs on this Dask cluster.")
-@options.flag("-q", "--quiet", help="Show no progress.")
+@options.named("quiet", "Show no progress.")
 @click.argument("file", type=options.PATH, default="-")
 def command(
     file: str,
@@ -49,7 +50,7 @@ def command(
     end of input. The exit code is 0 if every line was answered, whatever the verdicts.
     """
     chosen = for_pool(with_profile(Options(**given)))
-    config = chosen.config()
+    config = config_from(chosen)
     settings = settings_for(chosen, python, node, mode)
     # Never closed: the reading thread may be blocked on it when we are interrupted.
     source = open_input(file, config)

@@ -7,9 +7,10 @@ from typing import Any
 import click
 
 from ... import ArtifactRules, CodeResult, Foreground
+from ..._model.config import config_from
 from ..._model.errors import SandboxError
 from ..._model.limits import parse_limit
-from ..._model.options import Options
+from ..._model.options import SNIPPET, Options
 from ..._model.text import parse_json
 from ..._sys.clipboard import GuardedWriter
 from .. import helpview, options, printing
@@ -50,15 +51,12 @@ def _arguments(text: str | None) -> object:
     "--interpreter", metavar="PROGRAM", help="Instead of the interpreter or compiler on PATH."
 )
 @click.option("--artifacts", type=options.PATH, metavar="DIR", help="Save the artifacts here.")
-@options.snippet_rules
+@options.of(SNIPPET)
 @options.mode
 @options.profile
-@options.sandbox(memory="512")
-@options.job(timeout="30s", output="1m")
-@options.pass_fd
-@options.clipboard
-@options.reporting
-@options.flag("--json", "as_json", help="Print the verdict, output, value and artifacts as JSON.")
+@options.sandbox(total_memory_mib="512", timeout="30s", max_output="1m")
+@options.foreground
+@options.named("as_json", "Print the verdict, output, value and artifacts as JSON.")
 @click.argument("file", type=options.PATH)
 def command(
     file: str,
@@ -81,7 +79,7 @@ def command(
     def work(foreground: Foreground) -> None:
         result = foreground.run_file(
             file,
-            chosen.config(),
+            config_from(chosen),
             lang=lang,
             args=_arguments(args),
             interpreter=interpreter,

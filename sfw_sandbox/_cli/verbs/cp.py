@@ -3,8 +3,8 @@
 import click
 
 from ... import Sandbox
+from ..._model.checks import is_valid_id
 from ..._model.errors import SandboxError
-from ..._model.ids import is_valid_id
 from ..._model.limits import parse_limit
 from .. import options, printing, tables
 

@@ -16,10 +16,9 @@ from ..profiled import with_profile
 @options.run_id
 @options.profile
 @options.sandbox()
-@options.job()
-@options.report
+@options.named("report")
 @options.quiet
-@options.dry_run
+@options.named("dry_run")
 @options.as_json
 def command(**given: Any) -> int:
     """Boot a sandbox for many commands, and print its id.

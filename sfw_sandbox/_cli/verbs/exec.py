@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from ... import Foreground, SandboxError, start
-from ..._model.options import Options
+from ..._model.config import config_from
+from ..._model.options import JOB, Options
 from .. import helpview, options
 from ..background import in_background
 from ..foreground import in_foreground
@@ -21,13 +22,11 @@ _VARIABLES = ("SFW_SANDBOX_TIMEOUT", "SFW_SANDBOX_MAX_OUTPUT", "SFW_SANDBOX_STAC
     cls=helpview.Grouped,
     context_settings={**options.TAKES_COMMAND, "allow_extra_args": True},
 )
-@options.flag("-d", "--detach", help="Run in the background, and print the job's id.")
+@options.named("detach", "Run in the background, and print the job's id.")
 @options.run_id
-@options.job(timeout="20m; none with -d", output="the sandbox's")
+@options.of(JOB, timeout="20m; none with -d", max_output="the sandbox's")
 @options.job_limits
-@options.pass_fd
-@options.clipboard
-@options.reporting
+@options.foreground
 @options.captured_json
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="ID [--] CMD [ARG]...")
 @click.pass_context
@@ -56,6 +55,6 @@ def command(context: click.Context, /, words: tuple[str, ...], **given: Any) -> 
     def work(foreground: Foreground) -> None:
         if chosen.id is not None:
             raise SandboxError("--id names a background job; add -d")
-        foreground.exec(words[0], argv, chosen.config(environ))
+        foreground.exec(words[0], argv, config_from(chosen, environ))
 
     return in_foreground(chosen, work)

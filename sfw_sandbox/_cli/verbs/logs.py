@@ -15,7 +15,7 @@ from .. import options, printing
 @click.option("--stream", type=click.Choice(STREAMS), help="Print only this stream, on stdout.")
 @click.option("--offset", metavar="SIZE", help="Skip this many bytes.")
 @click.option("--max-bytes", metavar="SIZE", help="Stop after this many bytes.")
-@options.clipboard
+@options.named("clipboard")
 @options.flag("--json", "as_json", help="Print JSON with the next offset; with -f, a line a chunk.")
 @options.id_argument
 def command(

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from ... import dry_run
+from ..._model.config import config_from
 from ..._model.options import Options
 from .. import extras, helpview, options, printing
 from ..planview import show_plan
@@ -13,13 +14,12 @@ from ..profiled import with_profile
 
 
 @click.command("mcp", cls=helpview.Grouped)
-@click.option("--id", metavar="ID", help="Name the sandbox and its change set.")
+@options.named("id", "Name the sandbox and its change set.")
 @options.profile
-@options.sandbox()
-@options.job(output="100m")
+@options.sandbox(max_output="100m")
 @options.quiet
-@options.dry_run
-@options.flag("--json", "as_json", help="With --dry-run, print JSON.")
+@options.named("dry_run")
+@options.named("as_json", "With --dry-run, print JSON.")
 def command(**given: Any) -> int:
     """Give an agent one sandbox, as an MCP server on stdio.
 
@@ -28,7 +28,7 @@ def command(**given: Any) -> int:
     lasts as long as the connection, and --timeout is the most for each command.
     """
     chosen = with_profile(Options(**given, detach=True))
-    facts = dry_run(None, chosen.config())
+    facts = dry_run(None, config_from(chosen))
     if chosen.cow is None and any(map(_is_read_only_project, facts["mounts"])):
         chosen = chosen.replace(cow=True)
     if chosen.dry_run:
@@ -38,7 +38,7 @@ def command(**given: Any) -> int:
 
     # Cached, so that a sandbox that replaces another repeats none of them.
     say_once = cache(partial(printing.notify, quiet=chosen.quiet))
-    for changes in serve(chosen.config(), chosen.id, say_once):
+    for changes in serve(config_from(chosen), chosen.id, say_once):
         printing.announce_changes(changes)
     return 0
 

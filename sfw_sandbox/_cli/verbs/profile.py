@@ -7,8 +7,9 @@ import click
 
 from ..._model import profiles
 from ..._model.errors import SandboxError, printable
-from ..._model.options import Options
+from ..._model.options import SNIPPET, Options
 from .. import helpview, options, printing, tables
+from ..profiled import check_profile
 
 _name = click.argument("name", shell_complete=options.complete_profile)
 
@@ -24,12 +25,10 @@ def command() -> None:
 
 @command.command("save", cls=helpview.Grouped)
 @options.sandbox()
-@options.job()
-@options.pass_fd
-@options.reporting
-@options.warm
-@options.snippet_rules
-@options.preload
+@options.foreground
+@options.named("warm")
+@options.of(SNIPPET)
+@options.named("preload")
 @options.as_json
 @_name
 def save(name: str, **given: Any) -> None:
@@ -38,7 +37,7 @@ def save(name: str, **given: Any) -> None:
     A variable's value is never saved: -e NAME passes the one that you have at each run.
     """
     chosen = Options(**given)
-    path = profiles.save(name, chosen)
+    path = profiles.save(name, chosen, check_profile)
     for variable, has_value, _ in (entry.partition("=") for entry in chosen.env):
         if has_value:
             printing.say(f"the value of {variable} was not saved; each run passes your own")
@@ -88,7 +87,7 @@ def remove(name: str, as_json: bool) -> None:
 
 
 def _facts(name: str) -> dict[str, Any]:
-    settings = profiles.settings_of(profiles.load(name))
+    settings = profiles.settings_of(profiles.load(name, check_profile))
     return {"name": name, "path": profiles.path_of(name), "options": settings}
 
 

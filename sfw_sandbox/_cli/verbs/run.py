@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from ... import SandboxError
+from ..._model.config import config_from
 from ..._model.options import Options
 from ..._sys import system
 from .. import recall
@@ -26,7 +27,7 @@ def run(flags: Options, argv: list[str]) -> int:
     def work(foreground: Foreground) -> None:
         if given.id is not None:
             raise SandboxError("--id names a background run; add -d")
-        foreground.run(argv, given.config(), warm=given.wants_warm())
+        foreground.run(argv, config_from(given), warm=given.wants_warm())
 
     if not (given.dry_run or given.detach):
         return in_foreground(given, work)
@@ -51,14 +52,11 @@ def make_command() -> click.Command:
     @click.command("run", cls=helpview.Grouped, context_settings=options.TAKES_COMMAND)
     @options.profile
     @options.sandbox()
-    @options.job()
-    @options.pass_fd
-    @options.clipboard
-    @options.reporting
-    @options.flag("-d", "--detach", help="Run in the background, and print the id.")
+    @options.foreground
+    @options.named("detach")
     @options.run_id
-    @options.warm
-    @options.dry_run
+    @options.named("warm")
+    @options.named("dry_run")
     @options.captured_json
     @click.argument("argv", nargs=-1, type=click.UNPROCESSED, metavar="[--] CMD [ARG]...")
     def command(argv: tuple[str, ...], **given: Any) -> int:

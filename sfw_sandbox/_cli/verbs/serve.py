@@ -11,6 +11,7 @@ import click
 from ... import Config, SandboxError, dry_run
 from ..._model import text
 from ..._model.caller import Caller
+from ..._model.config import config_from
 from ..._model.limits import parse_limit, pool_size
 from ..._model.options import Options
 from ..._plan.hostpath import HostPath, distrust_for, open_input
@@ -47,7 +48,7 @@ _LONGEST_TOKEN = 4096
 )
 @click.option("--max-body", default="32m", show_default=True, metavar="SIZE", help="Of JSON.")
 @options.pooled(memory="512")
-@options.flag("-q", "--quiet", help="Log no requests.")
+@options.named("quiet", "Log no requests.")
 def command(
     listen: str,
     token_file: str | None,
@@ -107,16 +108,17 @@ def command(
 
 def _for_serving(chosen: Options) -> Config:
     """Every job is stopped as a snippet is, which the playground's protocol needs too."""
-    if chosen.cow or chosen.from_id or chosen.pass_fd:
+    if chosen.cow or chosen.from_id or chosen.pass_fds:
         printing.say("a server takes no cow, from or pass-fd, so the profile's are left out")
-    return chosen.replace(
+    chosen = chosen.replace(
         cow=None,
         from_id=None,
-        pass_fd=(),
+        pass_fds=(),
         cwd=chosen.repo if chosen.cwd is None else chosen.cwd,
         stop_signal=chosen.stop_signal or "INT",
         kill_after=chosen.kill_after or "250ms",
-    ).config()
+    )
+    return config_from(chosen)
 
 
 def _given_token(path: str | None, config: Config) -> str | None:
