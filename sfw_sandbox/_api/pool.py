@@ -6,6 +6,7 @@ import os
 import sys
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .._code.preloading import Preloaded, checked_modules
@@ -75,9 +76,10 @@ class Pool:
         programs = [program_path(str(path)) for path in interpreters if "/" in str(path)]
         if config.toolchains:
             programs.append(sys.executable)
-        self._for_commands = self._for_code = Replanner(config, programs, caller, reuse > 1)
-        if (for_code := for_snippets(config)) != config:
-            self._for_code = Replanner(for_code, programs, caller, reuse > 1)
+        planner = partial(Replanner, programs=programs, caller=caller, lasting=reuse > 1)
+        self._for_commands = self._for_code = planner(for_snippets(config), waits=True)
+        if for_snippets(config) != config:
+            self._for_commands = planner(config)
         self._for_commands()  # A mistake in the config is raised here.
         self._fill()
 

@@ -1,6 +1,7 @@
 """Drawing `--dry-run`."""
 
 import os
+import shlex
 import textwrap
 from typing import Any
 
@@ -46,6 +47,7 @@ def show_plan(options: Options, argv: list[str] | None) -> int:
     is_writable = any(mount["mode"] == "rw" for mount in facts["mounts"])
     limits = [f"{name.replace('_', '-')}={_limit(name, n)}" for name, n in facts["limits"].items()]
     for label, words in (
+        ("Options", [as_flags(facts["options"])]),
         ("Starts in", [facts["workdir"]]),
         ("User", [facts["user"]]),
         ("Network", facts["allow_net"] or [facts["network"]]),
@@ -68,6 +70,17 @@ def show_plan(options: Options, argv: list[str] | None) -> int:
         if lines:
             print(f"{label:<11}" + f"\n{'':<11}".join(lines))
     return 0
+
+
+def as_flags(settings: dict[str, Any]) -> str:
+    words = []
+    for key, value in settings.items():
+        if isinstance(value, bool):
+            words.append(f"--{key}" if value else f"--no-{key}")
+        else:
+            for item in value if isinstance(value, list) else [value]:
+                words += [f"--{key}", str(item)]
+    return shlex.join(words)
 
 
 def _link(link: dict[str, Any], arrow: str) -> str:

@@ -48,7 +48,7 @@ class Preloaded(NamedTuple):
         if plan.base or (is_awaited and not self.modules):
             return None
         program = runner("snippet.py") + runner("standby.py")
-        forks = "forks" if plan.boot.lasting else ""
+        forks = "forks" if plan.boot.process.lasting else ""
         return plan.job.replace(
             argv=[python_in(plan, self.python), "-c", program, forks, *self.modules],
             env={**VARIABLES, **plan.job.env},

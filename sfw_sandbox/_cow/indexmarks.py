@@ -7,25 +7,17 @@ import os
 from collections.abc import Iterable
 
 from .._plan.gitindex import LARGEST, Index
-from .._plan.plan import BootSpec
-from .._plan.view import INDEX
-from .._sys import paths
+from .._plan.masks import INDEX, Mask
+from .._plan.plan import Workspace
 
 Chunks = Iterable[bytes | memoryview]
-
-
-def name_in_set(boot: BootSpec, real: str) -> str | None:
-    for top, name in ((boot.cow_git, "/.git"), (boot.cow, "/")):
-        if top and paths.within(real, top):
-            return paths.rebase(real, top, name).lstrip("/")
-    return None
 
 
 class IndexMarks:
     """Both methods keep a file's size, and pass any file but such an index on as it is."""
 
-    def __init__(self, boot: BootSpec) -> None:
-        self._masks = {name_in_set(boot, b.hides): b for b in boot.binds if b.form == INDEX}
+    def __init__(self, workspace: Workspace, masks: list[Mask]) -> None:
+        self._masks = {workspace.name_of(mask.hides): mask for mask in masks if mask.form == INDEX}
 
     def added(self, path: str, size: int, chunks: Chunks) -> Chunks:
         return self._marked(path, size, chunks, is_marked=True)

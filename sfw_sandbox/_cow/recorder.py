@@ -14,8 +14,9 @@ from .._model.result import Result, ended_by, failed
 
 # Loaded now, not after a failure: by then an upgrade may have replaced the package.
 from .._plan import guards, hints, keptout  # noqa: F401
+from .._plan.masks import Mask
+from .._plan.mounts import USER
 from .._plan.plan import Plan
-from .._plan.view import Bind
 from .._store import unchanged
 from .._store.records import Fields, Record
 from .._store.registry import Registry
@@ -25,7 +26,7 @@ from .baseline import Baseline
 from .changeset import GIT_INDEX, Change, ChangeSet, essence, maker
 from .collect import Collector
 from .hosttree import HostTree
-from .indexmarks import IndexMarks, name_in_set
+from .indexmarks import IndexMarks
 from .journal import Journal
 from .stacking import Base
 from .storage import Storage
@@ -51,11 +52,12 @@ class Recorder:
         record: Record | None,
         base: Base | None,
     ) -> None:
-        assert plan.boot.cow
+        assert plan.boot.workspace
+        self._workspace = plan.boot.workspace
         self._handle = handle
         self._plan = plan
         self._read_layer = read_layer
-        self._directory = plan.boot.cow
+        self._directory = self._workspace.directory
         self._started_in = plan.advice.cwd or self._directory
         self._owns_record = record is None
         self._lock = threading.Lock()
@@ -64,7 +66,7 @@ class Recorder:
         self._put_back = base.put_back if base else {}
         self._secrets = base.secrets if base else ()
         self._undone = base.undone if base else ()
-        self._baseline = Baseline(HostTree.open(self._directory, plan.boot.cow_git))
+        self._baseline = Baseline(HostTree.open(self._directory, self._workspace.git_directory))
         try:
             self._hidden = list(
                 dict.fromkeys(self._protected_paths() + (base.hidden if base else []))
@@ -98,17 +100,17 @@ class Recorder:
 
     def _protected_paths(self) -> list[str]:
         """Mounts count too: what the host has under one is not what the command saw there."""
-        mounts = [bind.destination for bind in self._plan.boot.binds if bind.is_asked_for]
+        mounts = [bind.destination for bind in self._plan.boot.binds() if bind.origin == USER]
         return [
             os.path.relpath(path, self._directory)
             for path in (*self._plan.distrust.guarded, *mounts)
             if paths.within(path, self._directory) and path != self._directory
         ]
 
-    def _masks(self) -> dict[str, Bind]:
+    def _masks(self) -> dict[str, Mask]:
         """By their names in the set. Some may have come since the boot."""
-        boot, masks = self._plan.boot, self._handle.masks_in_force()
-        return {name: mask for mask in masks if (name := name_in_set(boot, mask.hides))}
+        masks = self._handle.masks_in_force()
+        return {name: mask for mask in masks if (name := self._workspace.name_of(mask.hides))}
 
     def save(self) -> bool:
         """Store the changes so far, unless the run has ended. A failure keeps the earlier set."""
@@ -203,7 +205,7 @@ class Recorder:
             collector = Collector(
                 tree,
                 self._storage.blobs,
-                IndexMarks(self._plan.boot),
+                IndexMarks(self._workspace, self._plan.boot.masks()),
                 skip_what_does_not_fit=skip_what_does_not_fit,
             )
             if not self._read_layer(collector.read):
@@ -225,7 +227,7 @@ class Recorder:
         changes = [self._signed(change, before.pop(change.path, None)) for change in changes]
         prefix = top[len(self._plan.advice.repository or top) + 1 :]
         found = ChangeSet(
-            top, prefix, hidden, changes, collector.left_out, None, self._plan.boot.cow_git
+            top, prefix, hidden, changes, collector.left_out, None, self._workspace.git_directory
         )
         found = found._replace(
             secrets=sorted({*self._secrets, *(path for path in masks if masks[path].is_found)}),

@@ -30,16 +30,17 @@ class Base:
     """`changes` are those that the host does not have yet, by path."""
 
     def __init__(self, plan: Plan) -> None:
-        assert plan.base and plan.boot.cow
+        assert plan.base and plan.boot.workspace
+        self._workspace = plan.boot.workspace
         self._record = Registry().record(plan.base)
         self.id = self._record.id
-        found, self._listing = stored.borrow(self._record, _ended, plan.boot.cow)
+        found, self._listing = stored.borrow(self._record, _ended, self._workspace.directory)
         self._blobs = Blobs(self._record.path)
         # A secret that the set leaves alone is for the next run to judge, which may show it.
         self.secrets = [change.path for change in found.changes if change.path in found.secrets]
         self.hidden = [p for p in found.hidden if p not in found.secrets or p in self.secrets]
         self.undone = found.undone
-        self._marks = IndexMarks(plan.boot)
+        self._marks = IndexMarks(self._workspace, plan.boot.masks())
         self.changes: dict[str, Change] = {}
         self.put_back: dict[str, Change] = {}
         self._touched: list[Change] = []
@@ -55,7 +56,7 @@ class Base:
                 raise self._refusal(
                     f"it is incomplete ({found.incomplete})", "name another with --from"
                 )
-            if found.directory == plan.boot.cow:
+            if found.directory == self._workspace.directory:
                 self._take(plan, found)
             elif found.changes:
                 raise self._refusal(
@@ -67,7 +68,7 @@ class Base:
 
     def _take(self, plan: Plan, found: ChangeSet) -> None:
         try:
-            with HostTree.open(found.directory, plan.boot.cow_git) as tree:
+            with HostTree.open(found.directory, self._workspace.git_directory) as tree:
                 found = Standing(self._record, found).with_put_back(tree)
                 standing = Standing(self._record, found)
                 self.changes = {change.path: change for change in standing.carried()}
@@ -90,7 +91,7 @@ class Base:
     def _check_mounts(self, plan: Plan, found: ChangeSet) -> tuple[str, ...]:
         """Returns the paths that mounts cover, each with a slash."""
         directory, git_directory = found.directory, found.git_directory
-        if git_directory != plan.boot.cow_git and any(
+        if git_directory != self._workspace.git_directory and any(
             paths.within(p, ".git") for p in self.changes
         ):
             raise self._refusal("its git directory is not mounted as it was", "use the same mounts")
@@ -99,8 +100,8 @@ class Base:
         covered = tuple(
             paths.rebase(bind.destination, top, name).strip("/") + "/"
             for top, name in ((directory, "/"), (git_directory, "/.git"))
-            for bind in plan.boot.binds
-            if top and bind.named and paths.within(bind.destination, top)
+            for bind in plan.boot.mounts
+            if top and bind.is_fixed and paths.within(bind.destination, top)
             if bind.destination not in (top, pointer)
         )
         for path in self.changes:

@@ -19,6 +19,7 @@ from .._model.result import Result, Verdict, ended_by, signaled
 from .._model.value import unpack
 from .._net.findings import with_hosts
 from .._plan.environment import asked_for
+from .._plan.mounts import USER
 from .._plan.plan import Plan, identity
 from .._store.records import Record
 from . import client
@@ -65,9 +66,9 @@ class Attached(Source):
     def _check_mounts(self) -> None:
         """A mount does not follow its path, so a job would read old files and lose its writes."""
         boot, advice = self.plan.boot, self.plan.advice
-        for bind in boot.binds:
-            is_users = bind.is_asked_for or bind.source in (advice.cwd, advice.repository)
-            was = boot.identities.get(bind.source) if is_users else None
+        for bind in boot.binds():
+            is_users = bind.origin == USER or bind.source in (advice.cwd, advice.repository)
+            was = boot.stamp.identities.get(bind.source) if is_users else None
             if was and identity(bind.source)[:2] != was[:2]:
                 raise SandboxError(
                     f"{printable(bind.source)} has been replaced or moved since {self._record.id} "
@@ -82,7 +83,7 @@ class Attached(Source):
         if handle is None or not handle.is_alive():
             raise self._ended()
         container = Container(self.plan, handle, is_shared=True)
-        if self.plan.guards_locks or self.plan.boot.hiding.is_watched:
+        if self.plan.guards_locks or self.plan.boot.guards.hiding.is_watched:
             reply, _ = client.ask(self._record, ("before-job",)) or (Reply(), [])
             container.notices += reply.get("notices", ())
             container.supervisors_masks = unpack(reply.get("masks", []))
@@ -102,7 +103,7 @@ class _SupervisorsView:
     def __init__(self, record: Record, plan: Plan) -> None:
         self._record = record
         self._plan = plan
-        self._has_findings = bool(plan.allow_net) or plan.boot.trace
+        self._has_findings = bool(plan.allow_net) or plan.boot.process.is_traced
         self._began = time.monotonic()
 
     def after_job(self, result: Result, job: RunningJob) -> Result:

@@ -57,13 +57,14 @@ def launch(
     if not sandbox:  # A sandbox's notices were given when it was created.
         for said in plan.advice.notices:
             notify(said)
+    workspace = plan.boot.workspace
     fields: Fields = {
         "id": run_id,
         "kind": "run" if command else "sandbox",
         "command": command,
         "directory": os.getcwd(),
-        "cow": bool(plan.boot.cow),
-        "project": plan.boot.cow,
+        "cow": bool(workspace),
+        "project": workspace.directory if workspace else None,
         "base": plan.base,
         "limits": plan.job.limits._asdict(),
         "reach": retries.reach(plan),

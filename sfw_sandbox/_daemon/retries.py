@@ -3,6 +3,8 @@
 from typing import Any
 
 from .._model.errors import SandboxError
+from .._plan.masks import Mask
+from .._plan.mounts import USER, Bind
 from .._plan.plan import Plan
 from .._store.records import Fields
 
@@ -13,20 +15,19 @@ def reach(plan: Plan) -> dict[str, Any]:
     A run is judged by what was asked for, since its own writes change what a retry would mount.
     A sandbox takes new jobs, so what it really mounts matters too.
     """
-    asked = {**plan.boot.asked, "variables": sorted(plan.job.env)}
-    if not plan.boot.lasting:
+    asked = {**plan.asked, "variables": sorted(plan.job.env)}
+    if not plan.boot.process.lasting:
         return asked
     view = plan.boot.view()
-    binds = {
-        bind.destination: [
-            bind.source,
-            bind.writable,
-            plan.boot.identities[bind.source][1] if bind.is_asked_for else None,
-            bool(view.above(bind.destination)),
-        ]
-        for bind in plan.boot.binds
-        if not bind.is_found  # A running sandbox hides the project's new secrets by itself.
-    }
+    binds = {}
+    for place, mount in view.mounts.items():
+        # A running sandbox hides the project's new secrets by itself.
+        if not (isinstance(mount, Mask) and mount.is_found):
+            source = mount.source if isinstance(mount, Bind) else ""
+            inode = (
+                plan.boot.stamp.identities[source][1] if source and mount.origin == USER else None
+            )
+            binds[place] = [source, mount.writable, inode, bool(view.above(place))]
     return asked | {"binds": binds}
 
 

@@ -30,7 +30,7 @@ class Warm(Cold):
 
     def supply(self, exits: ExitStack) -> tuple[Plan, Callable[[], Handle]]:
         # A spare's events would go to its keeper, and it would hold the cache.
-        if self.plan.boot.trace or self.plan.home:
+        if self.plan.boot.process.is_traced or self.plan.home:
             return super().supply(exits)
         wanted = pack(self.plan.boot)
         spare_id = _spare_id(wanted)
@@ -56,7 +56,7 @@ class Warm(Cold):
 
 def _spare_id(boot: Plain) -> str:
     """Only says where to ask: the keeper compares the whole spec before it hands over."""
-    choices = [boot[name] for name in ("binds", "limits", "asked", "python")]
+    choices = [boot[name] for name in ("mounts", "workspace", "network", "process", "guards")]
     number = int.from_bytes(marshal.dumps(choices, 0), "big") % 0xFFFFFFFB
     return f"{state.SPARE_PREFIX}{number:08x}"
 

@@ -92,7 +92,7 @@ class Command:
 
     def _prepared(self, container: Container, spec: JobSpec) -> JobSpec:
         files, handle = self._options.files, container.handle
-        if handle.standby and not spec.handover and not handle.boot.lasting:
+        if handle.standby and not spec.handover and not handle.boot.process.lasting:
             from . import standby
 
             standby.dismiss(container)

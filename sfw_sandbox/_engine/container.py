@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from .._launch.running import RunningJob
     from .._model.result import Result
     from .._net.proxy import Proxy
+    from .._plan.masks import Mask
     from .._plan.plan import Plan
-    from .._plan.view import Bind
     from .._trace.sink import Trace
     from .locking import LockGuard
 
@@ -47,7 +47,7 @@ class Container:
         # The plan's notices, and those that hold for this moment only.
         self.notices = list(plan.advice.notices)
         # A long-lived sandbox may have gained some since its boot.
-        self.supervisors_masks: list[Bind] = []
+        self.supervisors_masks: list[Mask] = []
         # A supervisor answers for these while the job runs.
         self.trace: Trace | None = None
         self.proxy: Proxy | None = None
@@ -55,7 +55,7 @@ class Container:
         self.locks: LockGuard | None = None
         self.ports: list[dict[str, object]] | None = None
 
-    def masks(self) -> list[Bind]:
+    def masks(self) -> list[Mask]:
         return self.supervisors_masks or self.handle.masks_in_force()
 
     def asides(self) -> list[str]:

@@ -75,10 +75,9 @@ def upload(
 
 def _hiding_for_upload(plan: Plan) -> Hiding:
     """The caller's project has secrets whether or not the sandbox mounts it."""
-    rules, caller = plan.boot.hiding, Caller()
+    rules, caller = plan.boot.guards.hiding, Caller()
     stores = dict.fromkeys(map(os.path.realpath, credential_stores(caller)), "credentials")
-    trees = [*plan.distrust.trees, *filter(None, [caller.project])]
-    return rules.replace(trees=trees, stores={**stores, **rules.stores})
+    return rules.replace(trees=plan.distrust.trees_of(caller), stores={**stores, **rules.stores})
 
 
 def download(

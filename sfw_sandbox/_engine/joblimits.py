@@ -21,13 +21,13 @@ def applied(spec: JobSpec, own: dict[str, Any], boot: BootSpec) -> JobSpec:
         raise SandboxError("tmp_mib is fixed when a sandbox boots; set it in the config")
     rlimits = dict(spec.rlimits)
     for name, (number, unit, extra) in _RLIMITS.items():
-        ceiling = getattr(boot.limits, name)
+        ceiling = getattr(boot.process.limits, name)
         if (value := own.get(name, ceiling)) != ceiling:
             if ceiling and (value is None or value > ceiling):
                 raise SandboxError(
                     f"a job can only lower {name}, from {ceiling}; raise the config's"
                 )
-            rlimits[number] = value * unit + (extra and extra + boot.lasting)
+            rlimits[number] = value * unit + (extra and extra + boot.process.lasting)
     if own.get("memory_mib") and not own.get("stack_mib"):
         own = own | {"stack_mib": stack_within(own["memory_mib"], spec.limits.stack_mib or 8)}
     is_metered = spec.is_metered or bool(own.get("cpu_time") or own.get("total_memory_mib"))

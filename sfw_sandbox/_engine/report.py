@@ -11,8 +11,8 @@ from .._model.errors import SandboxError
 from .._model.result import Result
 from .._plan import guards, places
 from .._plan.hostpath import Distrust, HostPath, open_directory
+from .._plan.mounts import GUARD, Bind
 from .._plan.plan import Plan, identity
-from .._plan.view import Bind
 from .._sys import files, host, paths
 from .._wire.writing import write_all
 
@@ -84,13 +84,12 @@ class ReportFile:
         except OSError as error:
             raise _failure(self.path, error) from None
         for place in exposed:
-            view.add(Bind(self.path, place, "--report", is_directory=False))
-            places.checked_mount_point(view, view.binds[place])
+            view.add(Bind.of(self.path, "--report", GUARD, place))
+            places.checked_mount_point(view, view.mounts[place])
         guards.pin_ancestors(view)
-        identities = {**plan.boot.identities, self.path: identity(self.path)}
-        return plan.replace(
-            boot=plan.boot.replace(binds=view.sorted_binds(), identities=identities)
-        )
+        stamp = plan.boot.stamp
+        stamp = stamp.replace(identities={**stamp.identities, self.path: identity(self.path)})
+        return plan.replace(boot=plan.boot.replace(mounts=view.in_order(), stamp=stamp))
 
     def watch(self, plan: Plan) -> None:
         """For a sandbox whose mounts are fixed already: undo any tampering before the writing."""

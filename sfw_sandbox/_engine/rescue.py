@@ -57,7 +57,7 @@ class Rescue:
     def _holding(self, gone: set[Mark]) -> list[str]:
         """The paths beside the mount that are, or hold, such a file."""
         scratch = os.path.dirname(self._top)
-        mounts = [bind.destination + "/" for bind in self._container.plan.boot.binds]
+        mounts = [mount.destination + "/" for mount in self._container.plan.boot.mounts]
         beside = (f"{scratch}/{os.fsdecode(entry.name)}" for entry in self._list(scratch, 1)[1:])
         return [
             path

@@ -43,10 +43,8 @@ _WARM_UP = JobSpec(["/bin/true"], limits=Limits(timeout=5, total_memory_mib=None
 class Replanner:
     """A `Planner` that keeps its plan for as long as the host stays as it was."""
 
-    def __init__(self, config: Config, programs: list[str], caller: Caller, lasting: bool) -> None:
-        self._prepare: Planner = lambda: prepare(
-            config, programs, caller.refreshed(), lasting=lasting
-        )
+    def __init__(self, config: Config, programs: list[str], caller: Caller, **kind: bool) -> None:
+        self._prepare: Planner = lambda: prepare(config, programs, caller.refreshed(), **kind)
         self._plan: Plan | None = None
 
     def __call__(self) -> Plan:
@@ -102,8 +100,7 @@ class Reserve:
                 slot.wake.clear()
             try:
                 plan = planner()
-                may_wait = slot.standby is not None or not self._served
-                process = RunscProcess(plan.boot, waits=may_wait)
+                process = RunscProcess(plan.boot)
                 with closing(process), cancellation.Scope(self._closing):
                     self._offer(slot, planner, Container(plan, process.ready(slot.wake)))
             except Exception as error:

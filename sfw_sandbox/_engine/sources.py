@@ -11,8 +11,8 @@ import os
 from .._model.caller import Caller
 from .._model.config import checked_config
 from .._model.errors import SandboxError
-from .._plan.planner import make_plan
-from .._runsc import runsc, spec
+from .._plan.planner import Planner
+from .._runsc import runsc
 from .._sys.exits import ExitStack
 from .._wire import layout
 from . import cancellation
@@ -35,6 +35,7 @@ def prepare(
     caller: Caller | None = None,
     *,
     lasting: bool = False,
+    waits: bool = False,
     is_dry_run: bool = False,
 ) -> Plan:
     if os.path.exists(layout.MARKER) and not os.access(layout.MARKER, os.W_OK):
@@ -43,11 +44,11 @@ def prepare(
         )
     caller = caller or Caller()
     config, runtime = checked_config(config), runsc.find(caller)
-    plan = make_plan(config, caller, runtime, programs, lasting=lasting, is_dry_run=is_dry_run)
-    if config.continue_ or config.from_id:
+    plan = Planner(config, caller, is_dry_run).plan(runtime, programs, lasting=lasting, waits=waits)
+    if plan.boot.workspace and (config.continue_ or config.from_id):
         from .._cow import stored
 
-        plan = plan.replace(base=config.from_id or stored.latest(plan.boot.cow or caller.cwd))
+        plan = plan.replace(base=config.from_id or stored.latest(plan.boot.workspace.directory))
     return plan
 
 
@@ -89,7 +90,7 @@ def _attach(
         publisher = Publisher()
         exits.callback(publisher.close)
         publisher.listen(plan.publish)
-    if plan.boot.cow:
+    if plan.boot.workspace:
         from .._cow.recorder import Recorder
         from .._cow.stacking import Base
         from . import tasks
@@ -103,7 +104,7 @@ def _attach(
             "cannot measure memory under this runsc, so its limit would not hold; "
             "run `sfw-sandbox setup --force`, or add -m none"
         )
-    if plan.boot.cow and base:
+    if plan.boot.workspace and base:
         tasks.restore(container, base)
         container.notices += base.notices
     if container.handle.masks:
@@ -128,7 +129,7 @@ def _attach(
         container.ports = publisher.ports
         container.notices += publisher.notices
     # Last, because it stores the result.
-    if plan.boot.cow:
+    if plan.boot.workspace:
         read_layer = tasks.layer_reader(container)
         container.recorder = Recorder(container.handle, plan, read_layer, command, record, base)
         container.attachments.append(container.recorder)
@@ -152,7 +153,7 @@ def _rescues(plan: Plan) -> list[Rescue]:
         bind.source
         for bind in plan.boot.view().writable_mounts()
         if bind.is_directory and bind.source == bind.destination
-        if os.path.dirname(bind.source) in (*spec.SCRATCH, layout.VAR_TMP)
+        if os.path.dirname(bind.source) in layout.SHARED_SCRATCH
     ]
     if not tops:
         return []
@@ -186,6 +187,8 @@ def _hold_home(plan: Plan, exits: ExitStack) -> Plan:
         return plan
     notice = "another run holds the cache, so this one has a throwaway home; see `cache list`"
     return plan.replace(
-        boot=plan.boot.replace(binds=[b for b in plan.boot.binds if b.source != plan.home]),
+        boot=plan.boot.replace(
+            mounts=[m for m in plan.boot.mounts if m.destination != layout.HOME]
+        ),
         advice=plan.advice.replace(notices=[*plan.advice.notices, notice]),
     )

@@ -130,7 +130,7 @@ def restore(container: Container, base: "Base") -> None:
 def layer_reader(container: Container) -> Callable[[Callable[[entries.Reader], None]], bool]:
     """For a `Recorder`. It reads beside any running job, and no cancellation may lose changes."""
     beside = Container(container.plan, container.handle, is_shared=True)
-    tmp_bytes = container.plan.boot.limits.tmp_mib * MIB
+    tmp_bytes = container.plan.boot.process.limits.tmp_mib * MIB
     room = tmp_bytes + _MOST_IN_HOLES
     # Only a worker that lies goes over these sizes. Symlinks need the slack.
     caps = Caps(4 * tmp_bytes + 256 * MIB, _MOST_CHANGED_FILES, room)

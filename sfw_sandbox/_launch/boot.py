@@ -10,6 +10,7 @@ import time
 
 from .._model.errors import SandboxError, SetupError, describe
 from .._plan import state
+from .._plan.mounts import USER
 from .._plan.plan import BootSpec, identity
 from .._runsc import bundle, spec
 from .._runsc.command import Command
@@ -48,10 +49,9 @@ def _is_gofer(pid: int) -> bool:
 class RunscProcess:
     """Owns one sandbox. Making it starts the boot; `ready` waits for that to finish."""
 
-    def __init__(self, boot: BootSpec, *, waits: bool = False, verbose: bool = False) -> None:
+    def __init__(self, boot: BootSpec, *, verbose: bool = False) -> None:
         self.id = host.new_id()
         self.boot = boot
-        self._waits = waits
         self._verbose = verbose
         self._deadline = time.monotonic() + BOOT_SECONDS
         self._bundle: bundle.Bundle | None = None
@@ -76,9 +76,9 @@ class RunscProcess:
 
     def _start(self) -> None:
         self._bundle = bundle.Bundle(self.id)
-        command = Command(self.boot, waits=self._waits)
+        command = Command(self.boot)
         self._bundle.fill(self.boot, command)
-        if self.boot.trace:
+        if self.boot.process.is_traced:
             from .._trace.sink import Sink
 
             self._sink = Sink(self.boot, self._bundle.directory)
@@ -95,7 +95,7 @@ class RunscProcess:
             messages.send_packet(self._channel, marshal.dumps(setup))  # type: ignore[arg-type]
         except (BrokenPipeError, ConnectionResetError):
             return  # runsc has failed already, and `ready` will say why.
-        if self.boot.hiding.is_watched:
+        if self.boot.guards.hiding.is_watched:
             from .maskwatch import MaskWatcher
 
             self._masks = MaskWatcher(self.boot, self._bundle.root)
@@ -103,8 +103,8 @@ class RunscProcess:
 
     def _guard_setgid(self, spawn: Callable[[], None]) -> bool:
         """Call `spawn`, and say whether the worker may let setgid modes through."""
-        reaches_host = any(bind.writable and bind.source for bind in self.boot.binds)
-        if self.boot.has_setgid and reaches_host:
+        reaches_host = any(bind.writable for bind in self.boot.binds())
+        if self.boot.guards.has_setgid and reaches_host:
             from .setgid import SetgidGuard
 
             guard = SetgidGuard()
@@ -112,7 +112,7 @@ class RunscProcess:
             if guard.guard(spawn):
                 return True
         spawn()
-        return self.boot.has_setgid and not reaches_host
+        return self.boot.guards.has_setgid and not reaches_host
 
     def _spawn(self, command: list[str], channel: int, log: str) -> None:
         """Start runsc so that it cannot outlive this process.
@@ -160,7 +160,7 @@ class RunscProcess:
         if diagnosis.is_vague(cause) and not self._verbose:
             # The gofer's errors only reach the debug log, which is too slow and too easily
             # filled to keep always. So the boot is repeated with it; no command is run.
-            again = RunscProcess(self.boot, waits=self._waits, verbose=True)
+            again = RunscProcess(self.boot, verbose=True)
             try:
                 again.ready(None)
             except BootError as error:
@@ -202,10 +202,10 @@ class RunscProcess:
 
     def _swapped_source(self, gofer: int) -> str | None:
         """runsc mounts by path, so look at what it really mounted, in the gofer's own root."""
-        for bind in self.boot.binds:
-            if bind.is_asked_for:
+        for bind in self.boot.binds():
+            if bind.origin == USER:
                 mounted = identity(f"/proc/{gofer}/root{bind.destination}")
-                if (mounted or identity(bind.source)) != self.boot.identities[bind.source]:
+                if (mounted or identity(bind.source)) != self.boot.stamp.identities[bind.source]:
                     return bind.source
         return None
 

@@ -8,7 +8,6 @@ import time
 
 from .._plan import state
 from .._plan.plan import BootSpec, JobSpec
-from .._plan.view import EMPTY, REDACTED
 from .._sys import files, host, system
 from .._sys.cpython import sockets
 from .._sys.removal import remove
@@ -22,13 +21,13 @@ if TYPE_CHECKING:
     from typing import Protocol
 
     from .._plan.imports import Imports
-    from .._plan.view import Bind
+    from .._plan.masks import Mask
     from .._trace.sink import Sink
 
     class Masks(Protocol):
         """See maskwatch.py."""
 
-        masks: dict[str, Bind]
+        masks: dict[str, Mask]
 
         def catch_up(self) -> None: ...
 
@@ -64,10 +63,10 @@ class Handle:
     def is_alive(self) -> bool:
         return self._open and not system.readable(self.sentry)
 
-    def masks_in_force(self) -> list[Bind]:
+    def masks_in_force(self) -> list[Mask]:
         """One for each thing that is kept out, as far as this process knows."""
-        masks = list(self.masks.masks.values()) if self.masks else self.boot.binds
-        return list({m.hides: m for m in masks if m.hides and m.form in (EMPTY, REDACTED)}.values())
+        masks = list(self.masks.masks.values()) if self.masks else self.boot.masks()
+        return list({m.hides: m for m in masks if m.keeps_out}.values())
 
     def signal(self, number: int) -> None:
         """While the sentry is stopped, nothing inside can make a system call or get memory."""
@@ -97,7 +96,7 @@ class Handle:
     def abort(self, reason: str) -> None:
         """End all that runs inside. With copy-on-write the worker stays, to save the changes."""
         self._write_note("aborted", reason)
-        if self.boot.cow:
+        if self.boot.workspace:
             self.request(messages.END_JOBS, [])
         else:
             self.kill()
@@ -129,7 +128,7 @@ class Handle:
         cls, sandbox_id: str, runsc: int, descriptors: list[int], boot: BootSpec
     ) -> Handle:
         channel, sentry, *rest = descriptors
-        gate_size = 2 * boot.hiding.is_watched
+        gate_size = 2 * boot.guards.hiding.is_watched
         sock = sockets.socket(fileno=channel)
         sock.setblocking(True)
         handle = cls(sandbox_id, boot, sock, sentry, Meter(runsc, rest[gate_size:]))

@@ -32,7 +32,7 @@ class Lookout:
     def __init__(self, rules: Hiding, view: View) -> None:
         self._rules = rules
         self._view = view
-        self._has_writable = any(bind.writable and bind.source for bind in view.binds.values())
+        self._has_writable = any(bind.writable for bind in view.binds())
         self._named = [p for p in (*rules.stores, *rules.hidden.paths) if view.places_of(p)]
         self._above_named = {above for path in self._named for above in paths.ancestors(path)}
         bases = [base for base, _, _ in rules.hidden.patterns if view.places_of(base)]

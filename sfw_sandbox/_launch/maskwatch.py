@@ -19,8 +19,9 @@ from .._model.errors import SandboxError, describe_failure, printable
 from .._plan import gitindex, guards, hiddengit
 from .._plan.hiding import Judge
 from .._plan.masking import MOST_MASKS
-from .._plan.view import EMPTY, REDACTED, View
-from .._runsc import masks, spec
+from .._plan.masks import EMPTY, Mask
+from .._plan.view import View
+from .._runsc import spec
 from .._sys import host, paths, system
 from .._sys.cpython import Lock
 from .._wire import layout, messages
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
     from collections.abc import Collection
 
     from .._plan.plan import BootSpec
-    from .._plan.view import Bind
     from .handle import Handle
 
 # A network file system raises no event for another machine's edits.
@@ -60,21 +60,21 @@ class MaskWatcher:
     def __init__(self, boot: BootSpec, root: str) -> None:
         self._boot = boot
         self._root = root
-        self._view = View()
-        self._view.binds = {b.destination: b for b in boot.binds if not b.is_mask}
-        self.masks = {bind.hides: bind for bind in boot.binds if bind.hides}
+        self._view = View(mount for mount in boot.mounts if not isinstance(mount, Mask))
+        self.masks = {mask.hides: mask for mask in boot.masks()}
         self._from_boot = set(self.masks)
         # The file in the sandbox's root that masks each place, and the inodes of all such files.
-        self._files = {b.destination: spec.mask_file(boot, b) for b in boot.binds if b.hides}
+        own = spec.own_paths(boot)
+        self._files = {mask.destination: own[mask.destination] for mask in boot.masks()}
         self._our_inodes = {os.lstat(root + file)[1:3] for file in self._files.values()}
         self._stamps: dict[str, object] = {}
-        self._arrivals: list[Bind] = []
+        self._arrivals: list[Mask] = []
         self._to_pin: list[str] = []
         self._last_wait = 0.0
         self._lock = Lock()
         self._closing, self._busy = system.Flag(), system.Flag()
         self._is_aborted = self._is_closed = False
-        self._lookout = Lookout(boot.hiding, self._view)
+        self._lookout = Lookout(boot.guards.hiding, self._view)
         self._in_sight = InSight(self._lookout)
         self._moves = Moves()
         self._brakes = Brakes(0)
@@ -82,7 +82,7 @@ class MaskWatcher:
 
     def _prepare(self) -> None:
         self._follow_originals()
-        judge = Judge(self._boot.hiding)
+        judge = Judge(self._boot.guards.hiding)
         self._arrivals = self._judged(self._lookout.survey(judge), judge)
 
     def start(self, handle: Handle, gofer: int, sentry: int) -> None:
@@ -92,7 +92,7 @@ class MaskWatcher:
             raise self._task.error
         handle.gate = [self._lookout.tripwire.fd, self._busy.fd]
         self._handle, self._sentry = handle, sentry
-        self._gofer = Gofer(gofer, self._boot.python)
+        self._gofer = Gofer(gofer, self._boot.process.python)
         self._brakes = Brakes(sentry)
         self._lookout.tripwire.signal_on_event(sentry, signal.SIGSTOP)
         self._add(self._arrivals)
@@ -166,13 +166,13 @@ class MaskWatcher:
         moved = self._moves.moved()
         self._drop_gone(moved)
         self._add(list(moved.values()))
-        judge = Judge(self._boot.hiding)
+        judge = Judge(self._boot.guards.hiding)
         suspects = lookout.suspects_among(changed, judge, is_urgent=is_urgent)
         if arrivals := self._unknown_inside(self._judged(suspects, judge)):
             self._freeze()
             if _wait_for_git(arrivals):
                 names = [mask.known_as or mask.hides for mask in arrivals]
-                arrivals = self._judged(names, Judge(self._boot.hiding))
+                arrivals = self._judged(names, Judge(self._boot.guards.hiding))
             self._add(arrivals)
         self._cover_all(changed)
         self._moves.follow(
@@ -181,14 +181,14 @@ class MaskWatcher:
         self._in_sight.forget_gone(set(changed))
         lookout.forget_renames()
 
-    def _add(self, arrivals: list[Bind]) -> None:
+    def _add(self, arrivals: list[Mask]) -> None:
         if not arrivals:
             return
         self.masks |= {mask.hides: mask for mask in arrivals}
         if len(self.masks) > 2 * MOST_MASKS:
             raise SandboxError("too many secrets came to the project; --hide their directory")
-        hidden = [mask for mask in self.masks.values() if mask.form in (EMPTY, REDACTED)]
-        is_copied = bool(self._boot.cow)
+        hidden = [mask for mask in self.masks.values() if mask.keeps_out]
+        is_copied = bool(self._boot.workspace)
         for mask in hiddengit.for_running_sandbox(self._view, hidden, is_copied=is_copied):
             if self.masks.get(mask.hides, mask).form == mask.form:
                 self.masks[mask.hides] = mask
@@ -197,9 +197,9 @@ class MaskWatcher:
     def _drop_gone(self, moved: Collection[str]) -> None:
         """A file that comes to such a path is judged afresh, and may be the command's own."""
         # Copy-on-write goes on showing the masks that it began with, and `apply` must know of them.
-        kept = self._from_boot if self._boot.cow else ()
+        kept = self._from_boot if self._boot.workspace else ()
         for path, mask in list(self.masks.items()):
-            has_telling_name = mask.form in (EMPTY, REDACTED) and not mask.known_as
+            has_telling_name = mask.keeps_out and not mask.known_as
             if (has_telling_name or path in moved) and path not in kept and host.is_gone(path):
                 for place in self._places(mask):
                     self._files.pop(place, None)
@@ -225,7 +225,7 @@ class MaskWatcher:
         self._last_wait = now
         return True
 
-    def _judged(self, suspects: list[str], judge: Judge) -> list[Bind]:
+    def _judged(self, suspects: list[str], judge: Judge) -> list[Mask]:
         found = dict(self.masks)
         for path in dict.fromkeys(suspects):
             if (path in found and not os.path.islink(path)) or self._is_below(path, found):
@@ -238,15 +238,15 @@ class MaskWatcher:
                 self._in_sight.add(path, status)
         return [mask for path, mask in found.items() if path not in self.masks]
 
-    def _is_below(self, path: str, hidden: dict[str, Bind]) -> bool:
+    def _is_below(self, path: str, hidden: dict[str, Mask]) -> bool:
         """Whether it is in a hidden directory, with no mount that shows it all the same."""
         above = next((top for top in paths.ancestors(path) if top in hidden), None)
-        sources = (bind.source for bind in self._view.binds.values() if bind.source)
+        sources = (bind.source for bind in self._view.binds())
         return bool(above) and not any(
             paths.within(path, source) and paths.within(source, above or "") for source in sources
         )
 
-    def _unknown_inside(self, arrivals: list[Bind]) -> list[Bind]:
+    def _unknown_inside(self, arrivals: list[Mask]) -> list[Mask]:
         """What the command itself writes is no secret from it."""
         if not any(self._lookout.is_writable(mask.hides) for mask in arrivals):
             return arrivals
@@ -266,10 +266,10 @@ class MaskWatcher:
             mask = self.masks[path]
             for place in self._places(mask) if mask.form != EMPTY else ():
                 if place in self._files:
-                    masks.refresh(self._root + self._files[place], mask)
+                    mask.refresh(self._root + self._files[place])
 
-    def _places(self, mask: Bind) -> list[str]:
-        is_asked_for = self._boot.hiding.asks_for(mask)
+    def _places(self, mask: Mask) -> list[str]:
+        is_asked_for = self._boot.guards.hiding.asks_for(mask)
         return guards.places_to_mask(self._view, mask.hides, unless_named=not is_asked_for)
 
     def _cover_all(self, changed: list[str]) -> None:
@@ -282,7 +282,7 @@ class MaskWatcher:
             self._cover(exposed)
         raise _cannot_hide(min(exposed))
 
-    def _exposed(self, changed: list[str]) -> dict[str, tuple[Bind, os.stat_result]]:
+    def _exposed(self, changed: list[str]) -> dict[str, tuple[Mask, os.stat_result]]:
         found = {}
         for mask in self.masks.values():
             for place in self._places(mask):
@@ -300,12 +300,12 @@ class MaskWatcher:
                     found[place] = mask, status
         return found
 
-    def _cover(self, exposed: dict[str, tuple[Bind, os.stat_result]]) -> None:
+    def _cover(self, exposed: dict[str, tuple[Mask, os.stat_result]]) -> None:
         for place, (mask, status) in exposed.items():
             is_directory, file = status.st_mode >> 12 == 0o04, self._files.get(place)
             if not file or os.path.isdir(self._root + file) != is_directory:
                 self._files[place] = file = layout.MASK % os.urandom(6).hex()
-                masks.make(self._root + file, mask.replace(is_directory=is_directory))
+                mask.replace(is_directory=is_directory).make(self._root + file)
                 self._our_inodes.add(os.lstat(self._root + file)[1:3])
         self._gofer.mount({place: self._files[place] for place in exposed})
         opened = OpenFiles(self._sentry)
@@ -315,13 +315,13 @@ class MaskWatcher:
                     f"the command opened {printable(mask.hides)} just as the host saved "
                     "it, and was ended; if you do not trust it, change the secrets in that file"
                 )
-            if (bind := self._view.covering(place)) and bind.writable:
+            if self._view.is_writable(place):
                 # A mount in the gofer alone would not keep the command from replacing the file.
                 self._to_pin.append(place)
 
-    def _was_read(self, mask: Bind, status: os.stat_result, opened: OpenFiles) -> bool:
+    def _was_read(self, mask: Mask, status: os.stat_result, opened: OpenFiles) -> bool:
         # A mask moves along when the host renames its file.
-        if mask.form not in (EMPTY, REDACTED) or status[1:3] in self._our_inodes:
+        if not mask.keeps_out or status[1:3] in self._our_inodes:
             return False
         return opened.has_opened(status) and self._in_sight.is_newly_exposed(mask.hides, status)
 
@@ -359,7 +359,7 @@ def _can_be_read(status: os.stat_result) -> bool:
     return status.st_mode >> 12 in (0o04, 0o10)
 
 
-def _wait_for_git(arrivals: list[Bind]) -> bool:
+def _wait_for_git(arrivals: list[Mask]) -> bool:
     """A checkout writes its index last, and until then its files seem untracked."""
     worktrees = {gitindex.worktree_of(mask.hides) for mask in arrivals if mask.is_found}
     locks = [gitindex.git_directory(top) + "/index.lock" for top in worktrees if top]

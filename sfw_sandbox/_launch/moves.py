@@ -9,7 +9,7 @@ from .._sys import forking, host, paths
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .._plan.view import Bind
+    from .._plan.masks import Mask
 
 # Each takes one of our caller's descriptors.
 _MOST_DIRECTORIES = 256
@@ -20,9 +20,9 @@ class Moves:
 
     def __init__(self) -> None:
         self._directories: dict[str, int] = {}
-        self._masks: list[Bind] = []
+        self._masks: list[Mask] = []
 
-    def follow(self, masks: list[Bind]) -> None:
+    def follow(self, masks: list[Mask]) -> None:
         """These take the place of the earlier ones."""
         if masks == self._masks:
             return
@@ -37,7 +37,7 @@ class Moves:
         if masks:
             remembered.add(masks)
 
-    def moved(self) -> dict[str, Bind]:
+    def moved(self) -> dict[str, Mask]:
         """By its old path, a new mask for each secret that was moved since the last call."""
         new_homes = {}
         for home, fd in list(self._directories.items()):

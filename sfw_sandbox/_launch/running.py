@@ -227,7 +227,9 @@ class RunningJob:
 
     def _enforce(self, broken: Verdict) -> None:
         allowed = (self.spec.limits.total_memory_mib or 0) * MIB + self.memory_leash
-        gently = self.handle.boot.cow and (broken.status == "cpu" or self.watchdog.memory < allowed)
+        gently = self.handle.boot.workspace and (
+            broken.status == "cpu" or self.watchdog.memory < allowed
+        )
         if not self.cut_short:
             self._cut(broken, signal.SIGKILL)
         if not gently:

@@ -8,6 +8,8 @@ from .._model.caller import KERNEL_DIRECTORIES, Caller
 from .._model.errors import SandboxError
 from .._sys import paths
 from . import git, system
+from .masks import Mask
+from .mounts import Scratch
 from .places import is_reserved
 from .plan import Plan
 
@@ -40,8 +42,8 @@ class Advisor:
         if not os.path.exists(path):
             return False
         real = paths.trace(path)[0]
-        bind = self.view.covering(real)
-        is_covered = bind and (bind.named or not bind.is_tmpfs)
+        mount = self.view.covering(real)
+        is_covered = mount and (mount.is_fixed or not isinstance(mount, Scratch))
         is_seen = self.view.host_path(self.view.resolve(path)) or is_covered
         return not is_seen and self.may_suggest(real)
 
@@ -53,13 +55,12 @@ class Advisor:
 
     def is_read_only(self, path: str) -> bool:
         """Whether a path lies in a mount of the host's that cannot be written."""
-        bind, boot = self.view.covering(path), self._plan.boot
-        is_copied = paths.within_any(path, filter(None, (boot.cow, boot.cow_git)))
-        return bool(bind and bind.source and not bind.writable and not is_copied)
+        bind = self.view.bind_over(path)
+        return bool(bind and not bind.writable and not self._plan.boot.is_in_workspace(path))
 
     def for_write(self, path: str, *, is_directory: bool = False) -> str:
         repository = self._plan.advice.repository
-        if (bind := self.view.covering(path)) and bind.hides:
+        if isinstance(self.view.covering(path), Mask):
             return f"{path} is kept out, and so cannot be written"
         if repository and self._is_gits(path, repository):
             flags = "--rw " + self._relative(repository + "/.git")

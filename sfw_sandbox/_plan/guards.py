@@ -7,8 +7,9 @@ import os
 from .._model.caller import KERNEL_DIRECTORIES
 from .._sys import paths
 from . import git, ownfiles, state
+from .masks import Mask
+from .mounts import GUARD, Bind
 from .stores import credential_stores
-from .view import Bind
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,16 +42,16 @@ def guard_of(path: str, guarded: Iterable[str]) -> str | None:
     return max(found, key=len, default=None)
 
 
-def hide(view: View, mask: Bind, *, unless_named: bool) -> bool:
+def hide(view: View, mask: Mask, *, unless_named: bool) -> bool:
     """Mask an existing host path wherever it shows, and drop the unasked mounts below it.
 
     With `unless_named`, a mount of exactly that path stays, at the one place that was asked for.
     False if nothing had to be masked.
     """
     real = mask.hides
-    for bind in list(view.binds.values()):
-        if bind.source and paths.within(bind.source, real) and not bind.named:
-            del view.binds[bind.destination]
+    for bind in view.binds():
+        if paths.within(bind.source, real) and not bind.is_fixed:
+            del view.mounts[bind.destination]
     # runsc cannot mount on a file that it cannot read, and neither can the command read it.
     if (
         os.path.isfile(real)
@@ -69,15 +70,15 @@ def places_to_mask(view: View, real: str, *, unless_named: bool) -> list[str]:
     return [
         place
         for place in view.places_of(real)
-        if not (unless_named and place in view.binds and view.binds[place].named)
+        if not (unless_named and place in view.mounts and view.mounts[place].is_fixed)
     ]
 
 
 def hide_kernel_directories(view: View) -> None:
     """A mount of the host's root would bring its /proc along, with every process's variables."""
-    for bind in [bind for bind in view.binds.values() if bind.source == "/"]:
+    for bind in [bind for bind in view.binds() if bind.source == "/"]:
         for directory in KERNEL_DIRECTORIES:
-            view.add(Bind("", bind.destination + directory, "the host's kernel files"))
+            view.add(Mask(bind.destination + directory, "the host's kernel files", GUARD, ""))
 
 
 def git_entries(trees: Iterable[str]) -> dict[str, list[str]]:
@@ -93,7 +94,7 @@ def protect_git(view: View, entries: dict[str, list[str]]) -> tuple[dict[str, st
     is one, the text of a `.git` file for the worker to cover it with; and then any further
     symlinks on the way to a git directory, and missing ones, which the command can replace.
     """
-    named = [bind for bind in view.binds.values() if bind.writable]
+    named = [bind for bind in view.binds() if bind.writable]
     every_directory = [
         real
         for entry, directories in entries.items()
@@ -109,10 +110,10 @@ def protect_git(view: View, entries: dict[str, list[str]]) -> tuple[dict[str, st
         for real in directories:
             for place in view.writable_places(real):
                 # A git directory that was named itself stays writable, with its submodules'.
-                outer = view.covering(place)
+                outer = view.bind_over(place)
                 is_named = outer and paths.within_any(outer.source, every_directory)
-                if place not in view.binds and not is_named:
-                    view.add(Bind(real, place, "git directory", is_directory=os.path.isdir(real)))
+                if place not in view.mounts and not is_named:
+                    view.add(Bind.of(real, "git directory", GUARD, place))
         wanted, links = git.directories_of(entry)
         for link in [*links, *(path for path in wanted if path not in directories)]:
             places = view.writable_places(link)
@@ -131,11 +132,15 @@ def pin_ancestors(view: View, more: Iterable[str] = ()) -> None:
     A rename would take the guard along, and let the command put its own file at the old path.
     A project secret loses nothing by that, and `git mv` could not cross the further mounts.
     """
-    guards = [b.destination for b in view.binds.values() if not (b.writable or b.is_found)]
+    guards = [
+        place
+        for place, mount in view.mounts.items()
+        if not (mount.writable or (isinstance(mount, Mask) and mount.is_found))
+    ]
     for directory in [
         directory for guard in (*guards, *more) for directory in paths.ancestors(guard)
     ]:
-        outer = view.covering(directory)
-        if outer and outer.source and outer.writable and outer.destination != directory:
+        outer = view.bind_over(directory)
+        if outer and outer.writable and outer.destination != directory:
             source = paths.rebase(directory, outer.destination, outer.source)
-            view.add(Bind(source, directory, "holds a protected path", writable=True))
+            view.add(Bind.of(source, "holds a protected path", GUARD, directory, writable=True))

@@ -13,7 +13,7 @@ from .._sys import host, paths
 from .._wire import layout
 from . import git, gitindex, guards
 from .gitconfig import format_setting
-from .view import EXCLUDE, INDEX, Bind
+from .masks import EXCLUDE, GLOB_ESCAPES, INDEX, Mask, patterns
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,17 +28,11 @@ _FILTER = {
     # `git diff` asks no filter about an empty file.
     "diff.sfw-hidden.command": "true",
 }
-_ESCAPES = {ord(char): "\\" + char for char in "\\*?["} | dict.fromkeys(range(33), "[^!-~]")
 
 
-def patterns(names: Iterable[str], ending: str = "") -> str:
-    """Lines to add to an ignore or attributes file, which match just these names."""
-    return "".join(f"\n/{name.translate(_ESCAPES)}{ending}" for name in names) + "\n"
-
-
-def _by_worktree(masks: Iterable[Bind]) -> dict[str, dict[str, Bind]]:
+def _by_worktree(masks: Iterable[Mask]) -> dict[str, dict[str, Mask]]:
     """Each repository's masks, by their names in it."""
-    found: dict[str, dict[str, Bind]] = {}
+    found: dict[str, dict[str, Mask]] = {}
     for mask in masks:
         worktree = gitindex.worktree_of(mask.hides)
         if worktree and "/.git/" not in mask.hides[len(worktree) :] + "/":
@@ -46,18 +40,18 @@ def _by_worktree(masks: Iterable[Bind]) -> dict[str, dict[str, Bind]]:
     return found
 
 
-def _index_mask(directory: str, tracked: Iterable[str]) -> Bind:
-    mask = Bind.mask(directory + "/index", "git's index, which lists hidden files")
+def _index_mask(directory: str, tracked: Iterable[str]) -> Mask:
+    mask = Mask.of(directory + "/index", "git's index, which lists hidden files")
     return mask.replace(form=INDEX, names=tuple(tracked))
 
 
-def _exclude_mask(directory: str, untracked: Iterable[str]) -> Bind:
+def _exclude_mask(directory: str, untracked: Iterable[str]) -> Mask:
     common = git.directories_of(directory)[0][-1]
-    mask = Bind.mask(paths.trace(common + "/info/exclude")[0], "git's list of what to ignore")
+    mask = Mask.of(paths.trace(common + "/info/exclude")[0], "git's list of what to ignore")
     return mask.replace(form=EXCLUDE, names=tuple(untracked))
 
 
-def for_running_sandbox(view: View, masks: Iterable[Bind], *, is_copied: bool) -> list[Bind]:
+def for_running_sandbox(view: View, masks: Iterable[Mask], *, is_copied: bool) -> list[Mask]:
     """Masks on git's own files, since its settings inside are fixed at the boot."""
     found = []
     for worktree, named in _by_worktree(masks).items():
@@ -70,7 +64,7 @@ def for_running_sandbox(view: View, masks: Iterable[Bind], *, is_copied: bool) -
     return [mask for mask in found if mask.names and _can_be_masked(view, mask)]
 
 
-def _can_be_masked(view: View, mask: Bind) -> bool:
+def _can_be_masked(view: View, mask: Mask) -> bool:
     """Git's directory is the project's own claim, so it must not lead to a file of another kind."""
     is_gits = mask.hides.endswith(("/index", "/info/exclude"))
     return is_gits and os.path.isfile(mask.hides) and bool(view.places_of(mask.hides))
@@ -89,11 +83,11 @@ class HiddenFromGit:
         self._copied = list(copied)
         self.writable_indexes: dict[str, list[str]] = {}
 
-    def add(self, masks: Iterable[Bind]) -> None:
+    def add(self, masks: Iterable[Mask]) -> None:
         for number, (worktree, named) in enumerate(_by_worktree(masks).items()):
             self._add_repository(worktree, named, f"{layout.PRIVATE}/git-{number}")
 
-    def _add_repository(self, worktree: str, named: dict[str, Bind], own: str) -> None:
+    def _add_repository(self, worktree: str, named: dict[str, Mask], own: str) -> None:
         directory = gitindex.git_directory(worktree)
         if not (places := self._view.places_of(directory)):
             return
@@ -120,13 +114,12 @@ class HiddenFromGit:
             self._mask_index(directory, tracked)
         self._files[own + "/config"] = "".join(map(format_setting, settings, settings.values()))
         for place in places:
-            key = f"includeIf.gitdir:{place.translate(_ESCAPES)}.path"
+            key = f"includeIf.gitdir:{place.translate(GLOB_ESCAPES)}.path"
             self._files["/etc/gitconfig"] += format_setting(key, own + "/config")
 
     def _can_write(self, places: list[str]) -> bool:
-        binds = map(self._view.covering, places)
         is_copied = any(paths.within_any(place, self._copied) for place in places)
-        return is_copied or any(bind and bind.writable for bind in binds)
+        return is_copied or any(map(self._view.is_writable, places))
 
     def _extended(self, own: str, kind: str, names: list[str], ending: str) -> str:
         """A file with the user's own patterns, and then one for each name."""
@@ -142,16 +135,15 @@ class HiddenFromGit:
             if _can_be_masked(self._view, mask):
                 guards.hide(self._view, mask, unless_named=False)
 
-    def _fill(self, mask: Bind, names: tuple[str, ...]) -> None:
-        for bind in list(self._view.binds.values()):
-            if bind.hides == mask.hides:
-                self._view.add(bind.replace(names=names))
+    def _fill(self, mask: Mask, names: tuple[str, ...]) -> None:
+        for mount in list(self._view.mounts.values()):
+            if isinstance(mount, Mask) and mount.hides == mask.hides:
+                self._view.add(mount.replace(names=names))
 
     def _mask_index(self, directory: str, tracked: list[str]) -> None:
         mask = _index_mask(directory, tracked)
         for place in self._view.places_of(mask.hides):
-            outer = self._view.covering(place)
-            if outer and outer.writable:
+            if self._view.is_writable(place):
                 self.writable_indexes[directory] = tracked
             else:
                 self._view.add(mask.replace(destination=place))

@@ -8,7 +8,7 @@ import stat
 from .._model.value import Value
 from .._sys import host, paths
 from . import gitindex, secretnames, shortcuts
-from .view import EMPTY, REDACTED, Bind
+from .masks import EMPTY, LARGEST_SETTINGS, REDACTED, Mask
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     # A directory, a regular expression for paths from there, and False if it was negated.
     Pattern = tuple[str, str, bool]
 
-LARGEST_SETTINGS = 1 << 20
 _LARGEST_TRACKED = 32 << 20
 _START_OF_KEY = 64 * 1024
 
@@ -56,7 +55,7 @@ class Hiding(Value):
         """Whether the host could put anything to hide where the sandbox sees it."""
         return bool(self.trees or self.stores or self.hidden.paths)
 
-    def asks_for(self, mask: Bind) -> bool:
+    def asks_for(self, mask: Mask) -> bool:
         """Whether the user wants this hidden, even where a mount names it."""
         return self.hidden.selects(mask.hides, is_directory=mask.is_directory)
 
@@ -86,7 +85,7 @@ class Judge:
                 )
         return sorted(set(found))
 
-    def mask_for(self, path: str, known_as: str = "") -> Bind | None:
+    def mask_for(self, path: str, known_as: str = "") -> Mask | None:
         """The mask that a path needs, at its own place. A symlink passes that on to its target.
 
         With `known_as`, the file is judged as if it had that path.
@@ -102,14 +101,14 @@ class Judge:
         if not (is_directory or stat.S_ISREG(mode)):
             return None
         if path in rules.hidden.paths:
-            return Bind.mask(real, "--hide")
+            return Mask.of(real, "--hide")
         if path in rules.stores:
-            mask, form = Bind.mask(real, rules.stores[path]), rules.installed.get(path)
+            mask, form = Mask.of(real, rules.stores[path]), rules.installed.get(path)
             return mask.replace(form=form, is_found=True) if form else mask
         if real != path and not paths.within_any(real, rules.trees):
             return None  # A project's symlink must not mask the system.
         if rules.hidden.selects(path, is_directory=is_directory):
-            return Bind.mask(real, "--hide")
+            return Mask.of(real, "--hide")
         if is_directory or not paths.within_any(path, rules.trees):
             return None
         name = known_as or path
@@ -120,7 +119,7 @@ class Judge:
         if not (kind and (form := self._form_of_secret(real, name, kind))):
             return None
         reason = "a project secret" if form == EMPTY else "shown without its credentials"
-        mask = Bind.mask(real, reason)
+        mask = Mask.of(real, reason)
         return mask.replace(form=form, is_found=True, known_as=name if name != real else "")
 
     def _form_of_secret(self, real: str, known_as: str, kind: str) -> str | None:

@@ -78,7 +78,7 @@ def for_failure(plan: Plan, program: str | None, output: str, killed_by: int | N
     found = [*reader.about_files(), *_about_limits(plan, output), *_about_network(plan, output)]
     found += [advice for pattern, advice in _WAYS_ROUND if pattern.search(output)][:1]
     found = found or leftout.hints(plan, output)
-    if not found and not plan.boot.trace and _MAY_BE_OURS.search(output):
+    if not found and not plan.boot.process.is_traced and _MAY_BE_OURS.search(output):
         found.append("if this works outside the sandbox, add --trace to see what it was refused")
     return [printable(hint) for hint in dict.fromkeys(found)]
 
@@ -103,14 +103,18 @@ def _about_network(plan: Plan, output: str) -> Iterator[str]:
     is_cut_off = _NO_NETWORK.search(output)
     if plan.allow_net and is_cut_off:
         yield "only allowed names resolve; add --allow-net HOST, or --forward for a bare address"
-    elif plan.boot.network == "none" and not plan.allow_net and (is_cut_off or _NO_INDEX in output):
+    elif (
+        plan.boot.network.mode == "none"
+        and not plan.allow_net
+        and (is_cut_off or _NO_INDEX in output)
+    ):
         yield "the sandbox has no network; add --allow-net HOST, or --network host for all"
 
 
 def _about_limits(plan: Plan, output: str) -> Iterator[str]:
     limits = plan.job.limits
     if re.search(r"No space left on device|ENOSPC|File too large|File size limit", output):
-        is_counted = plan.boot.has_chosen_memory and "space left" in output
+        is_counted = plan.boot.process.has_chosen_memory and "space left" in output
         more = ", or -m for more files" if is_counted else ""
         yield f"/tmp and each file are limited to {limits.tmp_mib} MiB; raise --tmp-mib{more}"
     if limits.memory_mib and _NO_ADDRESS_SPACE.search(output):

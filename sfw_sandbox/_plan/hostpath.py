@@ -31,6 +31,10 @@ class Distrust(Value):
     trees: Sequence[str] = ()
     guarded: Sequence[str] = ()
 
+    def trees_of(self, caller: Caller) -> list[str]:
+        """All that are untrusted, the caller's project among them."""
+        return list(filter(None, (caller.project, *self.trees)))
+
 
 def distrust_for(config: Config, caller: Caller) -> Distrust:
     """A mount is as untrusted as the project if a command writes it, or it is a repository."""
@@ -64,7 +68,7 @@ class HostPath:
 
     def check(self, distrust: Distrust) -> None:
         """Refuse the path if an untrusted symlink redirects it."""
-        trees = list(filter(None, (self._caller.project, *distrust.trees)))
+        trees = distrust.trees_of(self._caller)
         for link in self.links:
             # The outermost tree decides: within the project, a mount's link may lead beside it.
             tree = min((tree for tree in trees if paths.within(link, tree)), key=len, default=None)

@@ -6,21 +6,21 @@ from collections.abc import Iterable
 
 from .._model.errors import printable
 from .._sys import paths
+from .masks import REDACTED, Mask
 from .plan import Plan
-from .view import REDACTED, Bind
 
 _MOST_LISTED = 5
 
 
-def _in_project(plan: Plan, masks: Iterable[Bind]) -> dict[str, Bind]:
+def _in_project(plan: Plan, masks: Iterable[Mask]) -> dict[str, Mask]:
     """By relative path, the nearest first."""
-    trees = plan.boot.hiding.trees
+    trees = plan.boot.guards.hiding.trees
     found = [mask for mask in masks if mask.is_found and paths.within_any(mask.hides, trees)]
     found.sort(key=lambda mask: mask.hides.count("/"))
     return {os.path.relpath(mask.hides, plan.advice.cwd): mask for mask in found}
 
 
-def summary(plan: Plan, masks: Iterable[Bind]) -> list[str]:
+def summary(plan: Plan, masks: Iterable[Mask]) -> list[str]:
     """A line for a person, if any of the project's secrets is kept out."""
     names = [
         f"the credentials in {name}" if mask.form == REDACTED else name
@@ -30,7 +30,7 @@ def summary(plan: Plan, masks: Iterable[Bind]) -> list[str]:
     return [printable(f"kept out: {', '.join(names[:_MOST_LISTED])}{more}")] if names else []
 
 
-def ways_to_show(plan: Plan, masks: list[Bind], output: str) -> list[str]:
+def ways_to_show(plan: Plan, masks: list[Mask], output: str) -> list[str]:
     """A hint for a command that failed: the files that its output names, or else the project's."""
     own = {mask.hides: name for name, mask in _in_project(plan, masks).items()}
     named = [m.hides for m in masks if m.is_found and os.path.basename(m.hides) in output]

@@ -9,10 +9,10 @@ from .._sys import host, paths
 from . import guards, remembered
 from .hiding import Hiding, Judge, Selector
 from .installed import MIXED
+from .masks import EMPTY, REDACTED, Mask
 from .search import MOST_NAMES, Search
 from .secretnames import possible_secrets
 from .shortcuts import QuickSearch
-from .view import EMPTY, REDACTED, Bind
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Masking:
             shown=self._selector(config.show, "--show"),
         )
         self.notices: list[str] = []
-        self.masks: dict[str, Bind] = {}
+        self.masks: dict[str, Mask] = {}
 
     def _selector(self, entries: Sequence[object], flag: str) -> Selector:
         if not entries:
@@ -59,7 +59,7 @@ class Masking:
     def apply(self, trees: Iterable[str], present: dict[str, str], absent: dict[str, str]) -> None:
         """`trees` are searched for project secrets. The rest are known places, with reasons."""
         stores = absent | present
-        sources = tuple(bind.source.rstrip("/") + "/" for bind in self._binds() if bind.source)
+        sources = tuple(bind.source.rstrip("/") + "/" for bind in self._view.binds())
         trees = set(trees)
         self.rules = self.rules.replace(
             trees=sorted(tree for tree in trees if not paths.within_any(tree, trees - {tree})),
@@ -75,17 +75,17 @@ class Masking:
                 self._add(mask)
         self._notice_idle_patterns()
 
-    def _remembered(self, judge: Judge, path: str, known_as: str) -> Bind | None:
+    def _remembered(self, judge: Judge, path: str, known_as: str) -> Mask | None:
         if host.status(path) or host.is_gone(path) or self.rules.shown.selects(path):
             return judge.mask_for(path, known_as)
         # Its directory is closed, and the command may be able to open it again.
         closed = next(filter(host.status, paths.ancestors(path)))
-        return Bind.mask(closed, "a closed directory that holds a secret").replace(is_found=True)
+        return Mask.of(closed, "a closed directory that holds a secret").replace(is_found=True)
 
     def _suspects(self, judge: Judge) -> Iterator[str]:
         search = Search(_MOST_NAMES_FOR_PATTERNS, skips=False)
         for base in dict.fromkeys(base for base, _, _ in self.rules.hidden.patterns):
-            if any(bind.source and paths.overlap(base, bind.source) for bind in self._binds()):
+            if any(paths.overlap(base, bind.source) for bind in self._view.binds()):
                 for listing in search.walk(base):
                     yield from judge.suspects(*listing)
         if search.stopped_at:
@@ -104,10 +104,7 @@ class Masking:
                 f"{printable(search.stopped_at)}; name any secret there or deeper with --hide"
             )
 
-    def _binds(self) -> list[Bind]:
-        return list(self._view.binds.values())
-
-    def _add(self, mask: Bind) -> None:
+    def _add(self, mask: Mask) -> None:
         if guards.hide(self._view, mask, unless_named=not self.rules.asks_for(mask)):
             self.masks[mask.hides] = mask
         if len(self.masks) > MOST_MASKS:

@@ -11,9 +11,10 @@ from .._sys import paths
 from .._wire import layout
 from . import git, guards
 from .hostpath import Distrust, HostPath, open_directory, open_resolved
+from .mounts import SYSTEM, USER, Bind, MountSpec, Scratch
 from .places import is_reserved
 from .plan import identity
-from .view import Bind, View
+from .view import View
 
 _CACHE_VARIABLE = "SFW_TYPE_CACHE"
 
@@ -80,12 +81,12 @@ class NamedMounts:
                 f"{what} would replace or expose {destination}, which the sandbox provides; "
                 f"mount something narrower, or elsewhere: {flag} SRC:/data"
             )
-        self._add(Bind(source, destination, flag, mount.writable, not os.path.isfile(source), True))
+        self._add(Bind.of(source, flag, USER, destination, writable=mount.writable))
         worktree, name = os.path.split(source)
         if mount.writable and name == ".git" and (outside := git.outside_directory(worktree)):
             # In a worktree, `.git` only points to what the user means.
             self._check_source(outside, what)
-            self._add(Bind(outside, outside, flag, writable=True, named=True))
+            self._add(Bind.of(outside, flag, USER, writable=True))
 
     def _is_new_directory(self, source: str, what: str) -> bool:
         parent, name = os.path.split(source)
@@ -109,7 +110,7 @@ class NamedMounts:
     def add_scratch(self, config: Config) -> None:
         view = self._view
         if not view.covering(layout.VAR_TMP):
-            view.add(Bind("", layout.VAR_TMP, "scratch", writable=True))
+            view.add(Scratch(layout.VAR_TMP, "scratch", SYSTEM))
         for path in map(str, config.tmpfs):
             inside = view.resolve(self._caller.absolute(path))
             if inside in ("/tmp", "/dev/shm"):
@@ -119,14 +120,13 @@ class NamedMounts:
                     f"--tmpfs {path} would replace {inside}, which the sandbox provides; "
                     "choose another path"
                 )
-            self._add(Bind("", inside, "--tmpfs", writable=True, named=True))
+            self._add(Scratch(inside, "--tmpfs", USER))
 
-    def _add(self, bind: Bind) -> None:
-        earlier = self._view.binds.get(bind.destination)
-        clashes = earlier and (earlier.source, earlier.writable) != (bind.source, bind.writable)
-        if earlier and clashes and earlier.is_asked_for:
-            raise SandboxError(f"two different mounts are given for {bind.destination}; keep one")
-        self._view.add(bind)
+    def _add(self, mount: MountSpec) -> None:
+        earlier = self._view.mounts.get(mount.destination)
+        if earlier and earlier.origin == USER and earlier.replace(reason=mount.reason) != mount:
+            raise SandboxError(f"two different mounts are given for {mount.destination}; keep one")
+        self._view.add(mount)
 
 
 def _make_directory(real: str, what: str) -> None:

@@ -8,7 +8,7 @@ from .._model.config import Config
 from .._sys import host
 from .._wire import layout
 from . import ecosystems
-from .plan import Plan
+from .plan import NetworkSpec, Plan
 from .toolcache import without_network
 from .toolsettings import ToolSettings
 from .view import View
@@ -31,14 +31,17 @@ class Network:
         self._rules = [netrules.parse_rule(text) for text in config.allow_net]
         self._copies: dict[str, str] = {}
         self._forward, self._publish = ports.parse_all(config.forward, config.publish)
-        self._names = netrules.name_patterns(self._rules)
+        names, forwards = netrules.name_patterns(self._rules), [link[0] for link in self._forward]
+        self.spec = NetworkSpec(
+            config.network, bool(self._rules), names, forwards, bool(self._publish)
+        )
         self._upstream = netrules.upstream_settings(caller.environ) if self._rules else {}
         self.env: dict[str, str] = {}
         self.files: dict[str, str] = {}
         self.read: list[str] = []
         if self._rules:
             self.env |= netrules.proxy_variables(self._rules)
-        if self._names:
+        if names:
             self.files["/etc/resolv.conf"] = f"nameserver {layout.RESOLVER}\n"
         if self._publish:
             self.env |= ecosystems.POLLING
@@ -46,15 +49,7 @@ class Network:
             self._pass_certificates()
 
     def added_to(self, plan: Plan) -> Plan:
-        forwards = [port for port, _, _ in self._forward]
-        return plan.replace(
-            boot=plan.boot.replace(
-                names=self._names, forwards=forwards, publishes=bool(self._publish)
-            ),
-            upstream=self._upstream,
-            forward=self._forward,
-            publish=self._publish,
-        )
+        return plan.replace(upstream=self._upstream, forward=self._forward, publish=self._publish)
 
     def _pass_certificates(self) -> None:
         environ = self._caller.environ

@@ -5,7 +5,8 @@ import os
 from .._model import xdg
 from .._model.errors import SandboxError, describe
 from .._sys import host, paths
-from .view import Bind, View
+from .mounts import GUARD, Bind
+from .view import View
 
 
 def directories() -> dict[str, str]:
@@ -65,7 +66,7 @@ def protect(view: View, *, makes: bool) -> dict[str, str]:
             )
     for real in linked:
         for place in view.writable_places(real):
-            view.add(Bind(real, place, "a profile", is_directory=False))
+            view.add(Bind.of(real, "a profile", GUARD, place))
     made = {}
     for path, reason in directories().items():
         real = paths.trace(path)[0]
@@ -86,12 +87,12 @@ def protect_programs(view: View, programs: tuple[str, ...]) -> list[str]:
     resolved = [view.trace(path)[0] for path in programs] if view.writable_mounts() else []
     for real in resolved:
         for place in view.writable_places(real):
-            outer = view.covering(place)
+            outer = view.bind_over(place)
             if outer and paths.within_any(outer.source, resolved):
                 warnings.append(
                     f"warning: the command can change {real}, which the next run executes outside "
                     "the sandbox; install sfw-sandbox outside the writable mount (pipx, uv tool)"
                 )
             else:
-                view.add(Bind(real, place, "runs on the host", is_directory=os.path.isdir(real)))
+                view.add(Bind.of(real, "runs on the host", GUARD, place))
     return warnings[:1]

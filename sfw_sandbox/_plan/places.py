@@ -9,7 +9,8 @@ from .._model.errors import SandboxError
 from .._sys import paths
 from .._wire import layout
 from . import git
-from .view import Bind, View
+from .mounts import NEEDED, Bind, MountSpec, Scratch
+from .view import View
 
 
 def is_reserved(destination: str) -> bool:
@@ -19,23 +20,24 @@ def is_reserved(destination: str) -> bool:
     return paths.within_any(destination, provided) and not paths.within(destination, "/dev/shm")
 
 
-def checked_mount_point(view: View, bind: Bind) -> list[str]:
-    """The host path that `bind` is mounted on, if it is on one."""
-    if not paths.is_utf8(bind.source + bind.destination):
-        raise SandboxError(f"gVisor cannot mount {bind.destination}, which is not UTF-8; rename it")
-    outer = view.above(bind.destination)
-    if outer is None or not outer.source:
+def checked_mount_point(view: View, mount: MountSpec) -> list[str]:
+    """The host path that `mount` is mounted on, if it is on one."""
+    place = mount.destination
+    if not paths.is_utf8(place + (mount.source if isinstance(mount, Bind) else "")):
+        raise SandboxError(f"gVisor cannot mount {place}, which is not UTF-8; rename it")
+    outer = view.above(place)
+    if not isinstance(outer, Bind):
         return []
     # runsc would create a missing mount point, on the host, and leave it there.
-    point = paths.rebase(bind.destination, outer.destination, outer.source)
+    point = paths.rebase(place, outer.destination, outer.source)
     if paths.trace(point)[0] != point or not os.path.exists(point):
         raise SandboxError(
-            f"cannot mount at {bind.destination}: it is inside the mount of {outer.source}, where "
+            f"cannot mount at {place}: it is inside the mount of {outer.source}, where "
             f"{point} does not exist; create it, or choose a destination such as /data"
         )
-    if os.path.isdir(point) != bind.is_directory:
+    if os.path.isdir(point) != mount.is_directory:
         raise SandboxError(
-            f"cannot mount at {bind.destination}: a file and a directory cannot replace each "
+            f"cannot mount at {place}: a file and a directory cannot replace each "
             "other; choose another destination"
         )
     return [point]
@@ -57,15 +59,15 @@ def git_for_cow(view: View, top: str) -> str | None:
     if not directory or not outer or outer.writable or not view.shows(directory):
         return None
     # Within its git directory, the worktree's changes would count as that directory's.
-    if os.path.islink(pointer) or pointer in view.binds or paths.within(top, directory):
+    if os.path.islink(pointer) or pointer in view.mounts or paths.within(top, directory):
         return None
-    view.add(Bind(pointer, pointer, "git directory", is_directory=False, named=True))
+    view.add(Bind.of(pointer, "git directory", NEEDED))
     return directory
 
 
 def _is_in_plain_scratch(view: View, path: str) -> bool:
-    bind = view.covering(path)
-    return bool(bind and bind.is_tmpfs and not view.above(bind.destination))
+    mount = view.covering(path)
+    return isinstance(mount, Scratch) and not view.above(mount.destination)
 
 
 def needed_links(view: View, taken: list[str]) -> dict[str, str]:
@@ -81,15 +83,15 @@ def needed_links(view: View, taken: list[str]) -> dict[str, str]:
     }
 
 
-def installations(view: View, installed: list[Bind]) -> list[str]:
-    """Those of `installed` that are as they were, under no other mount, and not writable."""
+def cache_installations(view: View, installed: list[Bind]) -> None:
+    """Cache those of `installed` that are as they were, under no other mount, and not writable."""
     aliases = [bind.source for bind in view.writable_mounts() if bind.source != bind.destination]
-    return sorted(
-        bind.source
-        for bind in installed
-        if bind.is_directory
-        and view.binds.get(bind.destination) == bind
-        and not view.above(bind.destination)
-        and not paths.within_any(bind.destination, ("/tmp", *KERNEL_DIRECTORIES))
-        and not any(paths.overlap(bind.source, alias) for alias in aliases)
-    )
+    for bind in installed:
+        if (
+            bind.is_directory
+            and view.mounts.get(bind.destination) == bind
+            and not view.above(bind.destination)
+            and not paths.within_any(bind.destination, ("/tmp", *KERNEL_DIRECTORIES))
+            and not any(paths.overlap(bind.source, alias) for alias in aliases)
+        ):
+            view.add(bind.replace(is_cached=True))

@@ -6,17 +6,21 @@ import os
 
 from .._model.limits import Limits
 from .._model.value import Value
+from .._sys import paths
 from . import guards
 from .hiding import Hiding
 from .hostpath import Distrust
-from .view import Bind, View
+from .masks import Mask
+from .mounts import Bind, MountSpec
+from .view import View
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from typing import Any
 
-    from .._model.ports import Link
+    # A port inside, then a host and a port outside.
+    Link = tuple[int, str, int]
 
 # The dates of the releases of runsc that the test suite has passed on.
 TESTED_RELEASES = (20240729, 20260817)
@@ -48,68 +52,132 @@ class Runsc(Value):
         return self.date in TESTED_RELEASES
 
 
-class BootSpec(Value):
-    """All that is fixed at boot. A sandbox that exists will do only if its spec is equal.
+class Root(Value):
+    """What lies below all mounts. A kind of root says which files the bundle must hold for it."""
 
-    It holds nothing of a job's, and no secret.
-    """
-
-    binds: list[Bind]
-    links: dict[str, str]
-    copied: list[str]
-    generated: dict[str, str]
-    python: str
-    network: str
-    cow: str | None
-    # Only those that gVisor enforces, and the total memory, which it shows as the machine's.
-    limits: Limits
-    runsc: Runsc = Runsc()
-    # Whether it will serve more than one job.
-    lasting: bool = False
-    has_proxy: bool = False
-    # Symlinks that the worker covers with a read-only file, each with that file's text.
-    covers: Mapping[str, str] = {}
-    # The mounts, masks and network as they were asked for. Unlike binds, no write changes these.
-    asked: Mapping[str, list[str]] = {}
-    # The host as it was: each path whose replacement, arrival or removal matters, each `.git`
-    # near a writable mount, and what a sandbox inherits from whoever starts it.
-    identities: Mapping[str, tuple[int, ...]] = {}
-    git_entries: Mapping[str, list[str]] = {}
-    inherited: Sequence[object] = ()
-    # The ids that jobs have, and that the caller's files show.
-    user: tuple[int, int] = (0, 0)
-    # A worktree's git directory, which is copy-on-write along with it.
-    cow_git: str | None = None
-    has_chosen_memory: bool = False
-    # Whether the project, or a mount that was named, is a setgid directory.
-    has_setgid: bool = False
-    # Whether gVisor reports what jobs try; and if so, the paths that it is worst to try.
-    trace: bool = False
-    credential_stores: Sequence[str] = ()
+    links: dict[str, str] = {}
+    generated: dict[str, str] = {}
     # Files that the worker puts in `/tmp`, each with the path inside that it is copied from.
     scratch_copies: Mapping[str, str] = {}
+
+    def contents(self) -> dict[str, bytes]:
+        return {path: os.fsencode(text) for path, text in self.generated.items()}
+
+
+class HostRoot(Root):
+    """An empty, read-only root for the host's system to be mounted on, with some of its `/etc`."""
+
+    copied: Sequence[str] = ()
+
+    def contents(self) -> dict[str, bytes]:
+        found = super().contents()
+        for path in self.copied:
+            with open(path, "rb") as file:
+                found[path] = file.read()
+        return found
+
+
+class Workspace(Value):
+    """A directory that is copy-on-write, and with it a worktree's git directory."""
+
+    directory: str
+    git_directory: str | None = None
+
+    def tops(self) -> dict[str, str]:
+        """By their names in a change set."""
+        return {"": self.directory} | ({".git": self.git_directory} if self.git_directory else {})
+
+    def name_of(self, path: str) -> str | None:
+        """Its name in a change set, if it lies in the workspace."""
+        for name, top in reversed(self.tops().items()):
+            if paths.within(path, top):
+                return paths.rebase(path, top, "/" + name).strip("/")
+        return None
+
+
+class NetworkSpec(Value):
+    mode: str = "none"
+    has_proxy: bool = False
     # The patterns of names that resolve inside, the ports that lead out, and whether any lead in.
     names: Sequence[str] = ()
     forwards: Sequence[int] = ()
     publishes: bool = False
-    # The directories of the system and of toolchains, whose edits on the host need not show.
-    installations: Sequence[str] = ()
+
+
+class ProcessSpec(Value):
+    """The worker, and what every job inherits from it."""
+
+    python: str
+    # The ids that jobs have, and that the caller's files show.
+    user: tuple[int, int]
+    # Only those that gVisor enforces, and the total memory, which it shows as the machine's.
+    limits: Limits
+    has_chosen_memory: bool = False
+    # Whether it will serve more than one job.
+    lasting: bool = False
+    is_traced: bool = False
+
+
+class Guards(Value):
+    """What protects the host, besides the mounts themselves."""
+
     hiding: Hiding = Hiding()
+    # Symlinks that the worker covers with a read-only file, each with that file's text.
+    covers: Mapping[str, str] = {}
     # Git directories that the command can write, each with the hidden names that it tracks.
     writable_indexes: Mapping[str, list[str]] = {}
+    # Whether the project, or a mount that was named, is a setgid directory.
+    has_setgid: bool = False
+    # For a trace: the paths that it is worst to try.
+    credential_stores: Sequence[str] = ()
+
+
+class Stamp(Value):
+    """The host as it was, which says whether a booted sandbox is still good."""
+
+    # Of each path whose replacement, arrival or removal matters.
+    identities: Mapping[str, tuple[int, ...]] = {}
+    # Each `.git` near a writable mount.
+    git_entries: Mapping[str, list[str]] = {}
+    # What a sandbox inherits from whoever starts it.
+    inherited: Sequence[object] = ()
+
+
+class BootSpec(Value):
+    """All that is fixed at boot, so equal specs boot equal sandboxes.
+
+    It holds nothing of a job's, and no secret.
+    """
+
+    runsc: Runsc
+    root: Root
+    mounts: list[MountSpec]
+    process: ProcessSpec
+    workspace: Workspace | None = None
+    network: NetworkSpec = NetworkSpec()
+    guards: Guards = Guards()
+    stamp: Stamp = Stamp()
+
+    def binds(self) -> list[Bind]:
+        return [mount for mount in self.mounts if isinstance(mount, Bind)]
+
+    def masks(self) -> list[Mask]:
+        return [mount for mount in self.mounts if isinstance(mount, Mask) and mount.hides]
 
     def view(self) -> View:
-        view = View()
-        view.binds = {bind.destination: bind for bind in self.binds}
-        view.links = self.links
+        view = View(self.mounts)
+        view.links = self.root.links
         return view
+
+    def is_in_workspace(self, path: str) -> bool:
+        return self.workspace is not None and self.workspace.name_of(path) is not None
 
     def is_current(self) -> bool:
         """Whether planning again would give an equal spec. This is far quicker than trying."""
-        unchanged = all(
-            identity(path, by_content=any(was[2:])) == was for path, was in self.identities.items()
-        )
-        return unchanged and self.git_entries == guards.git_entries(self.view().writable_trees())
+        stamp = self.stamp
+        return all(
+            identity(path, by_content=any(was[2:])) == was for path, was in stamp.identities.items()
+        ) and stamp.git_entries == guards.git_entries(self.view().writable_trees())
 
 
 class JobSpec(Value):
@@ -177,6 +245,8 @@ class Plan(Value):
     boot: BootSpec
     job: JobSpec = JobSpec()
     advice: Advice = Advice()
+    # The mounts, masks and network as they were asked for, which no write changes.
+    asked: Mapping[str, list[str]] = {}
     # For the host's side: the paths that the user names, and the proxy.
     distrust: Distrust = Distrust()
     allow_net: Sequence[str] = ()

@@ -16,13 +16,27 @@ from . import ecosystems, environment, git, guards, ownfiles, places, state, sys
 from .gitconfig import GitSettings
 from .hostpath import Distrust, distrust_for
 from .masking import Masking
+from .mounts import NEEDED, PROJECT, USER, Bind
 from .named import NamedMounts
-from .plan import Advice, BootSpec, JobSpec, Plan, Runsc, identity
+from .plan import (
+    Advice,
+    BootSpec,
+    Guards,
+    HostRoot,
+    JobSpec,
+    NetworkSpec,
+    Plan,
+    ProcessSpec,
+    Runsc,
+    Stamp,
+    Workspace,
+    identity,
+)
 from .stores import credential_stores
 from .toolcache import without_network
 from .toolchains import Toolchains, redirect_caches
 from .toolsettings import ToolSettings
-from .view import Bind, View
+from .view import View
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,20 +48,7 @@ _BOOT_LIMITS = ("total_memory_mib", "memory_mib", "tmp_mib", "max_processes", "m
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
-def make_plan(
-    config: Config,
-    caller: Caller,
-    runsc: Runsc,
-    programs: Sequence[str],
-    *,
-    lasting: bool,
-    is_dry_run: bool,
-) -> Plan:
-    """`programs` are host paths to make runnable besides the toolchains, such as an interpreter."""
-    return _Planner(config, caller, is_dry_run).plan(runsc, programs, lasting)
-
-
-class _Planner:
+class Planner:
     def __init__(self, config: Config, caller: Caller, is_dry_run: bool) -> None:
         if config.repo and not caller.repository:
             raise SandboxError(f"--repo finds no git repository around {caller.cwd}; drop it")
@@ -76,7 +77,11 @@ class _Planner:
 
             self._home = home_for(caller, config.cache_key)
 
-    def plan(self, runsc: Runsc, programs: Sequence[str], lasting: bool) -> Plan:
+    def plan(self, runsc: Runsc, programs: Sequence[str], *, lasting: bool, waits: bool) -> Plan:
+        """`programs` are host paths to make runnable besides the toolchains, such as interpreters.
+
+        `waits` is for a sandbox in which an interpreter starts long before its job comes.
+        """
         config, caller, view = self._config, self._caller, self._view
         self._check_open_files()
         self._find_secrets()
@@ -91,59 +96,60 @@ class _Planner:
             toolchains.follow(os.path.dirname(program))
             toolchains.follow(program)
         self._secrets |= self._masking.unshown(toolchains.secrets)
-        installed = list(view.binds.values())
+        installed = view.binds()
         self._mount_project()
         self._named.add_paths(config)
         self._drop_redundant()
         self._named.add_scratch(config)
         self._guard(python, runsc.path)
         workdir = self._workdir()
-        cow = places.checked_for_cow(view, self._top) if config.cow else None
-        cow_git = places.git_for_cow(view, cow) if cow else None
+        workspace = None
+        if config.cow:
+            top = places.checked_for_cow(view, self._top)
+            workspace = Workspace(top, places.git_for_cow(view, top))
         network = self._set_up_network()
         tools = self._tool_settings(network)
-        self._finish_environment(cow)
+        self._finish_environment()
         copied = [path for path in system.copied_files(config.network) if view.is_free(path)]
         user = system.default_user() if config.user is None else parse_user(config.user)
         git_settings = self._git_settings()
-        writable_indexes = self._hide_from_git(git_settings.files, cow, cow_git)
+        writable_indexes = self._hide_from_git(git_settings.files, workspace)
         generated = system.generated_files(caller, *user) | git_settings.files
         generated |= {**tools.files, **(network.files if network else {})}
         generated = {p: t for p, t in generated.items() if p not in copied and view.is_free(p)}
-        links = places.needed_links(view, [*view.binds, *copied, *generated])
-        watched = [*self._watched, *(bind.source for bind in view.binds.values() if bind.source)]
+        links = places.needed_links(view, [*view.mounts, *copied, *generated])
+        watched = [*self._watched, *(bind.source for bind in view.binds())]
         self._mount_home()
         identities = {path: identity(path) for path in watched}
         read = [*copied, *git_settings.watched, *self._scratch_copies.values()]
         read += [*tools.read, *(network.read if network else ())]
         identities |= {path: identity(path, by_content=True) for path in read}
+        # A long-lived sandbox must see what the host installs between its jobs. A dev server or a
+        # waiting interpreter must at least see a toolchain's new packages.
+        if not lasting:
+            stays = waits or config.publish
+            cached = [bind for bind in installed if bind.source == "/usr" or not stays]
+            places.cache_installations(view, cached)
+        has_chosen_memory = bool(limits.chosen_in(config.limits).get("total_memory_mib"))
         boot = BootSpec(
-            runsc=runsc,
-            lasting=lasting,
-            binds=view.sorted_binds(),
-            links=links,
-            copied=copied,
-            generated=generated,
-            python=python,
-            network=config.network,
-            cow=cow,
-            cow_git=cow_git,
-            covers=self._covers,
-            scratch_copies=self._scratch_copies,
-            identities=identities | self._named.sources,
-            git_entries=self._git_entries,
-            has_proxy=bool(config.allow_net),
-            limits=self._boot_limits(),
-            asked=self._asked(),
-            inherited=host.inherited_by_children(),
-            user=user,
-            has_chosen_memory=bool(limits.chosen_in(config.limits).get("total_memory_mib")),
-            has_setgid=self._has_setgid(),
-            trace=config.trace,
-            hiding=self._masking.rules,
-            writable_indexes=writable_indexes,
-            installations=places.installations(view, installed),
-            credential_stores=credential_stores(caller) if config.trace else (),
+            runsc,
+            HostRoot(links, generated, self._scratch_copies, copied),
+            view.in_order(),
+            ProcessSpec(
+                python, user, self._boot_limits(), has_chosen_memory, lasting, config.trace
+            ),
+            workspace,
+            network.spec if network else NetworkSpec(),
+            Guards(
+                self._masking.rules,
+                self._covers,
+                writable_indexes,
+                self._has_setgid(),
+                credential_stores(caller) if config.trace else (),
+            ),
+            Stamp(
+                identities | self._named.sources, self._git_entries, host.inherited_by_children()
+            ),
         )
         job = JobSpec((), self._env, workdir, caller.umask, self._limits)
         job = job.with_choices(job_choices(config) | self._chosen_workdir(workdir)).replace(
@@ -151,35 +157,36 @@ class _Planner:
         )
         advice = Advice(self._notices, list(self._secrets), caller.repository, caller.cwd)
         found = [path for path in self._masking.masks if path not in self._guarded]
-        distrust = Distrust(self._untrusted_trees(), [*self._guarded, *found])
+        distrust = Distrust(self._distrust.trees_of(self._caller), [*self._guarded, *found])
         advice = advice.replace(remarks=tools.remarks, left_out=tools.left_out_with(git_settings))
-        plan = Plan(boot, job, advice, distrust, list(config.allow_net), home=self._home)
+        plan = Plan(
+            boot, job, advice, self._asked(), distrust, list(config.allow_net), home=self._home
+        )
         plan = plan.replace(guards_locks=bool(view.writable_mounts()) and not config.ignore_locks)
         return network.added_to(plan) if network else plan
 
     def _chosen_workdir(self, workdir: str) -> dict[str, str]:
         return {} if self._config.workdir is None else {"workdir": workdir}
 
-    def _untrusted_trees(self) -> list[str]:
-        return list(filter(None, (self._caller.project, *self._distrust.trees)))
-
     def _searched_trees(self) -> list[str]:
         """As much of the project, and of what is as untrusted, as the user's own mounts show."""
         own = list(filter(None, (self._top, git.outside_directory(self._top))))
         return [
             max(tree, bind.source, key=len)
-            for tree in (*self._untrusted_trees(), *own[1:])
-            for bind in self._view.binds.values()
-            if bind.is_directory and (bind.is_asked_for or bind.source in own)
+            for tree in (*self._distrust.trees_of(self._caller), *own[1:])
+            for bind in self._view.binds()
+            if bind.is_directory and (bind.origin == USER or bind.source in own)
             if paths.overlap(tree, bind.source)
         ]
 
-    def _hide_from_git(self, files: dict[str, str], *copied: str | None) -> dict[str, list[str]]:
+    def _hide_from_git(
+        self, files: dict[str, str], workspace: Workspace | None
+    ) -> dict[str, list[str]]:
         if not self._masking.masks:
             return {}
         from .hiddengit import HiddenFromGit
 
-        hidden = HiddenFromGit(self._view, files, filter(None, copied))
+        hidden = HiddenFromGit(self._view, files, workspace.tops().values() if workspace else ())
         hidden.add(self._masking.masks.values())
         return hidden.writable_indexes
 
@@ -188,7 +195,7 @@ class _Planner:
 
         def may_copy(path: str) -> bool:
             real, links = self._view.trace(path)
-            untrusted = self._untrusted_trees()
+            untrusted = self._distrust.trees_of(self._caller)
             is_steered = any(paths.within_any(step, untrusted) for step in (real, *links))
             return not is_steered and not paths.within_any(real, self._guarded)
 
@@ -213,8 +220,8 @@ class _Planner:
         config, top = self._config, self._top
         mounts = [
             (bind.source, bind.destination, "rw" if bind.writable else "ro")
-            for bind in self._view.binds.values()
-            if bind.is_asked_for
+            for bind in self._view.binds()
+            if bind.origin == USER
         ]
         if config.cwd is not False and self._view.shows(top):
             mounts.append((top, top, "cow" if config.cow else "ro"))
@@ -267,22 +274,20 @@ class _Planner:
         ):
             return
         reason = "--repo" if self._config.repo else "working directory"
-        view.expose(top, reason)
-        view.add(Bind(top, top, reason))
+        view.expose(top, reason, PROJECT)
         # Arguments such as "$PWD/file" name the directory the way the shell reached it.
         real, links = view.trace(caller.environ.get("PWD", ""))
         if real == caller.cwd:
             view.links.update(links)
         if self._config.toolchains and (directory := git.outside_directory(top)):
-            view.expose(directory, "this worktree's git directory")
+            view.expose(directory, "this worktree's git directory", PROJECT)
 
     def _drop_redundant(self) -> None:
         """Drop each unasked mount under another mount: the outer one shows it, or replaces it."""
         view = self._view
-        for destination in sorted(view.binds, key=len):
-            bind = view.binds[destination]
-            if view.above(destination) and not bind.is_asked_for:
-                del view.binds[destination]
+        for destination in sorted(view.mounts, key=len):
+            if view.above(destination) and view.mounts[destination].origin != USER:
+                del view.mounts[destination]
 
     def _guard(self, python: str, runsc: str) -> None:
         view = self._view
@@ -305,9 +310,9 @@ class _Planner:
                 raise SandboxError(
                     f"a mount or --hide would replace the worker's {path}; choose another path"
                 )
-        for bind in view.binds.values():
-            if bind.source not in self._named.missing:
-                self._watched += places.checked_mount_point(view, bind)
+        for mount in view.mounts.values():
+            if not (isinstance(mount, Bind) and mount.source in self._named.missing):
+                self._watched += places.checked_mount_point(view, mount)
 
     def _workdir(self) -> str:
         config, caller, view = self._config, self._caller, self._view
@@ -344,12 +349,12 @@ class _Planner:
     def _mount_home(self) -> None:
         """Last, and unchecked: what it holds can only be looked at once the run has its lock."""
         if self._home:
-            if layout.HOME in self._view.binds:
+            if layout.HOME in self._view.mounts:
                 raise SandboxError(f"--cache and a mount both cover {layout.HOME}; keep one")
-            self._view.add(Bind(self._home, layout.HOME, "--cache", writable=True, named=True))
+            self._view.add(Bind.of(self._home, "--cache", NEEDED, layout.HOME, writable=True))
 
-    def _finish_environment(self, cow: str | None) -> None:
-        caller = self._caller
+    def _finish_environment(self) -> None:
+        caller, cow = self._caller, self._config.cow
         bind = self._view.covering(caller.cwd)
         if self._config.toolchains and bind and not bind.writable and not cow:
             variables, self._scratch_copies = redirect_caches(self._view, caller)

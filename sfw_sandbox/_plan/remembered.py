@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from .view import Bind
+    from .masks import Mask
 
 _PART, _VERSION = "secrets", "1"
 
@@ -36,7 +36,7 @@ def within(trees: Iterable[str]) -> dict[str, str]:
     return {path: name for path, name in _notes().values() if paths.within_any(path, trees)}
 
 
-def add(masks: Iterable[Bind]) -> None:
+def add(masks: Iterable[Mask]) -> None:
     """The notes on files that have gone go at the same time."""
     notes = _notes()
     new = {(mask.hides, mask.known_as or mask.hides) for mask in masks}.difference(notes.values())

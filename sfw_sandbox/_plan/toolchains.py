@@ -13,6 +13,7 @@ from .._model.caller import Caller
 from .._model.errors import SandboxError
 from .._sys import host, paths
 from . import ecosystems, installed, system
+from .mounts import NEEDED
 from .view import View
 
 _MAX_CLIMB = 6
@@ -42,14 +43,14 @@ class Toolchains:
                 break
         else:
             raise SandboxError(f"cannot find this Python's program in {prefix}; install normally")
-        before = set(self._view.binds)
+        before = set(self._view.mounts)
         if not self._view.shows(python) and not self.follow(f"{sys.base_prefix}/bin/{version}"):
             # Installed straight into a directory such as ~/.local, which is never mounted whole.
             for path in (python, *host.matches(prefix, "lib/libpython3*")):
                 self._view.expose(path, "Python")
         self._view.expose(os.path.dirname(os.__file__), "Python")
-        for path in set(self._view.binds) - before:
-            self._view.expose(path, "the worker's Python", named=True)
+        for path in set(self._view.mounts) - before:
+            self._view.expose(path, "the worker's Python", NEEDED)
         return python
 
     def expose_all(
@@ -268,7 +269,7 @@ def redirect_caches(view: View, caller: Caller) -> tuple[dict[str, str], dict[st
     for redirect in ecosystems.REDIRECTS:
         markers = (f"{top}/{marker}" for top in directories for marker in redirect.markers)
         defaults = [f"{top}/{redirect.default}" for top in directories]
-        is_writable = any(bind and bind.writable for bind in map(view.covering, defaults))
+        is_writable = any(map(view.is_writable, defaults))
         if not is_writable and any(os.access(marker, os.F_OK) for marker in markers):
             variables |= redirect.variables
             if redirect.is_read and os.path.isfile(defaults[0]):

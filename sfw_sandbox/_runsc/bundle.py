@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 
-from .._plan import state
+from .._plan import masks, state
 from .._sys import files, host, paths
 from .._sys.forking import lock_directory
 from .._sys.removal import remove
@@ -41,44 +41,34 @@ class Bundle:
 
     def fill(self, boot: BootSpec, command: Command) -> None:
         root = self.root
-        contents = {path: os.fsencode(text) for path, text in boot.generated.items()}
+        contents = boot.root.contents()
         contents[layout.MARKER] = self._id.encode()
-        for number, text in enumerate(boot.covers.values()):
+        for number, text in enumerate(boot.guards.covers.values()):
             contents[layout.COVER % number] = os.fsencode(text)
         contents[layout.PROGRAM] = program.compiled()
-        for path in boot.copied:
-            with open(path, "rb") as file:
-                contents[path] = file.read()
         scratch = spec.scratch(boot)
-        links = {p: t for p, t in boot.links.items() if not paths.within_any(p, scratch)}
+        links = {p: t for p, t in boot.root.links.items() if not paths.within_any(p, scratch)}
         for directory in {*map(os.path.dirname, (*contents, *links)), *command.in_root}:
             os.makedirs(root + directory, 0o755, exist_ok=True)
         for path, content in contents.items():
             files.write_new(root + path, content, 0o444)
         for path, target in links.items():
             os.symlink(target, root + path)
-        self._make_masks(boot)
+        self._make_mounts(boot)
         for name, text in command.files().items():
             files.write_new(f"{self.directory}/{name}", os.fsencode(text))
         oci_spec = spec.oci_spec(boot, self.directory, self._id, command)
         files.write_new(self.directory + "/config.json", os.fsencode(_json(oci_spec)))
 
-    def _make_masks(self, boot: BootSpec) -> None:
-        if not any(bind.is_mask for bind in boot.binds):
-            return
-        from . import masks
-
-        view = boot.view()
-        for directory, names in boot.writable_indexes.items():
+    def _make_mounts(self, boot: BootSpec) -> None:
+        view, own = boot.view(), spec.own_paths(boot)
+        for directory, names in boot.guards.writable_indexes.items():
             masks.forget_sizes(directory, names)
-        for bind in boot.binds:
-            if bind.is_mask:
-                masks.make(self.root + spec.mask_file(boot, bind), bind)
-            if (outer := view.above(bind.destination)) and outer.is_mask:
-                mask = self.root + spec.mask_file(boot, outer)
-                _make_empty(
-                    paths.rebase(bind.destination, outer.destination, mask), bind.is_directory
-                )
+        for place, mount in view.mounts.items():
+            mount.make(self.root + own[place])
+            if isinstance(outer := view.above(place), masks.Mask):
+                point = paths.rebase(place, outer.destination, self.root + own[outer.destination])
+                _make_empty(point, mount.is_directory)
 
     def empty(self) -> None:
         remove(self.root)

@@ -24,20 +24,14 @@ class Command:
     - A file over `/proc/meminfo`, where runsc reads how much memory the sandbox is to show.
     """
 
-    def __init__(self, boot: BootSpec, *, waits: bool = False) -> None:
-        """`waits` is for a sandbox in which an interpreter starts long before its job comes."""
+    def __init__(self, boot: BootSpec) -> None:
         self._boot = boot
         # The short cuts rest on runsc's internals, so no build newer than those tested gets them.
         is_tested = 0 < (boot.runsc.date or 0) <= NEWEST_TESTED
-        self._unshare = unshare_words() if is_tested or boot.has_chosen_memory else []
-        self.in_root: list[str] = []
-        # Not for a lasting sandbox, whose jobs must see what the host installs in between.
-        if self._unshare and is_tested and not boot.lasting:
-            # A dev server or a waiting interpreter must at least see a toolchain's new packages.
-            stays = boot.publishes or waits
-            cached = [path for path in boot.installations if path == "/usr" or not stays]
-            self.in_root = list(filter(_can_be_in_root, cached))
-        self._shown_mib = boot.limits.total_memory_mib if self._unshare else None
+        self._unshare = unshare_words() if is_tested or boot.process.has_chosen_memory else []
+        cached = [b.source for b in boot.binds() if b.is_cached and self._unshare and is_tested]
+        self.in_root = list(filter(_can_be_in_root, cached))
+        self._shown_mib = boot.process.limits.total_memory_mib if self._unshare else None
 
     def files(self) -> dict[str, str]:
         """What the command needs in the bundle's directory. One `mount` reads the whole table."""
@@ -58,7 +52,7 @@ class Command:
             # runsc would put an overlong socket in /run or /tmp instead, and leave it there.
             root = "/proc/self/cwd"
         script = " && ".join(['cd "$0"', *steps, 'exec "$@"'])
-        starts_there = steps or root != directory or self._boot.trace
+        starts_there = steps or root != directory or self._boot.process.is_traced
         shell = ["/bin/sh", "-c", script, directory] if starts_there else []
         options = [*self._options(), f"--root={root}", f"--log={directory}/errors"]
         if verbose:
@@ -71,11 +65,11 @@ class Command:
             "--rootless",
             "--ignore-cgroups",
             "--overlay2=none",
-            f"--network={self._boot.network}",
+            f"--network={self._boot.network.mode}",
         ]
-        if self._boot.names:
+        if self._boot.network.names:
             options.append("--net-raw")  # Only a raw socket can set a rule. No job may open one.
-        if self._boot.trace:
+        if self._boot.process.is_traced:
             options.append(f"--pod-init-config={TRACE_SETTINGS}")
         if "gofer-network-namespace" in self._boot.runsc.flags:
             # By default, newer builds leave a bind mount under --root.

@@ -7,6 +7,7 @@ import resource
 
 from .._model import limits as limit_rules
 from .._model.units import MIB
+from .._plan.mounts import FIRST_MOUNTS, Scratch
 from .._sys import paths
 from .._wire import layout
 from . import program, seccomp
@@ -16,11 +17,9 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .._plan.plan import BootSpec
-    from .._plan.view import Bind
     from .._wire.shapes import Setup
     from .command import Command
 
-SCRATCH = ("/tmp", "/dev/shm")
 _CAPABILITIES = {"KILL": 5, "SETUID": 7, "SETPCAP": 8}
 # For writing the id maps of the jobs' user namespace, after which the worker drops them.
 _MAPPING_CAPABILITIES = ("SETGID", "SETFCAP")
@@ -35,35 +34,37 @@ _SIGNALS_RESIZE_FROM = 20260817
 
 
 def _capabilities(boot: BootSpec) -> dict[str, int]:
-    return _CAPABILITIES | (_MORE_CAPABILITIES if boot.lasting or boot.cow or boot.covers else {})
+    return _CAPABILITIES | (
+        _MORE_CAPABILITIES if boot.process.lasting or boot.workspace or boot.guards.covers else {}
+    )
 
 
 def _pinning_capabilities(boot: BootSpec) -> dict[str, int]:
     """For pinning a new mask in a writable mount. The jobs' own user namespace can grant it."""
-    is_needed = any(bind.writable and bind.is_asked_for for bind in boot.binds)
+    is_needed = boot.view().writable_mounts()
     return {"SYS_ADMIN": _MORE_CAPABILITIES["SYS_ADMIN"]} if is_needed else {}
 
 
 def _floors(boot: BootSpec) -> dict[str, int]:
     """The worker itself needs this much. Tighter limits are put on each job as it starts."""
-    return {"AS": 128 * MIB, "NOFILE": 4096 if boot.publishes else 1024}
+    return {"AS": 128 * MIB, "NOFILE": 4096 if boot.network.publishes else 1024}
 
 
 def _rlimits(boot: BootSpec) -> dict[str, int]:
-    limits = boot.limits
+    limits = boot.process.limits
     values = {
         "AS": limits.memory_mib and limits.memory_mib * MIB,
         "FSIZE": limits.tmp_mib * MIB,
         "NOFILE": limits.max_open_files or min(limit_rules.host_open_files(), 1 << 20),
         # The worker counts too, and so does the process that keeps a long-lived sandbox open.
-        "NPROC": limits.max_processes and limits.max_processes + 1 + boot.lasting,
+        "NPROC": limits.max_processes and limits.max_processes + 1 + boot.process.lasting,
     }
     return {"CORE": 0} | {name: value for name, value in values.items() if value}
 
 
 def scratch(boot: BootSpec) -> list[str]:
     """Every tmpfs."""
-    return [*SCRATCH, *(bind.destination for bind in boot.binds if bind.is_tmpfs)]
+    return [m.destination for m in (*FIRST_MOUNTS, *boot.mounts) if isinstance(m, Scratch)]
 
 
 def _closed_directories(boot: BootSpec) -> list[str]:
@@ -71,15 +72,15 @@ def _closed_directories(boot: BootSpec) -> list[str]:
 
     A file that was moved up into one would be lost with the sandbox.
     """
-    view, tops = boot.view(), (*SCRATCH, layout.VAR_TMP)
+    view, tops = boot.view(), layout.SHARED_SCRATCH
     removable = [bind.source for bind in view.writable_mounts() if bind.source == bind.destination]
     return sorted(
         {
             directory
-            for path in filter(None, (*removable, boot.cow))
+            for path in (*removable, *([boot.workspace.directory] if boot.workspace else ()))
             for directory in paths.ancestors(path)
             if paths.within_any(directory, tops) and not paths.within(directory, layout.HOME)
-            if view.covering(directory) in (None, view.binds.get(layout.VAR_TMP))
+            if view.covering(directory) in (None, view.mounts.get(layout.VAR_TMP))
             if not view.host_path(directory)
             # pytest inside needs the directory in which pytest outside may have made the project.
             if directory not in tops and not os.path.basename(directory).startswith("pytest-of-")
@@ -87,49 +88,44 @@ def _closed_directories(boot: BootSpec) -> list[str]:
     )
 
 
-def mask_file(boot: BootSpec, bind: Bind) -> str:
-    """It lies in the sandbox's root, from where the gofer can be made to mount it again."""
-    return layout.MASK % next(n for n, other in enumerate(boot.binds) if other is bind)
-
-
-def _tmpfs(boot: BootSpec, path: str) -> dict[str, Any]:
-    # Programs such as PostgreSQL and ssh distrust a directory of their own that anyone can write.
-    mode = "1777" if path in (*SCRATCH, layout.VAR_TMP) else "700"
-    options = ["nosuid", "nodev", f"mode={mode}", f"size={boot.limits.tmp_mib * MIB}"]
-    return {"destination": path, "type": "tmpfs", "source": "tmpfs", "options": options}
-
-
-def _bind(bind: Bind, source: str) -> dict[str, Any]:
-    options = ["rbind", "rw" if bind.writable else "ro", "nosuid", "nodev"]
-    return {"destination": bind.destination, "type": "bind", "source": source, "options": options}
+def own_paths(boot: BootSpec) -> dict[str, str]:
+    """For each destination, a path in the sandbox's root, from where the gofer can mount again."""
+    return {mount.destination: layout.MASK % number for number, mount in enumerate(boot.mounts)}
 
 
 def oci_spec(boot: BootSpec, directory: str, sandbox_id: str, command: Command) -> dict[str, Any]:
-    mounts = [_tmpfs(boot, path) for path in SCRATCH]
-    for bind in boot.binds:
-        if bind.is_tmpfs:
-            mounts.append(_tmpfs(boot, bind.destination))
-        elif bind.destination not in command.in_root:
-            # runsc ignores maskedPaths and readonlyPaths, so those are binds too.
-            mounts.append(_bind(bind, bind.source or f"{directory}/root{mask_file(boot, bind)}"))
-    mapping = _pinning_capabilities(boot) if boot.user == (0, 0) else _MAPPING_CAPABILITIES
-    naming = _NAMING_CAPABILITIES if boot.names else ()
+    own, size = own_paths(boot), boot.process.limits.tmp_mib * MIB
+    mounts = [
+        {"destination": place, **mount.oci(f"{directory}/root{own.get(place)}", size)}
+        for mount in (*FIRST_MOUNTS, *boot.mounts)
+        if (place := mount.destination) not in command.in_root
+    ]
+    mapping = _pinning_capabilities(boot) if boot.process.user == (0, 0) else _MAPPING_CAPABILITIES
+    naming = _NAMING_CAPABILITIES if boot.network.names else ()
     names = dict.fromkeys((*_capabilities(boot), *mapping, *naming))
     capabilities = [f"CAP_{name}" for name in names]
     rlimits = {name: max(n, _floors(boot).get(name, 0)) for name, n in _rlimits(boot).items()}
     # No user namespace: runsc makes its own, whereas one named here would need `newuidmap`.
-    namespaces = ["pid", "mount", "ipc", "uts", *(["network"] if boot.network == "none" else [])]
+    namespaces = [
+        "pid",
+        "mount",
+        "ipc",
+        "uts",
+        *(["network"] if boot.network.mode == "none" else []),
+    ]
     # The worker needs neither a locale nor a time zone, and loading them costs boot time.
     variables = [f"{layout.ID_VARIABLE}={sandbox_id}", "LC_ALL=C", "TZ=UTC0"]
     if "LD_LIBRARY_PATH" in os.environ:
-        variables.append(f"LD_LIBRARY_PATH={os.path.dirname(os.path.dirname(boot.python))}/lib")
+        variables.append(
+            f"LD_LIBRARY_PATH={os.path.dirname(os.path.dirname(boot.process.python))}/lib"
+        )
     return {
         "ociVersion": "1.0.2",
         "hostname": "sandbox",
         "root": {"path": f"{directory}/root", "readonly": True},
         "mounts": mounts,
         "process": {
-            "args": [boot.python, "-ISB", "-X", "utf8", "-c", program.START],
+            "args": [boot.process.python, "-ISB", "-X", "utf8", "-c", program.START],
             "env": variables,
             "cwd": "/",
             "user": {"uid": 0, "gid": 0},
@@ -144,13 +140,13 @@ def oci_spec(boot: BootSpec, directory: str, sandbox_id: str, command: Command) 
 
 def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
     rlimits, tmpfs = _rlimits(boot), scratch(boot)
-    cow = {name: path for name, path in (("", boot.cow), (".git", boot.cow_git)) if path}
-    in_cow = [b for b in boot.binds if paths.within_any(b.destination, cow.values())]
+    cow = boot.workspace.tops() if boot.workspace else {}
+    in_cow = [mount for mount in boot.mounts if boot.is_in_workspace(mount.destination)]
     # Masks need no keeping: the host's side of the lower layer shows them too.
-    keep = [b.destination for b in in_cow if b.named and b.destination not in cow.values()]
+    keep = [b.destination for b in in_cow if b.is_fixed and b.destination not in cow.values()]
     keep = [b.destination for b in in_cow if paths.within_any(b.destination, keep)]
     return {
-        "user": boot.user,
+        "user": boot.process.user,
         "capabilities": list((_capabilities(boot) | _pinning_capabilities(boot)).values()),
         "pins": bool(_pinning_capabilities(boot)),
         "filter": seccomp.program(boot.runsc.date, allows_setgid=allows_setgid),
@@ -161,21 +157,21 @@ def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
         },
         "links": {
             os.fsencode(path): os.fsencode(target)
-            for path, target in boot.links.items()
+            for path, target in boot.root.links.items()
             if paths.within_any(path, tmpfs)
         },
-        "copies": {os.fsencode(to): os.fsencode(of) for to, of in boot.scratch_copies.items()},
-        "mounts": [os.fsencode(bind.destination) for bind in boot.binds if not bind.is_tmpfs],
+        "copies": {os.fsencode(to): os.fsencode(of) for to, of in boot.root.scratch_copies.items()},
+        "mounts": [os.fsencode(m.destination) for m in boot.mounts if not isinstance(m, Scratch)],
         "scratch": [os.fsencode(path) for path in tmpfs],
         "closed": [os.fsencode(path) for path in _closed_directories(boot)],
-        "lasting": boot.lasting,
+        "lasting": boot.process.lasting,
         "cow": {os.fsencode(name): os.fsencode(path) for name, path in cow.items()},
         "keep": [os.fsencode(path) for path in keep],
-        "covers": [os.fsencode(path) for path in boot.covers],
-        "proxy": boot.has_proxy,
-        "forwards": list(boot.forwards),
-        "names": [name.encode() for name in boot.names],
-        "nat_table": _nat_table() if boot.names else b"",
+        "covers": [os.fsencode(path) for path in boot.guards.covers],
+        "proxy": boot.network.has_proxy,
+        "forwards": list(boot.network.forwards),
+        "names": [name.encode() for name in boot.network.names],
+        "nat_table": _nat_table() if boot.network.names else b"",
         "signals_resize": (boot.runsc.date or 0) >= _SIGNALS_RESIZE_FROM,
         "probe": not boot.runsc.is_supported,
     }

@@ -72,14 +72,14 @@ class Lease:
         state.make_directory(self._home)
         os.chmod(self._home, 0o700)
         view = boot.view()
-        for bind in boot.binds:
-            outer = view.above(bind.destination)
+        for mount in boot.mounts:
+            outer = view.bind_over(os.path.dirname(mount.destination))
             if outer and outer.source == self._home:
-                point = paths.rebase(bind.destination, layout.HOME, self._home)
+                point = paths.rebase(mount.destination, layout.HOME, self._home)
                 for above in reversed(paths.ancestors(point)):
                     if paths.within(above, self._home):
                         _make_mount_point(above, is_directory=True)
-                _make_mount_point(point, is_directory=bind.is_directory)
+                _make_mount_point(point, is_directory=mount.is_directory)
 
     def close(self) -> None:
         if self._lock:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from .._model.errors import shortened
 from .._plan import stores
+from .._plan.masks import EMPTY, Mask
+from .._plan.mounts import Bind
 from .._plan.plan import BootSpec
-from .._plan.view import EMPTY
 from .._wire import layout
 from .events import Event
 
@@ -38,7 +39,7 @@ class Findings:
         if seen.pop(subject, None) is None and len(seen) >= MOST_OF_A_KIND:
             if kind != "missing":
                 self.dropped += 1
-            if not self._boot.lasting:
+            if not self._boot.process.lasting:
                 return
             del seen[next(iter(seen))]  # Its later jobs need the room.
         seen[subject] = errno.errorcode.get(event.errno, "hidden"), now
@@ -52,18 +53,18 @@ class Findings:
             return None if event.subject in _ROUTINE else "connections"
         path = event.subject
         # No real path is this deep, and looking at each of its parents would be slow.
-        bind = self._view.covering(shortened(path))
-        is_masked = bool(bind and bind.is_mask and bind.form == EMPTY)
+        mount = self._view.covering(shortened(path))
+        is_masked = isinstance(mount, Mask) and mount.form == EMPTY
         if event.errno not in (errno.ENOENT, *_FORBIDDEN) and (event.errno or not is_masked):
             return None
-        if stores.is_credential_store(path, self._boot.credential_stores):
+        if stores.is_credential_store(path, self._boot.guards.credential_stores):
             return "credentials"
         if is_masked:
             return "hidden"
         if event.errno in _FORBIDDEN:
             # Python tries this for each module, and carries on.
             return None if "/__pycache__/" in path else "forbidden"
-        if bind and bind.source:
+        if isinstance(mount, Bind):
             return None  # The host lacks it too.
         return "unmounted" if os.path.lexists(path) else "missing"
 

@@ -10,6 +10,7 @@ COVER = PRIVATE + "/cover-%d"
 MASK = PRIVATE + "/mask-%s"
 HOME = "/tmp/home"
 VAR_TMP = "/var/tmp"
+SHARED_SCRATCH = ("/tmp", "/dev/shm", VAR_TMP)
 UPPER_LAYER = "/tmp/.sfw-cow"
 PROXY_PORT = 61080
 RESOLVER = "127.0.0.53"

@@ -30,7 +30,7 @@ def home(project, monkeypatch):
 def test_an_allowed_index_passes_without_credentials(home, monkeypatch):
     monkeypatch.setenv("UV_EXTRA_INDEX_URL", URL)
     plan = prepare(sfw.Config(allow_net=["example.com"]))
-    files, env, clean = plan.boot.generated, plan.job.env, "https://example.com/index"
+    files, env, clean = plan.boot.root.generated, plan.job.env, "https://example.com/index"
     assert "hunter2" not in repr(plan)
     for path in ("/etc/pip.conf", "/etc/uv/uv.toml", "/.cargo/config.toml"):
         assert clean in files[path]
@@ -66,7 +66,7 @@ def test_a_token_in_an_address_stays_out_and_no_other_index_takes_its_place(
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     plan = prepare(sfw.Config(allow_net=["example.com"]))
-    files = plan.boot.generated
+    files = plan.boot.root.generated
     assert "hunter2" not in repr(plan) and public not in repr(plan)
     assert "REDACTED" in files["/etc/pip.conf"].split("\nindex-url = ")[1]
     (index,) = toml.parse(files["/etc/uv/uv.toml"].encode())["index"]
@@ -93,10 +93,10 @@ def test_settings_pass_whole_or_are_named(home, monkeypatch):
         monkeypatch.setenv(name, value)
     online = prepare(sfw.Config(allow_net=["example.com"]))
     assert online.job.env["GOPROXY"] == proxies
-    assert 'format = "flat"' in online.boot.generated["/etc/uv/uv.toml"]
+    assert 'format = "flat"' in online.boot.root.generated["/etc/uv/uv.toml"]
     # The last plan comes from the cache.
     for plan in (online, prepare(sfw.Config()), prepare(sfw.Config())):
-        files, env, left_out = plan.boot.generated, plan.job.env, plan.advice.left_out
+        files, env, left_out = plan.boot.root.generated, plan.job.env, plan.advice.left_out
         npmrc = files[env["npm_config_globalconfig"]]
         assert ("registry = https://example.com/a/\n" in npmrc) == (plan is online)
         assert "ignore-scripts = true\nomit[] = dev\n" in npmrc

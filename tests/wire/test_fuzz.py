@@ -11,7 +11,7 @@ from harness import tree
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sfw_sandbox import Limits, SandboxError
+from sfw_sandbox import SandboxError
 from sfw_sandbox._cow import apply, changeset
 from sfw_sandbox._cow.baseline import Baseline
 from sfw_sandbox._cow.collect import Collector
@@ -26,7 +26,7 @@ from sfw_sandbox._model.text import parse_json
 from sfw_sandbox._net import exchange
 from sfw_sandbox._net.duplex import Duplex
 from sfw_sandbox._net.request import Refusal
-from sfw_sandbox._plan.plan import BootSpec
+from sfw_sandbox._plan.plan import Workspace
 from sfw_sandbox._sys.system import Flag
 from sfw_sandbox._trace import events
 from sfw_sandbox._wire import entries, layout, messages
@@ -114,9 +114,7 @@ def test_change_sets(tmp_path_factory, reader, force):
     with beside_a_victim(tmp_path_factory) as target, HostTree(os.open(target, os.O_PATH)) as host:
         store = str(target.parent / "store")
         blobs, journal = Blobs(store), Journal(store)
-        collector = Collector(
-            host, blobs, IndexMarks(BootSpec([], {}, [], {}, "", "none", None, Limits()))
-        )
+        collector = Collector(host, blobs, IndexMarks(Workspace("/"), []))
         with contextlib.suppress(messages.ProtocolError, entries.TooLarge):
             collector.read(reader)
         with contextlib.closing(Baseline(host.copy())) as baseline:

@@ -1,5 +1,6 @@
 """`sfw-sandbox mcp`."""
 
+import os
 from functools import cache, partial
 from typing import Any
 
@@ -8,6 +9,7 @@ import click
 from ... import dry_run
 from ..._model.config import config_from
 from ..._model.options import Options
+from ..._sys import paths
 from .. import extras, helpview, options, printing
 from ..planview import show_plan
 from ..profiled import with_profile
@@ -44,4 +46,8 @@ def command(**given: Any) -> int:
 
 
 def _is_read_only_project(mount: dict[str, str]) -> bool:
-    return mount["reason"] in ("working directory", "--repo") and mount["mode"] == "ro"
+    return (
+        mount["origin"] == "project"
+        and mount["mode"] == "ro"
+        and paths.within(os.getcwd(), mount["destination"])
+    )

@@ -1,6 +1,5 @@
 """`sfw-sandbox profile`."""
 
-import shlex
 from typing import Any
 
 import click
@@ -9,6 +8,7 @@ from ..._model import profiles
 from ..._model.errors import SandboxError, printable
 from ..._model.options import SNIPPET, Options
 from .. import helpview, options, printing, tables
+from ..planview import as_flags
 from ..profiled import check_profile
 
 _name = click.argument("name", shell_complete=options.complete_profile)
@@ -60,7 +60,7 @@ def list_all(as_json: bool) -> None:
     if as_json:
         printing.print_json(found)
     else:
-        rows = [[each["name"], each.get("error") or _flags(each["options"])] for each in found]
+        rows = [[each["name"], each.get("error") or as_flags(each["options"])] for each in found]
         tables.show(["NAME", "OPTIONS"], rows)
 
 
@@ -73,7 +73,7 @@ def show(name: str, as_json: bool) -> None:
     if as_json:
         printing.print_json(facts)
     else:
-        print(printable(facts["path"]), printable(_flags(facts["options"])), sep="\n")
+        print(printable(facts["path"]), printable(as_flags(facts["options"])), sep="\n")
 
 
 @command.command("rm")
@@ -89,14 +89,3 @@ def remove(name: str, as_json: bool) -> None:
 def _facts(name: str) -> dict[str, Any]:
     settings = profiles.settings_of(profiles.load(name, check_profile))
     return {"name": name, "path": profiles.path_of(name), "options": settings}
-
-
-def _flags(settings: dict[str, Any]) -> str:
-    words = []
-    for key, value in settings.items():
-        if isinstance(value, bool):
-            words.append(f"--{key}" if value else f"--no-{key}")
-        else:
-            for item in value if isinstance(value, list) else [value]:
-                words += [f"--{key}", str(item)]
-    return shlex.join(words)
