@@ -11,8 +11,16 @@ from typing import TypeVar
 from .._daemon.attached import Attached
 from .._engine import copying, tasks
 from .._engine.copying import Progress
-from .._engine.fileerrors import FileError, file_error
-from .._engine.tasks import MAX_BYTES, MAX_FILES, Caps
+from .._engine.fileerrors import (
+    DEFAULT_CAPS,
+    MAX_BYTES,
+    MAX_FILES,
+    Caps,
+    FileError,
+    expect_success,
+    file_error,
+    first_entry,
+)
 from .._model.checks import input_bytes, path_text
 from .._model.types import StrPath
 from .._model.value import Value
@@ -53,10 +61,10 @@ class Files:
         path: StrPath,
         options: dict[str, int],
         consume: Callable[[entries.Entry, entries.Reader], Answer],
-        caps: Caps = tasks.DEFAULT_CAPS,
+        caps: Caps = DEFAULT_CAPS,
     ) -> Answer:
         def take(reader: entries.Reader) -> Answer:
-            return consume(tasks.first_entry(reader, os.fsdecode(path)), reader)
+            return consume(first_entry(reader, os.fsdecode(path)), reader)
 
         with self._source.for_reading() as container:
             task = ("pack", tasks.path_inside(container, path), options, False)
@@ -67,7 +75,7 @@ class Files:
     ) -> None:
         with self._source.acquire() as container:
             task = (verb, tasks.path_inside(container, path), *arguments)
-            check = tasks.expect_success(os.fsdecode(path))
+            check = expect_success(os.fsdecode(path))
             tasks.run_task(container, task, check, feed=None if data is None else [data])
 
     def read(self, path: StrPath, *, max_bytes: int | None = MAX_BYTES) -> bytes:

@@ -154,7 +154,7 @@ class Foreground:
             self._io.raise_if_interrupted()
             raise
         with container:
-            if container.ports:
+            if container.plan.publish:
                 system.allow_many_descriptors()
             # A long-lived sandbox's own notices were said when it was created.
             said = container.plan.advice.notices if container.is_shared else ()

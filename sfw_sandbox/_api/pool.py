@@ -86,7 +86,7 @@ class Pool:
     def _fill(self) -> None:
         if self._preloaded.modules:
             self._own_reserve = Reserve(
-                self._for_code, self._size, self._reuse, self._preloaded.spec
+                self._for_code, self._size, self._reuse, self._preloaded.start
             )
         else:
             self._own_reserve = Reserve(self._for_commands, self._size, self._reuse)
@@ -114,7 +114,7 @@ class Pool:
         if snippet.language.name == "python":
             snippet.interpreter = snippet.interpreter or self._preloaded.python
             snippet.preload = self._preloaded.modules
-            preloaded = self._preloaded._replace(python=snippet.interpreter).spec
+            preloaded = self._preloaded._replace(python=snippet.interpreter).start
         return call.run_on(Ready(self._reserve, self._for_code, preloaded))
 
     def wait_ready(self) -> None:

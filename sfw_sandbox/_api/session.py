@@ -66,9 +66,11 @@ class Session:
         result = interpreter.call("", 0, _START, True, {})
         if result.restarted or not result.ok:
             interpreter.close()
-            said = result.message or result.stderr.decode(errors="replace").strip()[-200:]
-            fix = "free some, as in /tmp" if result.status == "memory" else "check its interpreter"
-            raise SandboxError(f"cannot start the session ({printable(said.split(';')[0])}); {fix}")
+            said = result.stderr.decode(errors="replace").strip()[-200:]
+            why = result.message or f"{said}; check its interpreter"
+            if result.status == "memory":
+                why = "the sandbox is out of memory; free some, as in /tmp"
+            raise SandboxError(f"cannot start the session: {printable(why)}")
 
     def _replace_interpreter(self) -> None:
         self._stop()

@@ -10,6 +10,7 @@ from typing import Any
 from .._engine import tasks
 from .._engine.container import Container
 from .._engine.destination import Destination
+from .._engine.fileerrors import Caps
 from .._model.errors import SandboxError, TooLargeError, describe, printable
 from .._model.limits import parse_limit
 from .._model.units import MIB, format_size
@@ -87,9 +88,7 @@ def collect(
                 kept[entry.name] = Artifact(name, _mime_type(name), entry.size, reader.content())
 
     task = ("pack", os.fsencode(directory), {"follow": False, "largest": rules.max_bytes}, False)
-    caps = tasks.Caps(
-        rules.max_count * rules.max_bytes + _SPARE_BYTES, rules.max_count + _SPARE_ENTRIES
-    )
+    caps = Caps(rules.max_count * rules.max_bytes + _SPARE_BYTES, rules.max_count + _SPARE_ENTRIES)
     try:
         tasks.run_task(container, task, consume, caps)
     except TooLargeError:

@@ -2,17 +2,18 @@
 
 from typing import Any
 
-from .._engine import joblimits, standby
-from .._engine.container import Container, Hints
+from .._engine import joblimits
+from .._engine.container import Container
 from .._engine.execute import execute
+from .._engine.hinting import Hints
 from .._launch.io import Captured
-from .._model.errors import LauncherError, SandboxError
+from .._model.errors import LauncherError
 from .._model.result import Result
 from .._model.units import MIB
 from .._plan.plan import JobSpec
 
 LIMITS = {"timeout": 120, "total_memory_mib": 2048, "cpu_time": None, "max_output": MIB}
-_NOT_FOUND = 127
+_LIMIT_NAMES = {"timeout": "time", "memory": "memory", "cpu": "CPU time"}
 
 
 def run(
@@ -30,30 +31,31 @@ def run(
         on_max_output="truncate",
     )
     step = container.bare()
-    step.notices = container.notices
-    step.attachments.append(Hints(step))
-    result = execute(step, joblimits.applied(spec, LIMITS | own, container.plan.boot), Captured())
-    require_program(result, argv[0])
+    step.attachments.append(hints := Hints())
+    hints.start(step)
+    spec = joblimits.applied(spec, LIMITS | own, container.plan.boot)
+    with step:
+        result = execute(step, spec, Captured(), if_missing=needs(argv[0]))
     if result.status == "error":
         raise LauncherError(result.message)
     if not container.is_shared:
-        standby.await_freed_memory(container.handle)
+        container.handle.meter.await_freed_memory()
     return result
 
 
-def require_program(result: Result, program: str) -> None:
-    if result.exit_code == _NOT_FOUND and result.message:
-        raise SandboxError(
-            f"this language needs {program}, which the sandbox does not find; install it and put "
-            "it on PATH, without --no-toolchains"
-        )
+def needs(program: str) -> str:
+    return (
+        f"this language needs {program}, which the sandbox does not find; install it and put it "
+        "on PATH, without --no-toolchains"
+    )
 
 
 def failure(compiled: Result) -> dict[str, Any]:
     """The fields of the snippet's own result."""
-    why = compiled.message.partition(";")[0] if compiled.message else "see its output"
-    fix = "; raise --compile-timeout or compile_limits" if compiled.message else ""
+    why = compiled.message or "see its output"
+    if limit := _LIMIT_NAMES.get(compiled.status):
+        why = f"it ran out of {limit}; raise --compile-timeout or compile_limits"
     kept = {
         name: getattr(compiled, name) for name in ("status", "exit_code", "signal", "id", "hints")
     }
-    return kept | {"message": f"compilation failed: {why}{fix}", "compile": compiled}
+    return kept | {"message": f"compilation failed: {why}", "compile": compiled}

@@ -4,14 +4,15 @@ import select
 import signal
 import time
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from .._engine import cancellation
+from .._engine.container import Ending
 from .._engine.execute import execute
 from .._engine.sources import Source
 from .._launch import feeding, verdicts
 from .._launch.io import Io
-from .._launch.outputs import Budget, Output
+from .._launch.outputs import TAIL, Budget, Output
 from .._launch.running import RunningJob
 from .._model.errors import SandboxError
 from .._model.limits import Limits
@@ -35,6 +36,8 @@ class Interpreter(Io):
         super().__init__(None, [Output([n], partial(self._take, n)) for n in (1, 2)])
         self._source = source
         self._requests = feeding.OpenPipe()
+        self.more_inputs = {_REQUESTS: self._requests}
+        self.more_outputs = [Output([REPLIES], partial(self._take, REPLIES))]
         self._stop, self._wake = system.Flag(), system.Flag()
         self._call: Call | None = None
         self._job: RunningJob | None = None
@@ -48,13 +51,11 @@ class Interpreter(Io):
     def _run(self, spec: JobSpec) -> None:
         with cancellation.Scope(self._stop), self._source.acquire() as container:
             container.exits.callback(self._let_go)
-            container.inputs[_REQUESTS] = self._requests
-            container.outputs.append(Output([REPLIES], partial(self._take, REPLIES)))
             self.ending = execute(container, spec, self)
 
     def _let_go(self) -> None:
         """The outputs refer back to us, and would keep descriptors open until a collection."""
-        self._outputs = ()
+        self._outputs = self.more_outputs = ()
 
     def follow(self, job: RunningJob | None) -> None:
         self._job = job
@@ -106,10 +107,8 @@ class Interpreter(Io):
                 truncated=truncates and budget.exceeded,
             )
             if job and not self.has_ended:
-                for output, tail in zip(job.outputs, (stdout, stderr, b""), strict=True):
-                    output.tail = tail[-8192:]
-                for attachment in container.attachments:
-                    result = result.replace(**vars(attachment.after_job(result, job)))
+                ending = Ending(job.spec, b"\n".join((stdout[-TAIL:], stderr[-TAIL:])))
+                return cast(CodeResult, container.conclude(result, ending))
         return result
 
     def _see_through(self, call: Call, limits: Limits) -> Verdict | None:

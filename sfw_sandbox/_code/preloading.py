@@ -4,15 +4,23 @@ import marshal
 import os
 import re
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from .._engine import tasks
+from .._engine.container import Container
+from .._engine.execute import execute
 from .._launch.handle import Handle
+from .._launch.io import Io
+from .._launch.outputs import Capture
 from .._model.checks import as_list
-from .._model.errors import SandboxError
+from .._model.errors import SandboxError, printable
+from .._model.text import parse_json
 from .._model.units import MIB
 from .._plan.plan import JobSpec, Plan
 from .._plan.toolchains import program_path
+from .imports import Imports
 from .languages import runner
 
 VARIABLES = {"MPLBACKEND": "Agg", "PYTHONUNBUFFERED": "1"}
@@ -43,10 +51,20 @@ class Preloaded(NamedTuple):
     python: str | None
     modules: Sequence[str]
 
-    def spec(self, plan: Plan, is_awaited: bool) -> JobSpec | None:
+    def start(self, container: Container, is_awaited: bool) -> bool:
+        """Have such an interpreter wait in a sandbox. False if nothing had to be started."""
+        handle = container.handle
         # Earlier changes are put in place later, and the modules could be among them.
-        if plan.base or (is_awaited and not self.modules):
-            return None
+        if container.plan.base or (is_awaited and not self.modules):
+            return False
+        spec = self._spec(container.plan)
+        if isinstance(handle.standby, Standby) and handle.standby.spec == spec:
+            return False
+        handle.standby = None
+        handle.standby = Standby(container, spec)
+        return True
+
+    def _spec(self, plan: Plan) -> JobSpec:
         program = runner("snippet.py") + runner("standby.py")
         forks = "forks" if plan.boot.process.lasting else ""
         return plan.job.replace(
@@ -61,24 +79,49 @@ class Preloaded(NamedTuple):
         )
 
 
-def handover(handle: Handle, job: JobSpec, arguments: Sequence[str]) -> bytes:
-    """What makes the waiting interpreter run this job, or nothing if it needs a new one."""
-    standby, imports = handle.standby, handle.imports
-    if not standby or not imports or standby.argv[0] != job.argv[0] or job.pass_fds:
-        return b""
-    changed = {name: value for name, value in job.env.items() if standby.env.get(name) != value}
-    if standby.limits.stack_mib != job.limits.stack_mib or any(
-        map(_READ_AT_START.fullmatch, changed)
-    ):
-        return b""
-    if imports.have_read(changed):
-        return b""
-    variables = {os.fsencode(name): os.fsencode(value) for name, value in changed.items()}
-    parts = (
-        list(map(os.fsencode, arguments)),
-        variables,
-        os.fsencode(job.workdir),
-        dict(job.rlimits),
-    )
-    message = marshal.dumps(parts, 2)  # Any Python reads that version.
-    return message if len(message) <= _LARGEST_HANDOVER else b""
+class Standby:
+    """Making it starts the interpreter, which lists its imports on descriptor 3."""
+
+    def __init__(self, container: Container, spec: JobSpec) -> None:
+        self.spec, listing, began = spec, Capture(3), time.time_ns()
+        result = execute(container, spec, Io(None, [Capture(1), Capture(2), listing]))
+        if not result.ok:
+            last_line = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            said = printable((result.message or last_line)[:300])
+            raise SandboxError(f"cannot preload ({said}); check the modules' names")
+        try:
+            imports = Imports(container.plan.boot.view(), began, **parse_json(listing.value()))
+        except (ValueError, TypeError, AttributeError):
+            raise SandboxError(
+                "cannot tell what was preloaded; leave out any module that uses descriptor 3"
+            ) from None
+        self._imports = imports
+
+    def is_current(self, asked_ns: int) -> bool:
+        return self._imports.are_current(asked_ns)
+
+    def is_shadowed_in(self, directory: str) -> bool:
+        return self._imports.are_shadowed_in(directory)
+
+    def dismiss(self, plan: Plan, handle: Handle) -> None:
+        handle.standby = None
+        tasks.run_task(Container(plan, handle), ("dismiss",), lambda reader: None)
+        handle.meter.await_freed_memory()
+
+    def handover(self, job: JobSpec, arguments: Sequence[str], modules: Collection[str]) -> bytes:
+        """What makes it run a job that brings these modules, or nothing if that needs a new one."""
+        own = self.spec
+        changed = {name: value for name, value in job.env.items() if own.env.get(name) != value}
+        if (
+            (own.argv[0], own.limits.stack_mib) != (job.argv[0], job.limits.stack_mib)
+            or job.pass_fds
+            or any(map(_READ_AT_START.fullmatch, changed))
+            or self._imports.have_read(changed)
+            or self._imports.clash_with(modules)
+        ):
+            return b""
+        variables = {os.fsencode(name): os.fsencode(value) for name, value in changed.items()}
+        words = list(map(os.fsencode, arguments))
+        # Any Python reads that version.
+        message = marshal.dumps((words, variables, os.fsencode(job.workdir), dict(job.rlimits)), 2)
+        return message if len(message) <= _LARGEST_HANDOVER else b""

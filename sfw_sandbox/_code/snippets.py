@@ -8,15 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._engine.commands import Command, JobOptions
-from .._engine.container import Container
+from .._engine.container import COLLECT, Attachment, Container, Ending
 from .._engine.execute import execute
 from .._launch.io import Io
 from .._launch.outputs import Budget, Output
-from .._launch.running import RunningJob
 from .._model.config import Config
 from .._model.errors import SandboxError, printable
 from .._model.limits import CODE_DEFAULTS, CODE_MEMORY_MIB, Limits, chosen_in
-from .._model.result import EXIT_CODES, Result, failed
+from .._model.result import EXIT_CODES, Result
 from .._model.text import parse_json
 from .._model.types import JobLimits, StrPath
 from .._model.units import MIB
@@ -60,18 +59,15 @@ def _checked_mode(mode: str, args: Any, language: languages.Language) -> str:
     return mode if args is None else "call"
 
 
-def _without_a_job(container: Container, result: Result) -> Result:
-    """The change set still needs its verdict, or it would pass for an interrupted run's."""
-    return container.recorder.after_job(result) if container.recorder else result
-
-
 def chosen_program(interpreter: StrPath | None) -> str | None:
     chosen = interpreter and os.fspath(interpreter)
     return program_path(chosen) if chosen and "/" in chosen else chosen or None
 
 
-class Snippet(Command):
+class Snippet(Command, Attachment):
     """One run of one piece of code. It is also the attachment that fetches what the code left."""
+
+    order = COLLECT
 
     def __init__(
         self,
@@ -122,28 +118,22 @@ class Snippet(Command):
     def run_in(self, container: Container, io: Io) -> Result:
         self._container, language = container, self.language
         spec = self._prepared(container, self._spec(container))
-        container.attachments.insert(1, self)  # After the hints, and before the result is stored.
+        container.attachments.append(self)
         if not language.run:
-            container.outputs.append(self._channel)
+            io.more_outputs = [self._channel]
         if language.compile:
             if failure := self._compile(container, spec):
-                return _without_a_job(container, failure)
+                return container.conclude(failure, Ending(spec))
             spec = spec.replace(directories=(), files={})
-        result = execute(container, spec, io)
-        if language.run:
-            compiling.require_program(result, spec.argv[0])
-        return result
+        if_missing = compiling.needs(spec.argv[0]) if language.run else ""
+        return execute(container, spec, io, if_missing=if_missing)
 
     def _compile(self, container: Container, spec: JobSpec) -> CodeResult | None:
         """The snippet's result, if it ends here."""
         argv = self._words(self.language.compile)
         argv[0] = self.interpreter or argv[0]
         own = self.private_directory
-        try:
-            self._compiled = compiling.run(container, spec, argv, own, self._compile_limits)
-        except SandboxError as error:
-            _without_a_job(container, failed(str(error)))
-            raise
+        self._compiled = compiling.run(container, spec, argv, own, self._compile_limits)
         if self._compiled.ok:
             return None
         return CodeResult(**compiling.failure(self._compiled), limits=spec.limits)
@@ -158,12 +148,14 @@ class Snippet(Command):
         has_workdir = bool(self._options.workdir) or "workdir" in plan.job.chosen
         arguments = [own, self._mode, "imports-cwd" if has_workdir else ""]
         spec = self._options.spec(plan, (), "." if has_workdir else own)
-        # Modules that are imported ahead would win over the job's own of the same name.
         names = {path.partition("/")[0].removesuffix(".py") for path in self._options.files}
-        imports = container.handle.imports if self.language.name == "python" else None
+        standby = container.handle.standby
+        if self.language.name != "python" or not isinstance(standby, preloading.Standby):
+            standby = None
+        # Modules that are imported ahead would win over the job's own of the same name.
         has_namesake = not names.isdisjoint([*sys.stdlib_module_names, *self.preload])
-        has_namesake |= bool(imports and has_workdir and imports.are_shadowed_in(spec.workdir))
-        self.preload = () if has_namesake else self.preload
+        if has_namesake or (standby and has_workdir and standby.is_shadowed_in(spec.workdir)):
+            self.preload, standby = (), None
         files = {f"{own}/{self._file}": self._code}
         if self._mode == "call":
             files[f"{own}/.arguments.json"] = self._arguments
@@ -176,9 +168,7 @@ class Snippet(Command):
             files=files,
             watch=f"{own}/artifacts",
         )
-        if not imports or has_namesake or imports.clash_with(names):
-            return spec
-        return spec.replace(handover=preloading.handover(container.handle, spec, arguments))
+        return spec.replace(handover=standby.handover(spec, arguments, names)) if standby else spec
 
     def _argv(self, plan: Plan, arguments: list[str]) -> list[str]:
         language = self.language
@@ -192,10 +182,10 @@ class Snippet(Command):
         first, *rest = self._words(language.run)
         return [(not language.compile and self.interpreter) or first, *rest]
 
-    def after_job(self, result: Result, job: RunningJob) -> CodeResult:
+    def finish(self, result: Result, ending: Ending) -> CodeResult:
         fields = result._given() | self._value(result)
         fields["compile"] = self._compiled
-        if job.left_files and job.handle.is_alive():
+        if ending.left_files and self._container.handle.is_alive():
             directory = f"{self.private_directory}/artifacts"
             kept, refused = artifacts.collect(self._container, directory, self._rules)
             fields |= {"artifacts": kept, "refused_artifacts": refused}

@@ -8,9 +8,12 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from .._launch.handle import Handle
-from .._model.errors import SandboxError, describe_failure
-from .._model.result import Result, ended_by, failed
+from .._engine import cancellation
+from .._engine.container import STORE, Attachment, Container, Ending
+from .._engine.fileerrors import Caps, FileError, expect_success
+from .._model.errors import SandboxError, TooLargeError, describe_failure
+from .._model.result import Result, ended_by
+from .._model.units import MIB
 
 # Loaded now, not after a failure: by then an upgrade may have replaced the package.
 from .._plan import guards, hints, keptout  # noqa: F401
@@ -22,6 +25,7 @@ from .._store.records import Fields, Record
 from .._store.registry import Registry
 from .._sys import paths
 from .._wire import entries
+from .._wire.writing import in_bulk
 from .baseline import Baseline
 from .changeset import GIT_INDEX, Change, ChangeSet, essence, maker
 from .collect import Collector
@@ -31,54 +35,79 @@ from .journal import Journal
 from .stacking import Base
 from .storage import Storage
 
-# Runs the worker's task and hands on its stream. False if that was too large to be read in full.
-LayerReader = Callable[[Callable[[entries.Reader], None]], bool]
-
 _ATTEMPTS = 3
+_MOST_CHANGED_FILES = 2_000_000
+_MOST_IN_HOLES = 64 << 30
 
 
-class Recorder:
-    """Made just before the job starts. Without a `record`, it makes one of its own.
+class Recorder(Attachment):
+    """Without a `record`, it makes one of its own.
 
     That record exists from the start, so that even a run that is killed shows as the latest.
     """
 
+    order = STORE
+
     def __init__(
         self,
-        handle: Handle,
         plan: Plan,
-        read_layer: LayerReader,
+        run_task: Callable[..., Any],
         command: Sequence[str],
         record: Record | None,
-        base: Base | None,
     ) -> None:
         assert plan.boot.workspace
         self._workspace = plan.boot.workspace
-        self._handle = handle
         self._plan = plan
-        self._read_layer = read_layer
+        self._run_task = run_task
+        self._command = command
         self._directory = self._workspace.directory
         self._started_in = plan.advice.cwd or self._directory
+        self._given_record = record
         self._owns_record = record is None
         self._lock = threading.Lock()
-        self._is_final = False
+        self._is_final = True
+        self._base = base = Base(plan) if plan.base else None
         self._earlier = base.changes if base else {}
         self._put_back = base.put_back if base else {}
         self._secrets = base.secrets if base else ()
         self._undone = base.undone if base else ()
+
+    def start(self, container: Container) -> None:
+        self._handle, self._beside = container.handle, container.bare(is_shared=True)
+        if base := self._base:
+            try:
+                feed = in_bulk(base.stream(), MIB)
+                self._run_task(container, ("restore",), expect_success(""), feed=feed)
+            except FileError as error:
+                raise base.failure(error) from None
+            container.notices += base.notices
         self._baseline = Baseline(HostTree.open(self._directory, self._workspace.git_directory))
         try:
             self._hidden = list(
                 dict.fromkeys(self._protected_paths() + (base.hidden if base else []))
             )
-            self._record = record or self._claim(command)
+            self._record = self._given_record or self._claim(self._command)
             self._storage = Storage(self._record.path)
             if base:
                 self._take_over(base)
         except BaseException:
             self._baseline.close()
             raise
+        self._is_final = False
         self._baseline.wait_for_clock()
+
+    def _read_layer(self, consume: Callable[[entries.Reader], None]) -> bool:
+        """False if it was too large to be read in full. No cancellation may lose changes."""
+        tmp_bytes = self._plan.boot.process.limits.tmp_mib * MIB
+        room = tmp_bytes + _MOST_IN_HOLES
+        # Only a worker that lies goes over these sizes. Symlinks need the slack.
+        caps = Caps(4 * tmp_bytes + 256 * MIB, _MOST_CHANGED_FILES, room)
+        try:
+            with cancellation.Scope(None):
+                self._run_task(self._beside, ("changes", room), consume, caps)
+        except TooLargeError:
+            return False
+        return True
 
     def _claim(self, command: Sequence[str]) -> Record:
         fields: Fields = {"id": self._handle.id, "kind": "changes", "command": list(command)}
@@ -126,11 +155,15 @@ class Recorder:
                 ) from None
         return True
 
-    def close(self) -> None:
+    def close(self, *, failed: bool) -> None:
         """If the job never got its verdict, its changes are kept all the same."""
-        self.after_job(failed("the run was interrupted"))
+        try:
+            self.finish(Result(**ended_by("error", "the run was interrupted")._asdict()))
+        finally:
+            if self._base:
+                self._base.close()
 
-    def after_job(self, result: Result, job: object = None) -> Result:
+    def finish(self, result: Result, ending: Ending | None = None) -> Result:
         """Store the final set, and add it to the result."""
         with self._lock:
             if self._is_final:

@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from .._engine import cancellation
 from .._engine.commands import JobOptions
-from .._engine.container import Container, Hints
+from .._engine.container import Attachment, Container, Ending
+from .._engine.hinting import Hints
 from .._engine.sources import Source
 from .._launch.handle import Handle
-from .._launch.running import RunningJob
 from .._model.caller import Caller
 from .._model.config import Config, job_choices, open_descriptors
 from .._model.errors import SandboxError, UnknownIdError, printable
@@ -87,7 +87,9 @@ class Attached(Source):
             reply, _ = client.ask(self._record, ("before-job",)) or (Reply(), [])
             container.notices += reply.get("notices", ())
             container.supervisors_masks = unpack(reply.get("masks", []))
-        container.attachments += [Hints(container), _SupervisorsView(self._record, self.plan)]
+        container.attachments += [Hints(), _SupervisorsView(self._record)]
+        for attachment in container.attachments:
+            attachment.start(container)
         return container
 
     def _ended(self) -> SandboxError:
@@ -97,33 +99,33 @@ class Attached(Source):
         return SandboxError(f"the sandbox {self._record.id} has ended{why}; create a new one")
 
 
-class _SupervisorsView:
+class _SupervisorsView(Attachment):
     """Adds what only the supervisor knows: refused hosts, the trace, and why it all ended."""
 
-    def __init__(self, record: Record, plan: Plan) -> None:
+    def __init__(self, record: Record) -> None:
         self._record = record
-        self._plan = plan
-        self._has_findings = bool(plan.allow_net) or plan.boot.process.is_traced
+
+    def start(self, container: Container) -> None:
+        self._plan, self._handle = container.plan, container.handle
+        self._has_findings = bool(self._plan.allow_net) or self._plan.boot.process.is_traced
         self._began = time.monotonic()
 
-    def after_job(self, result: Result, job: RunningJob) -> Result:
+    def finish(self, result: Result, ending: Ending) -> Result:
         result = result.replace(id=self._record.id)
         if result.ok and not self._has_findings:
             return result
         progress = client.progress(self._record, self._began)
-        hosts = progress.get("denied_hosts"), progress.get("contacted_hosts")
-        result = with_hosts(result, self._plan, *hosts)
-        result = result.replace(trace=progress.get("trace"))
+        result = with_hosts(result, self._plan, progress).replace(trace=progress.get("trace"))
         if plain := progress.get("ending"):
-            ending = Verdict(**plain)
-        elif result.status in ("error", "signaled") and not job.handle.is_alive():
-            ending = self._final_verdict()
+            verdict = Verdict(**plain)
+        elif result.status in ("error", "signaled") and not self._handle.is_alive():
+            verdict = self._final_verdict()
         else:
             return result
         if result.ok:
             return result
-        message = f"the sandbox {self._record.id} ended: {ending.message or 'it was killed'}"
-        return result.replace(**ending.replace(message=message)._asdict())
+        message = f"the sandbox {self._record.id} ended: {verdict.message or 'it was killed'}"
+        return result.replace(**verdict.replace(message=message)._asdict())
 
     def _final_verdict(self) -> Verdict:
         try:

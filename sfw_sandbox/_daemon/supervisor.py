@@ -10,6 +10,7 @@ import os
 import signal
 import time
 from contextlib import ExitStack, suppress
+from typing import cast
 
 from .._engine import cancellation
 from .._engine.container import Container
@@ -105,8 +106,7 @@ class Supervisor(Io):
                     self._open_logs()
                 return execute(container, spec, self)
             except Exception as error:
-                failure = self._failure(error)
-                return container.recorder.after_job(failure) if container.recorder else failure
+                return container.conclude(self._failure(error), None)
 
     def _open_logs(self) -> None:
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -134,8 +134,8 @@ class Supervisor(Io):
         if not self._has_replied:
             assert self._container
             fields: Fields = {"state": "running", "started_at": time.time()}
-            if self._container.ports:
-                fields["ports"] = self._container.ports
+            if ports := self._container.status().get("ports"):
+                fields["ports"] = ports
             self._record.update(fields)
             self._reply_to_starter()
 
@@ -162,9 +162,7 @@ class Supervisor(Io):
         elif request[0] == "progress":
             connection.reply(_progress(container, job, since=request[1]))
         elif request[0] == "save":
-            connection.reply(
-                {"too_late": bool(container.recorder and not container.recorder.save())}
-            )
+            connection.reply({"too_late": not all(each.save() for each in container.attachments)})
         elif build != BUILD:
             raise other_build(self._record.id)
         elif request[0] == "before-job":
@@ -184,26 +182,22 @@ class Supervisor(Io):
 
 
 def _before_job(container: Container) -> Reply:
-    if container.handle.masks:
-        container.handle.masks.catch_up()
+    container.handle.catch_up()
     return {
-        "notices": container.locks.before_job() if container.locks else [],
+        "notices": [notice for each in container.attachments for notice in each.before_job()],
         "masks": pack(container.masks()),
     }
 
 
 def _progress(container: Container, job: RunningJob, since: float) -> Reply:
     cpu_seconds, peak_memory_mib = job.watchdog.figures()
-    routes = container.proxy.routes if container.proxy and container.plan.allow_net else None
-    return {
+    figures = {
         "cpu_seconds": cpu_seconds,
         "peak_memory_mib": peak_memory_mib,
         "memory_mib": round(job.watchdog.memory / MIB, 1),
         "ending": job.cut_short._asdict() if job.cut_short else None,
-        "denied_hosts": routes.denied.since(since) if routes else None,
-        "contacted_hosts": routes.contacted.since(since) if routes else None,
-        "trace": container.trace.since(since) if container.trace else None,
     }
+    return cast(Reply, figures | container.status(since))
 
 
 def main() -> None:

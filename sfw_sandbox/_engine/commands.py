@@ -93,13 +93,11 @@ class Command:
     def _prepared(self, container: Container, spec: JobSpec) -> JobSpec:
         files, handle = self._options.files, container.handle
         if handle.standby and not spec.handover and not handle.boot.process.lasting:
-            from . import standby
-
-            standby.dismiss(container)
+            handle.standby.dismiss(container.plan, handle)
         if self._options.fetch:
             from .fetching import Fetcher
 
-            container.attachments.insert(1, Fetcher(container, self._options.fetch))
+            container.attachments.append(Fetcher(container, self._options.fetch))
         if not files and not spec.directories:
             return spec
         from .placing import fill_private_directory

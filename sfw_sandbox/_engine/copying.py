@@ -17,7 +17,7 @@ from .._wire.packing import Packer
 from . import tasks
 from .container import Container
 from .destination import Destination
-from .fileerrors import file_error
+from .fileerrors import Caps, expect_success, file_error, first_entry
 
 Progress = Callable[[int, int | None], None]
 
@@ -26,7 +26,7 @@ def upload(
     container: Container,
     source: str,
     destination: str,
-    caps: tasks.Caps,
+    caps: Caps,
     progress: Progress | None,
 ) -> list[str]:
     named = HostPath(source, "the source", container.plan.distrust)
@@ -69,7 +69,7 @@ def upload(
         yield entries.Entry(entries.END).encode()
 
     task = ("unpack", tasks.path_inside(container, destination), os.fsencode(_last_name(source)))
-    tasks.run_task(container, task, tasks.expect_success(destination), feed=feed())
+    tasks.run_task(container, task, expect_success(destination), feed=feed())
     return left_out
 
 
@@ -84,7 +84,7 @@ def download(
     container: Container,
     source: str,
     destination: str,
-    caps: tasks.Caps,
+    caps: Caps,
     progress: Progress | None,
 ) -> list[str]:
     distrust = container.plan.distrust
@@ -107,7 +107,7 @@ def download(
 
     def consume(reader: entries.Reader) -> list[str]:
         reader.on_progress = observer or reader.on_progress
-        first = tasks.first_entry(reader, source)
+        first = first_entry(reader, source)
         try:
             if first.kind == entries.FILE and _is_stream(place):
                 fd = place.open(os.O_WRONLY | os.O_TRUNC | os.O_NOCTTY)

@@ -8,23 +8,26 @@ from .._launch.outputs import Capture, Output
 from .._launch.running import RunningJob
 from .._model.errors import SandboxError, describe
 from .._model.limits import CAPTURED_OUTPUT
-from .._model.result import Result
+from .._model.result import NOT_FOUND, Result
 from .._plan.plan import JobSpec
 from . import cancellation
-from .container import Container
+from .container import Container, Ending
 
 
-def execute(container: Container, spec: JobSpec, io: Io) -> Result:
-    """Start the job, wait for its verdict, and let each attachment add to that."""
+def execute(container: Container, spec: JobSpec, io: Io, *, if_missing: str = "") -> Result:
+    """Start the job, wait for its verdict, and let each attachment add to that.
+
+    With `if_missing`, it is our failure and not the job's if its program is not found.
+    """
     if io.keeps_output:
         spec = spec.with_defaults(max_output=CAPTURED_OUTPUT)
     spec = spec.replace(alone=not container.is_shared)
     try:
-        inputs, outputs = _streams(container, spec, io)
+        inputs, outputs = _streams(spec, io)
         if not spec.clipboard:
             for output in outputs:
                 output.guard_clipboard()
-        job = RunningJob(container.handle, spec, inputs, [*outputs, *container.outputs])
+        job = RunningJob(container.handle, spec, inputs, outputs)
     except OSError as error:
         raise SandboxError(
             f"cannot start the job ({describe(error)}); check this process's `ulimit -n`"
@@ -36,19 +39,21 @@ def execute(container: Container, spec: JobSpec, io: Io) -> Result:
         io.follow(None)
     if captured := [output.value() for output in outputs if isinstance(output, Capture)]:
         result = result.replace(stdout=captured[0], stderr=captured[1])
-    for attachment in container.attachments:
-        result = attachment.after_job(result, job)
+    tail = b"\n".join(output.tail for output in outputs)
+    result = container.conclude(result, Ending(spec, tail, job.could_not_start, job.left_files))
+    if if_missing and job.could_not_start and result.exit_code == NOT_FOUND:
+        raise SandboxError(if_missing)
     return result
 
 
-def _streams(container: Container, spec: JobSpec, io: Io) -> tuple[dict[int, Input], list[Output]]:
+def _streams(spec: JobSpec, io: Io) -> tuple[dict[int, Input], list[Output]]:
     stdin, outputs = io.streams()
-    inputs = {0: stdin.seekable(), **container.inputs}
+    inputs = {0: stdin.seekable(), **io.more_inputs}
     if not spec.pass_fds:
-        return inputs, list(outputs)
-    if taken := [n for output in container.outputs for n in output.numbers if n in spec.pass_fds]:
+        return inputs, [*outputs, *io.more_outputs]
+    if taken := [n for output in io.more_outputs for n in output.numbers if n in spec.pass_fds]:
         raise SandboxError(f"this job needs descriptor {taken[0]} itself; pass another number")
     from .._launch.descriptors import relay
 
-    more_inputs, outputs = relay(spec.pass_fds, outputs)
-    return inputs | more_inputs, outputs
+    passed, outputs = relay(spec.pass_fds, outputs)
+    return inputs | passed, [*outputs, *io.more_outputs]

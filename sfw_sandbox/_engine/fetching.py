@@ -4,14 +4,14 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from .._launch.running import RunningJob
 from .._model.checks import as_list, path_text
 from .._model.errors import SandboxError, TooLargeError, printable
 from .._model.result import Fetched, Result
 from .._model.units import MIB
 from .._wire import entries
 from . import tasks
-from .container import Container
+from .container import COLLECT, Attachment, Container, Ending
+from .fileerrors import Caps
 
 _MOST_BYTES, _MOST_FILES = 100 * MIB, 10_000
 _MOST_HINTS = 10
@@ -23,8 +23,10 @@ def checked_paths(paths: Any) -> list[str]:
     return list(dict.fromkeys(path_text(path, "path to fetch") for path in paths))
 
 
-class Fetcher:
-    """The attachment. What it cannot fetch is named in a hint, and leaves the verdict alone."""
+class Fetcher(Attachment):
+    """What it cannot fetch is named in a hint, and leaves the verdict alone."""
+
+    order = COLLECT
 
     def __init__(self, container: Container, paths: Sequence[str]) -> None:
         self._container = container
@@ -32,11 +34,11 @@ class Fetcher:
         self._files: dict[str, Fetched] = {}
         self._missed: list[str] = []
 
-    def after_job(self, result: Result, job: RunningJob) -> Result:
-        inside = [os.fsencode(os.path.join(job.spec.workdir, path)) for path in self._paths]
-        caps = tasks.Caps(_MOST_BYTES, _MOST_FILES)
+    def finish(self, result: Result, ending: Ending) -> Result:
+        inside = [os.fsencode(os.path.join(ending.spec.workdir, path)) for path in self._paths]
+        caps = Caps(_MOST_BYTES, _MOST_FILES)
         try:
-            if not job.handle.is_alive():
+            if not self._container.handle.is_alive():
                 raise SandboxError("the sandbox has ended")
             tasks.run_task(self._container, ("fetch", inside, _MOST_BYTES), self._read, caps)
         except TooLargeError:

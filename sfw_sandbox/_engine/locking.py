@@ -11,6 +11,7 @@ from contextlib import suppress
 from .._launch.gofer import OpenFiles
 from .._launch.handle import Handle
 from .._model.errors import printable
+from .._model.result import Result
 from .._plan import search
 from .._plan.plan import Plan
 from .._plan.shortcuts import QuickSearch
@@ -18,6 +19,7 @@ from .._sys import inotify, locks, system
 from .._sys.locks import Lock
 from .._wire import messages
 from . import databases
+from .container import EXPLAIN, Attachment, Container, Ending
 from .databases import Database
 
 # Each takes a descriptor on both sides.
@@ -27,8 +29,8 @@ _RETRY_SECONDS = 0.2
 _OPENING_SECONDS = 0.02
 
 
-class LockGuard:
-    """Making it looks at the host, which needs no sandbox yet."""
+class LockGuard(Attachment):
+    order = EXPLAIN
 
     def __init__(self, plan: Plan) -> None:
         self._view = plan.boot.view()
@@ -100,20 +102,17 @@ class LockGuard:
             self._databases[path] = database
             self._newcomers.add(path)
 
-    def start(self, handle: Handle) -> list[str]:
-        """Returns the notices."""
+    def start(self, container: Container) -> None:
         self._task.join()
         if self._task.error:
             raise self._task.error
-        self._handle = handle
+        self._handle = container.handle
         self._newcomers.clear()
         self._settle()
-        notices = self._notices()
+        container.notices += self._notices()
         self._task = system.Task(self._follow)
-        return notices
 
     def before_job(self) -> list[str]:
-        """For each job of a long-lived sandbox. Returns the notices."""
         with self._turn:
             if self._closing.is_set or not (self._handle and self._handle.is_alive()):
                 return []
@@ -209,13 +208,14 @@ class LockGuard:
             )
         return notices
 
-    def late_notices(self) -> list[str]:
-        """About the databases that the host has made since the job began."""
+    def finish(self, result: Result, ending: Ending) -> Result:
+        """A failure may be due to a database that the host has made since the job began."""
         with self._turn:
-            return self._notices() if self._hosts else []
+            late = self._notices() if self._hosts and not result.ok else []
+        return result.replace(hints=list(dict.fromkeys([*result.hints, *late])))
 
-    def claims(self) -> list[str]:
-        """For a person, who may wonder why a program on the host waits."""
+    def asides(self) -> list[str]:
+        """A person may wonder why a program on the host waits."""
         ours = [path for path, database in list(self._databases.items()) if database.is_ours]
         if not ours:
             return []
@@ -228,8 +228,8 @@ class LockGuard:
         more = f" (and {len(found) - 1} more)" if found[1:] else ""
         return printable(os.path.relpath(found[0], self._cwd)) + more
 
-    def close(self, *, may_still_run: bool) -> None:
-        if may_still_run and self._handle and self._handle.is_alive():
+    def close(self, *, failed: bool) -> None:
+        if failed and self._handle and self._handle.is_alive():
             self._handle.kill()  # Or it could go on writing once the locks are gone.
         was_closing = self._closing.is_set
         self._closing.set()

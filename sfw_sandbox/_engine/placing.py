@@ -13,6 +13,7 @@ from .._plan.plan import JobSpec
 from .._wire import entries
 from . import cancellation, tasks
 from .container import Container
+from .fileerrors import expect_success
 
 _MOST_PLACED = 100 * 1024 * 1024
 
@@ -38,8 +39,8 @@ def fill_private_directory(
 
     def remove() -> None:
         with suppress(SandboxError), cancellation.Scope(None):
-            task = ("remove", os.fsencode(directory), True)
-            tasks.run_task(container, task, tasks.expect_success(directory))
+            task = ("remove", os.fsencode(directory), True, True)
+            tasks.run_task(container, task, expect_success(directory))
 
     def feed() -> Iterator[bytes]:
         for made in spec.directories or [directory]:
@@ -54,5 +55,5 @@ def fill_private_directory(
         container.exits.callback(remove)
     if not files:
         return spec
-    tasks.run_task(container, ("unpack", b"/", b""), tasks.expect_success("/"), feed=feed())
+    tasks.run_task(container, ("unpack", b"/", b""), expect_success("/"), feed=feed())
     return spec.replace(directories=())

@@ -8,7 +8,6 @@ import os
 from contextlib import suppress
 
 from .._launch.io import Captured
-from .._launch.running import RunningJob
 from .._model.errors import SandboxError, printable
 from .._model.limits import Limits
 from .._model.result import Result
@@ -16,8 +15,9 @@ from .._plan.plan import JobSpec
 from .._plan.search import Search
 from .._wire import entries
 from . import cancellation, tasks
-from .container import Container
+from .container import COLLECT, Attachment, Container, Ending
 from .execute import execute
+from .fileerrors import Caps
 
 # A move keeps a file's size and time.
 Mark = tuple[int, int]
@@ -25,8 +25,10 @@ _DEEPEST = 4
 _LIMITS = Limits(timeout=1200, total_memory_mib=None)
 
 
-class Rescue:
-    """The attachment for one mount. It is made before the job, and notes what is there."""
+class Rescue(Attachment):
+    """For one mount. Making it notes what is there."""
+
+    order = COLLECT
 
     def __init__(self, top: str) -> None:
         self._top = top
@@ -36,15 +38,14 @@ class Rescue:
             for path in (f"{directory}/{name}" for name in files)
         }
 
-    def attach(self, container: Container) -> None:
+    def start(self, container: Container) -> None:
         self._container = container
-        container.attachments.append(self)
 
-    def after_job(self, result: Result, job: RunningJob) -> Result:
+    def finish(self, result: Result, ending: Ending) -> Result:
         gone = {mark for path, mark in self._marks.items() if mark and mark != _mark(path)}
         saved = []
         with suppress(SandboxError), cancellation.Scope(None):
-            if gone and job.handle.is_alive():
+            if gone and self._container.handle.is_alive():
                 saved = list(filter(None, map(self._bring_back, self._holding(gone))))
         if not saved:
             return result
@@ -71,7 +72,7 @@ class Rescue:
 
     def _list(self, path: str, depth: int) -> list[entries.Entry]:
         task = ("pack", os.fsencode(path), {"depth": depth, "largest": -1, "follow": False}, False)
-        return tasks.run_task(self._container, task, list, tasks.Caps(files=1_000_000))
+        return tasks.run_task(self._container, task, list, Caps(files=1_000_000))
 
     def _bring_back(self, path: str) -> str | None:
         """With the command's own rights, so that it gains nothing by this."""

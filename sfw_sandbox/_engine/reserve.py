@@ -10,9 +10,9 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
-from .._launch.boot import RunscProcess
 from .._launch.handle import Handle
 from .._launch.io import Captured
+from .._launch.meter import FREEING_SECONDS
 from .._model.caller import Caller
 from .._model.config import Config
 from .._model.errors import LauncherError, SandboxError, describe_failure
@@ -20,20 +20,19 @@ from .._model.limits import Limits
 from .._plan.plan import JobSpec, Plan
 from .._sys import system
 from .._sys.exits import ExitStack
-from . import cancellation, standby, tasks
+from . import cancellation, tasks
 from .container import Container
 from .execute import execute
-from .sources import Source, prepare
+from .sources import Source, prepare, start_sandbox
 
 # Gives the plan that a job would get now.
 Planner = Callable[[], Plan]
-# Gives the interpreter that is to wait in a sandbox of this plan, if any. It is told whether that
+# Starts a process that is to wait in a sandbox, and says whether it did. It is told whether that
 # would keep a caller waiting.
-Standby = Callable[[Plan, bool], JobSpec | None]
+Standby = Callable[[Container, bool], bool]
 
 _FAILURES_TO_SURFACE = 3
 _LONGEST_BACK_OFF = 10.0
-_FREEING_SECONDS = 0.25
 # gVisor's own heap grows by this much over many small jobs.
 _MEMORY_SLACK = 16 << 20
 # The first job in a sandbox takes half as long again, so this one goes first.
@@ -72,7 +71,7 @@ def _fits(handle: Handle, plan: Plan, asked_ns: int) -> bool:
     """A new interpreter would not mend old imports: the sandbox may have cached their files."""
     if handle.boot != plan.boot or not handle.is_alive():
         return False
-    return handle.imports is None or handle.imports.are_current(asked_ns)
+    return handle.standby is None or handle.standby.is_current(asked_ns)
 
 
 class Reserve:
@@ -100,7 +99,7 @@ class Reserve:
                 slot.wake.clear()
             try:
                 plan = planner()
-                process = RunscProcess(plan.boot)
+                process = start_sandbox(plan.boot)
                 with closing(process), cancellation.Scope(self._closing):
                     self._offer(slot, planner, Container(plan, process.ready(slot.wake)))
             except Exception as error:
@@ -142,11 +141,8 @@ class Reserve:
 
     def _start_standby(self, slot: _Slot, container: Container) -> bool:
         is_awaited = bool(self._queue) and self._reuse == 1
-        spec = slot.standby(container.plan, is_awaited) if slot.standby else None
-        if spec is None or spec == container.handle.standby:
-            return False
         try:
-            standby.start(container, spec)
+            return bool(slot.standby and slot.standby(container, is_awaited))
         except SandboxError:
             if self._needs_standby:
                 raise
@@ -160,7 +156,7 @@ class Reserve:
         except SandboxError:
             return False
         # gVisor frees memory in its own time, and the next job would be charged for it.
-        deadline = time.monotonic() + _FREEING_SECONDS
+        deadline = time.monotonic() + FREEING_SECONDS
         while container.handle.meter.memory_bytes() > memory_when_new + _MEMORY_SLACK:
             if time.monotonic() > deadline or system.readable(self._closing.fd, 0.002):
                 return False

@@ -16,17 +16,18 @@ from .._runsc import runsc
 from .._sys.exits import ExitStack
 from .._wire import layout
 from . import cancellation
-from .container import Container, Hints
+from .container import Attachment, Container
+from .hinting import Hints
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterator, Sequence
 
+    from .._launch.boot import RunscProcess
     from .._launch.handle import Handle
     from .._model.config import Config
-    from .._plan.plan import Plan
+    from .._plan.plan import BootSpec, Plan
     from .._store.records import Record
-    from .rescue import Rescue
 
 
 def prepare(
@@ -59,107 +60,80 @@ class Source:
 
     def acquire(self, command: Sequence[str] = (), record: Record | None = None) -> Container:
         """A container for one job. Its changes go into `record`, or a new one for `command`."""
-        exits = ExitStack()
+        exits, attachments = ExitStack(), list[Attachment]()
         try:
-            return _attach(*self.supply(exits), exits, command, record)
+            plan, wait_for_boot = self.supply(exits)
+            exits.callback(lambda: _close(attachments, failed=exits.failed))
+            for attachment in _attachments(plan, command, record):
+                attachments.append(attachment)  # One by one, so that each is closed.
+            container = Container(plan, wait_for_boot(), exits)
+            if plan.job.limits.total_memory_mib and not container.handle.meter.memory_files:
+                raise SandboxError(
+                    "cannot measure memory under this runsc, so its limit would not hold; "
+                    "run `sfw-sandbox setup --force`, or add -m none"
+                )
+            for attachment in attachments:
+                attachment.start(container)
+            container.attachments += attachments
+            container.handle.catch_up()
+            return container
         except BaseException:
             exits.close(failed=True)
             raise
 
 
-def _attach(
-    plan: Plan,
-    wait_for_boot: Callable[[], Handle],
-    exits: ExitStack,
-    command: Sequence[str],
-    record: Record | None,
-) -> Container:
-    # All that needs no sandbox happens while it boots.
-    notices = _claim_writable_mounts(plan, exits)
+def _attachments(plan: Plan, command: Sequence[str], record: Record | None) -> Iterator[Attachment]:
+    """In the order in which they start and close. Each is imported only by a run that uses it."""
+    yield Hints()
+    if plan.boot.workspace:
+        from .._cow.recorder import Recorder
+        from .tasks import run_task
+
+        yield Recorder(plan, run_task, command, record)
+    if writable := plan.boot.view().writable_mounts():
+        from .._store.writers import Claim
+
+        yield Claim(plan)
     if plan.guards_locks:
         from .locking import LockGuard
 
-        locks = LockGuard(plan)
-        exits.callback(lambda: locks.close(may_still_run=exits.failed))
-    rescues = _rescues(plan)
+        yield LockGuard(plan)
+    for bind in writable:
+        is_in_scratch = os.path.dirname(bind.source) in layout.SHARED_SCRATCH
+        if is_in_scratch and bind.is_directory and bind.source == bind.destination:
+            from .rescue import Rescue
+
+            yield Rescue(bind.source)
+    if plan.boot.process.is_traced:
+        from .._trace.sink import Trace
+
+        yield Trace()
     if plan.allow_net or plan.forward:
         from .._net.proxy import Proxy
+
+        yield Proxy(plan)
     if plan.publish:
         from .._net.publisher import Publisher
 
-        publisher = Publisher()
-        exits.callback(publisher.close)
-        publisher.listen(plan.publish)
-    if plan.boot.workspace:
-        from .._cow.recorder import Recorder
-        from .._cow.stacking import Base
-        from . import tasks
-
-        if base := Base(plan) if plan.base else None:
-            exits.callback(base.close)
-    container = Container(plan, wait_for_boot(), exits)
-    container.notices += notices
-    if plan.job.limits.total_memory_mib and not container.handle.meter.memory_files:
-        raise SandboxError(
-            "cannot measure memory under this runsc, so its limit would not hold; "
-            "run `sfw-sandbox setup --force`, or add -m none"
-        )
-    if plan.boot.workspace and base:
-        tasks.restore(container, base)
-        container.notices += base.notices
-    if container.handle.masks:
-        container.handle.masks.catch_up()
-    if plan.guards_locks:
-        container.locks = locks
-        container.notices += locks.start(container.handle)
-    container.attachments.append(Hints(container))
-    for rescue in rescues:
-        rescue.attach(container)
-    if container.handle.sink:
-        from .._trace.sink import Trace
-
-        container.trace = Trace(container.handle.sink, plan)
-        container.attachments.append(container.trace)
-    if plan.allow_net or plan.forward:
-        container.proxy = Proxy(container.handle, plan)
-        container.attachments.append(container.proxy)
-        exits.callback(container.proxy.close)
-    if plan.publish:
-        publisher.start(container.handle)
-        container.ports = publisher.ports
-        container.notices += publisher.notices
-    # Last, because it stores the result.
-    if plan.boot.workspace:
-        read_layer = tasks.layer_reader(container)
-        container.recorder = Recorder(container.handle, plan, read_layer, command, record, base)
-        container.attachments.append(container.recorder)
-        exits.callback(container.recorder.close)
-    return container
+        yield Publisher(plan.publish)
 
 
-def _claim_writable_mounts(plan: Plan, exits: ExitStack) -> list[str]:
-    """Notices about whoever else uses them."""
-    if not plan.boot.view().writable_mounts():
-        return []
-    from .._store import writers
-
-    claim = writers.Claim(plan)
-    exits.callback(claim.close)
-    return writers.notices(plan, claim) if plan.guards_locks else []
+def _close(attachments: list[Attachment], *, failed: bool) -> None:
+    if attachments:
+        try:
+            attachments.pop(0).close(failed=failed)
+        finally:
+            _close(attachments, failed=failed)
 
 
-def _rescues(plan: Plan) -> list[Rescue]:
-    tops = [
-        bind.source
-        for bind in plan.boot.view().writable_mounts()
-        if bind.is_directory and bind.source == bind.destination
-        if os.path.dirname(bind.source) in layout.SHARED_SCRATCH
-    ]
-    if not tops:
-        return []
-    from .rescue import Rescue
+def start_sandbox(boot: BootSpec) -> RunscProcess:
+    from .._launch.boot import RunscProcess  # A warm run does without.
 
-    return list(map(Rescue, tops))
+    if not boot.process.is_traced:
+        return RunscProcess(boot)
+    from .._trace.sink import Sink
+
+    return RunscProcess(boot, Sink)
 
 
 class Cold(Source):
@@ -167,10 +141,8 @@ class Cold(Source):
         self.plan = plan
 
     def supply(self, exits: ExitStack) -> tuple[Plan, Callable[[], Handle]]:
-        from .._launch.boot import RunscProcess  # A warm run does without.
-
         plan = _hold_home(self.plan, exits)
-        process = RunscProcess(plan.boot)
+        process = start_sandbox(plan.boot)
         exits.callback(process.close)
         return plan, lambda: process.ready(cancellation.current())
 

@@ -1,56 +1,28 @@
 """Running one of the worker's file tasks, and reading its untrusted answer."""
 
-import errno
 import os
 import select
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from .._launch import inputs
 from .._launch.io import Io
 from .._launch.outputs import Budget, Output
 from .._model.checks import path_text
-from .._model.errors import SandboxError, TooLargeError
+from .._model.errors import SandboxError
 from .._model.limits import Limits
-from .._model.units import MIB, format_size
+from .._model.result import CANNOT_EXECUTE
 from .._plan.plan import JobSpec
 from .._sys import system
 from .._wire import entries
 from .._wire.messages import ProtocolError
-from .._wire.writing import in_bulk
-from . import cancellation
 from .container import Container
 from .execute import execute
-from .fileerrors import FileError, file_error
-
-if TYPE_CHECKING:
-    from .._cow.stacking import Base
+from .fileerrors import DEFAULT_CAPS, Caps
 
 Answer = TypeVar("Answer")
 
-MAX_BYTES = 1 << 30
-MAX_FILES = 100_000
 _LIMITS = Limits(timeout=1200, total_memory_mib=None)
-_MOST_CHANGED_FILES = 2_000_000
-_MOST_IN_HOLES = 64 << 30
-
-
-class Caps(NamedTuple):
-    """How much a task's answer may hold. None lifts a cap."""
-
-    size: int | None = MAX_BYTES
-    files: int | None = MAX_FILES
-    holes: int = 0
-
-    def exceeded(self, what: str) -> TooLargeError:
-        if what == "bytes":
-            limit, name = format_size(self.size or 0), "--max-size (max_bytes)"
-        else:
-            limit, name = f"{self.files} files", "--max-files (max_files)"
-        return TooLargeError(f"the transfer is larger than {limit}; raise {name}")
-
-
-DEFAULT_CAPS = Caps()
 
 
 class _Consumer(Output):
@@ -88,7 +60,7 @@ def run_task(
         raise SandboxError(result.message or "the sandbox ended during a transfer; see its status")
     if isinstance(consumer.failure, entries.TooLarge):
         raise caps.exceeded(consumer.failure.args[0])
-    if isinstance(consumer.failure, ProtocolError) or result.message:
+    if isinstance(consumer.failure, ProtocolError) or result.exit_code == CANNOT_EXECUTE:
         said = consumer.failure or result.message
         raise SandboxError(f"the transfer broke off ({said}); try again when the files are at rest")
     if consumer.failure:
@@ -102,45 +74,3 @@ def run_task(
 
 def path_inside(container: Container, path: object) -> bytes:
     return os.fsencode(os.path.join(container.plan.job.workdir, path_text(path, "path")))
-
-
-def first_entry(reader: entries.Reader, path: str) -> entries.Entry:
-    entry = next(iter(reader), entries.Entry(entries.FAILURE, mode=errno.EIO))
-    if entry.kind == entries.FAILURE:
-        raise file_error(entry.mode, path)
-    return entry
-
-
-def expect_success(path: str) -> Callable[[entries.Reader], None]:
-    def consume(reader: entries.Reader) -> None:
-        for entry in reader:
-            if entry.kind == entries.FAILURE:
-                raise file_error(entry.mode, path, entry.name)
-
-    return consume
-
-
-def restore(container: Container, base: "Base") -> None:
-    try:
-        run_task(container, ("restore",), expect_success(""), feed=in_bulk(base.stream(), MIB))
-    except FileError as error:
-        raise base.failure(error) from None
-
-
-def layer_reader(container: Container) -> Callable[[Callable[[entries.Reader], None]], bool]:
-    """For a `Recorder`. It reads beside any running job, and no cancellation may lose changes."""
-    beside = Container(container.plan, container.handle, is_shared=True)
-    tmp_bytes = container.plan.boot.process.limits.tmp_mib * MIB
-    room = tmp_bytes + _MOST_IN_HOLES
-    # Only a worker that lies goes over these sizes. Symlinks need the slack.
-    caps = Caps(4 * tmp_bytes + 256 * MIB, _MOST_CHANGED_FILES, room)
-
-    def read(consume: Callable[[entries.Reader], None]) -> bool:
-        try:
-            with cancellation.Scope(None):
-                run_task(beside, ("changes", room), consume, caps)
-        except TooLargeError:
-            return False
-        return True
-
-    return read

@@ -26,7 +26,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from .._trace.sink import Sink
+    from .handle import Sink
     from .maskwatch import MaskWatcher
 
 BOOT_SECONDS = 30.0
@@ -47,9 +47,19 @@ def _is_gofer(pid: int) -> bool:
 
 
 class RunscProcess:
-    """Owns one sandbox. Making it starts the boot; `ready` waits for that to finish."""
+    """Owns one sandbox. Making it starts the boot; `ready` waits for that to finish.
 
-    def __init__(self, boot: BootSpec, *, verbose: bool = False) -> None:
+    `listen` is given the bundle's directory, in which it must await the events of a trace.
+    """
+
+    def __init__(
+        self,
+        boot: BootSpec,
+        listen: Callable[[BootSpec, str], Sink] | None = None,
+        *,
+        verbose: bool = False,
+    ) -> None:
+        self._listen = listen
         self.id = host.new_id()
         self.boot = boot
         self._verbose = verbose
@@ -78,10 +88,8 @@ class RunscProcess:
         self._bundle = bundle.Bundle(self.id)
         command = Command(self.boot)
         self._bundle.fill(self.boot, command)
-        if self.boot.process.is_traced:
-            from .._trace.sink import Sink
-
-            self._sink = Sink(self.boot, self._bundle.directory)
+        if self._listen:
+            self._sink = self._listen(self.boot, self._bundle.directory)
             self._helpers.callback(self._sink.close)
         words = command.words(self._bundle.directory, self.id, verbose=self._verbose)
         self._channel, inner = forking.private_socket_pair(sockets.SOCK_SEQPACKET)
@@ -160,7 +168,7 @@ class RunscProcess:
         if diagnosis.is_vague(cause) and not self._verbose:
             # The gofer's errors only reach the debug log, which is too slow and too easily
             # filled to keep always. So the boot is repeated with it; no command is run.
-            again = RunscProcess(self.boot, verbose=True)
+            again = RunscProcess(self.boot, self._listen, verbose=True)
             try:
                 again.ready(None)
             except BootError as error:

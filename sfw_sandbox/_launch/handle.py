@@ -7,7 +7,7 @@ import select
 import time
 
 from .._plan import state
-from .._plan.plan import BootSpec, JobSpec
+from .._plan.plan import BootSpec
 from .._sys import files, host, system
 from .._sys.cpython import sockets
 from .._sys.removal import remove
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Protocol
 
-    from .._plan.imports import Imports
+    from .._model.types import Plain
     from .._plan.masks import Mask
-    from .._trace.sink import Sink
+    from .._plan.plan import Plan
 
     class Masks(Protocol):
         """See maskwatch.py."""
@@ -30,6 +30,19 @@ if TYPE_CHECKING:
         masks: dict[str, Mask]
 
         def catch_up(self) -> None: ...
+
+    class Sink(Protocol):
+        """It takes the events of a trace."""
+
+        def catch_up(self) -> float: ...
+        def report(self, since: float, plan: Plan) -> Plain: ...
+        def close(self) -> None: ...
+
+    class Standby(Protocol):
+        """A process that waits in a pool's sandbox for a later job."""
+
+        def is_current(self, asked_ns: int) -> bool: ...
+        def dismiss(self, plan: Plan, handle: Handle) -> None: ...
 
 
 _PATIENCE = 10.0
@@ -50,9 +63,7 @@ class Handle:
         # While either is readable, the host may have uncovered a secret. See maskwatch.py.
         self.gate: list[int] = []
         self._open = True
-        # The interpreter that waits in a pool's sandbox, as it was started.
-        self.standby: JobSpec | None = None
-        self.imports: Imports | None = None
+        self.standby: Standby | None = None
 
     def request(self, message: bytes, descriptors: Sequence[int]) -> None:
         """Packets are atomic, so any number of threads and processes can share the channel."""
@@ -67,6 +78,11 @@ class Handle:
         """One for each thing that is kept out, as far as this process knows."""
         masks = list(self.masks.masks.values()) if self.masks else self.boot.masks()
         return list({m.hides: m for m in masks if m.keeps_out}.values())
+
+    def catch_up(self) -> None:
+        """Hide all that the host has brought so far, if this process is the one to."""
+        if self.masks:
+            self.masks.catch_up()
 
     def signal(self, number: int) -> None:
         """While the sentry is stopped, nothing inside can make a system call or get memory."""
@@ -85,8 +101,7 @@ class Handle:
 
     def resume(self) -> None:
         remove(self._note("suspended"))
-        if self.masks:
-            self.masks.catch_up()
+        self.catch_up()
         self.signal(signal.SIGCONT)
 
     def thaw_unless_suspended(self) -> None:

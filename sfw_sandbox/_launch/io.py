@@ -8,7 +8,7 @@ from .outputs import Capture
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Mapping, Sequence
 
     from .._model.types import Observer
     from .outputs import Output
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 class Io:
     # Output that is kept, in memory or on disk, has a cap unless the user lifted it.
     keeps_output = False
+    # Streams that a kind of job has besides the standard ones.
+    more_inputs: Mapping[int, inputs.Input] = {}
+    more_outputs: Sequence[Output] = ()
 
     def __init__(self, stdin: inputs.Input | None = None, outputs: Sequence[Output] = ()) -> None:
         self._stdin = stdin or inputs.Input()

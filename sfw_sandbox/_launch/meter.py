@@ -8,6 +8,7 @@ import time
 from .._sys import host
 from .._sys.cpython import Lock
 
+FREEING_SECONDS = 0.25
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -59,6 +60,13 @@ class Meter:
         except (OSError, ValueError):
             return 0  # The sentry has gone.
         return os.fstat(backing).st_blocks * 512 + (resident - shared) * _PAGE
+
+    def await_freed_memory(self) -> None:
+        """gVisor frees memory in its own time, and the next job would be charged for it."""
+        deadline, before = time.monotonic() + FREEING_SECONDS, float("inf")
+        while (now := self.memory_bytes()) < before - (1 << 20) and time.monotonic() < deadline:
+            before = now
+            time.sleep(0.005)
 
     def cpu_seconds(self, *, look_again: bool = True) -> float:
         """CPU time of all the sandbox's host processes. The figure seen inside is far too high."""

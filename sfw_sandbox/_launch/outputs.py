@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _CHUNK = 64 * 1024
 _BULK = 1024 * 1024
-_TAIL = 8 * 1024
+TAIL = 8 * 1024
 
 
 class Budget:
@@ -80,7 +80,7 @@ class Output:
             system.resize_pipe(pipe, _BULK)
         kept = data[: budget.take(len(data))]
         if kept:
-            self.tail = (self.tail + kept[-_TAIL:])[-_TAIL:]
+            self.tail = (self.tail + kept[-TAIL:])[-TAIL:]
             self._write(kept)
             self.count += len(kept)
         return bool(data) and (budget.truncates or len(kept) == len(data))

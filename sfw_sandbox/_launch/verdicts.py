@@ -7,7 +7,7 @@ import os
 
 from .._model.errors import printable
 from .._model.limits import Limits
-from .._model.result import Verdict, ended_by, signaled
+from .._model.result import CANNOT_EXECUTE, NOT_FOUND, Verdict, ended_by, signaled
 from .._model.units import format_duration, format_size
 from .._plan.plan import JobSpec
 
@@ -65,5 +65,7 @@ def reported(event: str, number: int, job: JobSpec) -> Verdict:
         )
     program = printable(job.argv[0]) if job.argv else "the file task"
     if number == errno.ENOENT:
-        return Verdict("exited", 127, None, f"{program}: command not found in the sandbox")
-    return Verdict("exited", 126, None, f"{program}: cannot execute: {os.strerror(number)}")
+        return Verdict("exited", NOT_FOUND, None, f"{program}: command not found in the sandbox")
+    return Verdict(
+        "exited", CANNOT_EXECUTE, None, f"{program}: cannot execute: {os.strerror(number)}"
+    )

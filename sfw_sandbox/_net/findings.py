@@ -1,6 +1,8 @@
 """The network's part of a result."""
 
 import shlex
+from collections.abc import Mapping
+from typing import Any
 
 from .._model import netrules
 from .._model.result import Result
@@ -9,11 +11,10 @@ from .._plan.plan import Plan
 _MOST_DENIAL_HINTS = 3
 
 
-def with_hosts(
-    result: Result, plan: Plan, denied: list[str] | None, contacted: list[str] | None
-) -> Result:
+def with_hosts(result: Result, plan: Plan, status: Mapping[str, Any]) -> Result:
     if not plan.allow_net:
         return result
+    denied, contacted = status.get("denied_hosts"), status.get("contacted_hosts")
     hints = [
         f"{place} was refused; to allow it, add --allow-net {place}"
         for place in (denied or [])[:_MOST_DENIAL_HINTS]

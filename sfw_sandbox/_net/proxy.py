@@ -3,8 +3,9 @@
 import threading
 from functools import partial
 
-from .._launch.handle import Handle
+from .._engine.container import Attachment, Container, Ending
 from .._model.result import Result
+from .._model.types import Plain
 from .._plan.plan import Plan
 from .._sys import system
 from .._wire import messages
@@ -17,13 +18,16 @@ from .routes import Routes
 MAX_CONNECTIONS = 128
 
 
-class Proxy:
+class Proxy(Attachment):
     """It listens on no port of the host, so nothing but this sandbox can use it."""
 
-    def __init__(self, handle: Handle, plan: Plan) -> None:
+    def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._inside = Inside(handle)
-        self.routes = Routes(self._inside, plan)
+        self._acceptor: system.Task | None = None
+
+    def start(self, container: Container) -> None:
+        self._inside = Inside(container.handle)
+        self.routes = Routes(self._inside, self._plan)
         # Connections beyond these wait in the listener's queue, inside.
         self._room = threading.Semaphore(MAX_CONNECTIONS)
         self._acceptor = system.Task(self._accept)
@@ -47,11 +51,15 @@ class Proxy:
             else:
                 exchange.serve_direct(client, kind, self.routes)
 
-    def after_job(self, result: Result, job: object) -> Result:
-        denied, contacted = self.routes.denied.since(0), self.routes.contacted.since(0)
-        return with_hosts(result, self._plan, denied, contacted)
+    def status(self, since: float) -> Plain:
+        places = {"denied_hosts": self.routes.denied, "contacted_hosts": self.routes.contacted}
+        return {name: places[name].since(since) for name in places if self._plan.allow_net}
 
-    def close(self) -> None:
-        self._inside.close()
-        self._room.release()
-        self._acceptor.join(1)
+    def finish(self, result: Result, ending: Ending) -> Result:
+        return with_hosts(result, self._plan, self.status(0))
+
+    def close(self, *, failed: bool) -> None:
+        if self._acceptor:
+            self._inside.close()
+            self._room.release()
+            self._acceptor.join(1)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from .._launch.handle import Handle
+from .._engine.container import Attachment, Container
 from .._model.errors import SandboxError
 from .._model.netrules import authority
 from .._model.ports import Link
@@ -23,15 +23,20 @@ MAX_CONNECTIONS = 1000
 _DIAL_SECONDS = 130.0
 
 
-class Publisher:
-    def __init__(self) -> None:
+class Publisher(Attachment):
+    def __init__(self, links: Sequence[Link]) -> None:
         self._listeners: dict[int, tuple[socket.socket, int]] = {}
         self._room = threading.Semaphore(MAX_CONNECTIONS)
         self._inside: Inside | None = None
-        self.ports: list[dict[str, object]] = []
-        self.notices: list[str] = []
+        self._ports: list[dict[str, object]] = []
+        self._notices: list[str] = []
+        try:
+            self._listen(links)
+        except BaseException:
+            self.close(failed=True)
+            raise
 
-    def listen(self, links: Sequence[Link]) -> None:
+    def _listen(self, links: Sequence[Link]) -> None:
         for port, address, wanted in links:
             try:
                 with forking.lock:
@@ -42,12 +47,13 @@ class Publisher:
                 raise _cannot_listen(authority(address, wanted), port, error) from None
             listener.setblocking(False)
             host_port = listener.getsockname()[1]
-            self.ports.append({"port": port, "host_address": address, "host_port": host_port})
+            self._ports.append({"port": port, "host_address": address, "host_port": host_port})
             if not wanted:
-                self.notices.append(f"port {port} is at {authority(address, host_port)}")
+                self._notices.append(f"port {port} is at {authority(address, host_port)}")
 
-    def start(self, handle: Handle) -> None:
-        self._inside = Inside(handle)
+    def start(self, container: Container) -> None:
+        container.notices += self._notices
+        self._inside = Inside(container.handle)
         self._acceptor = system.Task(partial(self._accept, self._inside))
 
     def _accept(self, inside: Inside) -> None:
@@ -65,7 +71,10 @@ class Publisher:
                     self._room.release()
                     system.readable(inside.closing.fd, 0.01)
 
-    def close(self) -> None:
+    def status(self, since: float) -> dict[str, object]:
+        return {"ports": self._ports}
+
+    def close(self, *, failed: bool) -> None:
         if self._inside:
             self._inside.close()
             self._room.release()

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -9,10 +10,10 @@ from .._model.checks import check_id, is_valid_id
 from .._model.errors import SandboxError, describe
 from .._model.result import STREAMS
 from .._plan import state
-from .._sys import host
+from .._sys import files, host
 from .._sys.forking import FileLock
 from .._sys.removal import remove
-from .records import Fields, Record
+from .records import TOMBSTONE_SECONDS, Fields, Record
 
 
 def _remove_record(directory: str) -> None:
@@ -47,7 +48,6 @@ class Registry:
         """A new record that we own, or None if the id has one. It appears whole, or not at all."""
         final = self.record(fields["id"])
         with self._exclusively():
-            self._expire_tombstones()
             if final.has_tombstone():
                 raise SandboxError(
                     f"{final.id} was removed within the last hour, so nothing was started; "
@@ -76,7 +76,6 @@ class Registry:
     def add_tombstone(self, record: Record) -> None:
         """From now on no start with this id will run."""
         with self._exclusively():
-            self._expire_tombstones()
             self._mark(record)
 
     def _mark(self, record: Record) -> None:
@@ -102,6 +101,8 @@ class Registry:
             with suppress(FileNotFoundError):
                 os.rename(record.path, gone)
         remove(gone)
+        if tombstone:
+            self._expire_now_and_then()
 
     def tidy(self) -> None:
         """Clear what interrupted commands left behind."""
@@ -110,6 +111,14 @@ class Registry:
             for name in host.list_directory(self._runs):
                 if name == ".new" or name.startswith(".gone-"):
                     _remove_record(f"{self._runs}/{name}")
+
+    def _expire_now_and_then(self) -> None:
+        """An old tombstone counts for nothing, so this only bounds their number."""
+        marker = self._tombstones + "/.swept"
+        if not (swept := host.status(marker)) or time.time() - swept.st_mtime > TOMBSTONE_SECONDS:
+            with suppress(OSError), self._exclusively():
+                files.write_atomically(marker, b"")
+                self._expire_tombstones()
 
     def _expire_tombstones(self) -> None:
         for name in host.list_directory(self._tombstones):

@@ -6,6 +6,7 @@ Each sandbox that can write to the host leaves a claim, which counts for as long
 import os
 from contextlib import suppress
 
+from .._engine.container import Attachment, Container
 from .._model.errors import SandboxError, printable
 from .._plan import state
 from .._plan.plan import Plan
@@ -22,7 +23,7 @@ def _sources(plan: Plan) -> list[str]:
     return [bind.source for bind in plan.boot.view().writable_mounts()]
 
 
-class Claim:
+class Claim(Attachment):
     """It only serves a notice, so a failure to store it is no reason not to run."""
 
     def __init__(self, plan: Plan) -> None:
@@ -34,7 +35,11 @@ class Claim:
             self._lock.acquire()
             write_all(self._lock.fd, b"".join(os.fsencode(path) + b"\0" for path in _sources(plan)))
 
-    def close(self) -> None:
+    def start(self, container: Container) -> None:
+        if container.plan.guards_locks:
+            container.notices += _notices(container.plan, self)
+
+    def close(self, *, failed: bool) -> None:
         if self._lock:
             remove(self.path)
             self._lock.close()
@@ -58,7 +63,7 @@ def claimed_paths(own: Claim | None = None) -> list[str]:
     return found
 
 
-def notices(plan: Plan, own: Claim) -> list[str]:
+def _notices(plan: Plan, own: Claim) -> list[str]:
     for other in claimed_paths(own):
         if shared := [source for source in _sources(plan) if paths.overlap(source, other)]:
             return [

@@ -7,6 +7,7 @@ import threading
 import time
 from typing import Any
 
+from .._engine.container import Attachment, Container, Ending
 from .._model.result import Result
 from .._plan.plan import BootSpec, Plan
 from .._runsc.command import TRACE_SETTINGS, TRACE_SOCKET
@@ -114,16 +115,16 @@ class Sink:
         self._listener.close()
 
 
-class Trace:
-    """The attachment that reports what has happened since it was made."""
+class Trace(Attachment):
+    """It reports what has happened since it was started."""
 
-    def __init__(self, sink: Sink, plan: Plan) -> None:
-        self._sink = sink
-        self._plan = plan
-        self._began = sink.catch_up()
+    def start(self, container: Container) -> None:
+        assert container.handle.sink
+        self._sink, self._plan = container.handle.sink, container.plan
+        self._began = self._sink.catch_up()
 
-    def since(self, moment: float) -> dict[str, Any]:
-        return self._sink.report(max(moment, self._began), self._plan)
+    def status(self, since: float) -> dict[str, Any]:
+        return {"trace": self._sink.report(max(since, self._began), self._plan)}
 
-    def after_job(self, result: Result, job: object) -> Result:
-        return result.replace(trace=self.since(0))
+    def finish(self, result: Result, ending: Ending) -> Result:
+        return result.replace(**self.status(0))

@@ -128,13 +128,16 @@ def _input_of(size: int) -> "Iterator[bytes]":
         raise OSError(errno.EPIPE, "")
 
 
-def _remove(path: bytes, recursive: bool) -> None:
+def _remove(path: bytes, recursive: bool, is_own: bool = False) -> None:
+    """`is_own` is for a job's private directory, which goes even if a part of it is read-only."""
     if posix.lstat(path).st_mode >> 12 != 0o04:
         posix.unlink(path)
         return
     if recursive:
+        if is_own:
+            posix.chmod(path, 0o700)
         for name in posix.listdir(path):
-            _remove(path + b"/" + name, True)
+            _remove(path + b"/" + name, True, is_own)
     posix.rmdir(path)
 
 
