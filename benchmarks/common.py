@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 import sfw_sandbox
-from sfw_sandbox._model.caller import Caller
+from sfw_sandbox._config.caller import Caller
 from sfw_sandbox._runsc import runsc
 
 SFW = str(Path(sys.executable).with_name("sfw-sandbox"))

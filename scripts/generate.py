@@ -12,7 +12,7 @@ from click.shell_completion import get_completion_class
 
 from sfw_sandbox import __version__
 from sfw_sandbox._cli.group import GROUPS, VERBS, group
-from sfw_sandbox._cli.helpview import Rows, groups
+from sfw_sandbox._cli.options import Rows, groups
 
 ROOT = Path(__file__).resolve().parent.parent
 NAME = "sfw-sandbox"

@@ -10,12 +10,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._api.background import Run, create, prune, ps, start
     from ._api.caches import list_caches, remove_caches
+    from ._api.calls import run, run_code
     from ._api.changes import Changes
     from ._api.doctor import doctor, setup
     from ._api.dryrun import dry_run
     from ._api.files import FileInfo
     from ._api.foreground import Foreground
-    from ._api.oneshot import run, run_code
     from ._api.pool import Pool
     from ._api.reexec import is_sandboxed, reexec
     from ._api.sandbox import Sandbox
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from ._api.status import Status
     from ._code.artifacts import Artifact, ArtifactRules
     from ._code.results import CodeResult
-    from ._model.config import Config, Mount
-    from ._model.errors import (
+    from ._config.config import Config, Mount
+    from ._config.errors import (
         ConflictError,
         LauncherError,
         SandboxError,
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
         UnknownIdError,
         WaitTimeoutError,
     )
-    from ._model.limits import Limits
-    from ._model.result import CommandError, Result
+    from ._config.limits import Limits
+    from ._config.result import CommandError, Result
 
 # The public names of each module.
 _HOMES = {
@@ -44,7 +44,7 @@ _HOMES = {
     "_api.dryrun": "dry_run",
     "_api.files": "FileInfo",
     "_api.foreground": "Foreground",
-    "_api.oneshot": "run run_code",
+    "_api.calls": "run run_code",
     "_api.pool": "Pool",
     "_api.reexec": "is_sandboxed reexec",
     "_api.sandbox": "Sandbox",
@@ -52,11 +52,11 @@ _HOMES = {
     "_api.status": "Status",
     "_code.artifacts": "Artifact ArtifactRules",
     "_code.results": "CodeResult",
-    "_model.config": "Config Mount",
-    "_model.errors": "ConflictError LauncherError SandboxError TooLargeError UnknownIdError "
+    "_config.config": "Config Mount",
+    "_config.errors": "ConflictError LauncherError SandboxError TooLargeError UnknownIdError "
     "WaitTimeoutError",
-    "_model.limits": "Limits",
-    "_model.result": "CommandError Result",
+    "_config.limits": "Limits",
+    "_config.result": "CommandError Result",
 }
 
 __all__ = [

@@ -16,14 +16,14 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Seque
 from contextlib import suppress
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from ._api import background, files, oneshot, pool, sandbox, session
-from ._engine import cancellation
-from ._model.caller import Caller
-from ._model.checks import check_id
-from ._model.config import Config, checked_config
-from ._model.errors import SandboxError
-from ._model.limits import pool_size
-from ._model.types import Argv, Notifier, StrPath
+from ._api import background, calls, files, pool, sandbox, session
+from ._config.caller import Caller
+from ._config.checks import check_id
+from ._config.config import Config, checked_config
+from ._config.errors import SandboxError
+from ._config.limits import pool_size
+from ._config.types import Argv, Notifier, StrPath
+from ._runsc import cancellation
 from ._sys import system
 
 __all__ = ["Pool", "Run", "Sandbox", "Session", "prune", "ps", "run", "run_code", "start"]
@@ -111,8 +111,8 @@ class _Wrapper(Generic[_Blocking]):
         return self._inner
 
 
-run = _awaitable(oneshot.run)
-run_code = _awaitable(oneshot.run_code)
+run = _awaitable(calls.run)
+run_code = _awaitable(calls.run_code)
 ps = _awaitable(background.ps)
 prune = _awaitable(background.prune)
 

@@ -12,7 +12,7 @@ from harness import Cli, eventually, processes_of
 from hypothesis import HealthCheck, settings
 
 import sfw_sandbox
-from sfw_sandbox._model.caller import Caller
+from sfw_sandbox._config.caller import Caller
 from sfw_sandbox._runsc import runsc as runtimes
 
 settings.register_profile(
@@ -106,7 +106,7 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     """Choose who runs the command. Every test as every user would take too long for CI."""
     path = metafunc.definition.path
-    more = [WITHOUT_UNSHARE] if path.parent.name == "launch" else []
+    more = [WITHOUT_UNSHARE] if path.parent.name == "job" else []
     users = USERS
     if not metafunc.config.getoption("every_user") and not ROOT_MATTERS & {*path.parts[-2:]}:
         # Without the short cut the user is ordinary, so a launch test still meets both.

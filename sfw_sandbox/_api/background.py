@@ -7,20 +7,19 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from .._config.checks import checked_argv, input_bytes, signal_number
+from .._config.config import Config, checked_config
+from .._config.errors import SandboxError, UnknownIdError
+from .._config.limits import parse_limit
+from .._config.result import STREAMS, Result, failed
+from .._config.types import Argv, Notifier, StrPath
 from .._daemon import client, ending
 from .._daemon.attached import Attached
-from .._engine import cancellation
-from .._engine.commands import JobOptions
-from .._engine.report import ReportFile
-from .._engine.sources import prepare
-from .._launch import descriptors, feeding
-from .._model.checks import checked_argv, input_bytes, signal_number
-from .._model.config import Config, checked_config
-from .._model.errors import SandboxError, UnknownIdError
-from .._model.limits import parse_limit
-from .._model.result import STREAMS, Result, failed
-from .._model.types import Argv, Notifier, StrPath
-from .._runsc import bundle
+from .._job import descriptors, feeding
+from .._job.commands import JobOptions
+from .._job.report import ReportFile
+from .._job.sources import prepare
+from .._runsc import bundle, cancellation
 from .._store import unchanged, writers
 from .._store.records import DamagedRecordError
 from .._store.registry import Registry
@@ -81,7 +80,7 @@ def _launch(
 ) -> Run:
     with _reporting_failure(report_path) as report:
         command = _without_descriptors(get_command())
-        plan = prepare(config, lasting=not command)
+        plan = prepare(config, is_long_lived=not command)
         if report:
             report.check_against(plan)
     record, connection = client.launch(plan, command, run_id, report=report, on_notice=on_notice)
@@ -109,7 +108,7 @@ def start_job(
                 return Run(job_id)  # A retry, which has come after the sandbox's end.
             raise
         spec = get_options(source).spec(source.plan, command)
-        spec = spec.with_defaults(timeout=None).replace(ends_whole=True)
+        spec = spec.with_defaults(timeout=None).replace(kills_leftovers=True)
         plan = source.plan.replace(job=spec)
         if report:
             report.check_against(plan)

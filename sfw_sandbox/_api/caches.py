@@ -3,12 +3,12 @@
 import time
 from typing import Any
 
-from .._model.caller import Caller
-from .._model.checks import check_id
-from .._model.errors import SandboxError
-from .._model.limits import parse_limit
-from .._plan import homes as places
+from .._config.caller import Caller
+from .._config.checks import check_id
+from .._config.errors import SandboxError
+from .._config.limits import parse_limit
 from .._store import homes
+from .._store import homes as places
 
 
 def list_caches() -> list[dict[str, Any]]:

@@ -1,16 +1,22 @@
-"""The keywords that every `run` and `run_code` takes, and the job that they describe."""
+"""`run` and `run_code`, and the keywords that they take on a sandbox and a pool too."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Generic, TypedDict, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, cast
 
 from .._code.artifacts import ArtifactRules
 from .._code.results import CodeResult
-from .._code.snippets import Snippet
-from .._engine.commands import Command, JobOptions
-from .._engine.sources import Source
-from .._launch.io import Captured
-from .._model.result import Result
-from .._model.types import Argv, JobLimits, Observer, Placed, StrPath, Variables
+from .._code.snippets import Snippet, for_snippets
+from .._config.config import Config
+from .._config.result import Result
+from .._config.types import Argv, JobLimits, Observer, Placed, StrPath, Variables
+from .._job.commands import Command, JobOptions
+from .._job.io import Captured
+from .._job.sources import Cold, Source, prepare
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _Job = TypeVar("_Job", bound=Command)
 _Result = TypeVar("_Result", bound=Result)
@@ -76,3 +82,40 @@ class CodeCall(Call[Snippet, CodeResult]):
         super().__init__(keywords, CodeKeywords.__optional_keys__)
         own = CodeKeywords.__optional_keys__ - RunKeywords.__optional_keys__
         self.job = Snippet(code, self.options, **self._some(*own))
+
+
+def run(argv: Argv, config: Config | None = None, **keywords: Unpack[RunKeywords]) -> Result:
+    """Run a command in a fresh sandbox and capture its output.
+
+    `input` is its stdin. `env` adds to the config's variables, and `workdir` is taken from its
+    directory. `timeout` replaces the config's, and "none" lifts it; None is as if it was left out.
+
+    `files` maps paths to content, or to content and mode. Those with relative paths
+    go into a private directory, where the command starts unless `workdir` is given. `on_stdout` and
+    `on_stderr` are called from another thread with each chunk of bytes as it arrives.
+
+    `limits` are laid over the config's, and `fetch` names the paths to bring back in the result's
+    `files`, from where the command started.
+
+    `on_max_output` is as in `Config`, and `text=True` decodes the output.
+
+    A non-zero exit or a limit is a `Result`, or a `CommandError` with `check=True`. Only the
+    launcher's own failures raise `SandboxError`.
+    """
+    call = CommandCall(argv, keywords)
+    return call.run_on(Cold(prepare(call.options.for_own_sandbox(config))))
+
+
+def run_code(
+    code: str | bytes, config: Config | None = None, **keywords: Unpack[CodeKeywords]
+) -> CodeResult:
+    """Run source code in a fresh sandbox. Python's or JavaScript's `main` is called with `args`.
+
+    It starts in a private directory, and what it leaves in `artifacts/` there is returned. Limits
+    that the config leaves unset are 30 s, 512 MiB of memory and 1 MiB of output. Python code runs
+    on this interpreter, with its packages, unless `interpreter` names another. `mode` is "auto",
+    "call" or "script". A compiler has `compile_limits`. The other keywords are those of `run`.
+    """
+    call = CodeCall(code, keywords)
+    config = for_snippets(call.options.for_own_sandbox(config))
+    return call.run_on(Cold(prepare(config, call.job.programs())))

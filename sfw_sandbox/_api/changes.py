@@ -6,6 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from .._config.caller import Caller
+from .._config.errors import ConflictError, SandboxError, describe, printable
+from .._config.result import REPORT_VERSION
 from .._cow import apply, patch, stacking, stored, summary, times
 from .._cow.changeset import Change, ChangeSet, Node, is_directory
 from .._cow.hosttree import HostTree
@@ -14,10 +17,7 @@ from .._cow.selection import Selection
 from .._cow.standing import Standing
 from .._cow.storage import Storage
 from .._daemon import client
-from .._model.caller import Caller
-from .._model.errors import ConflictError, SandboxError, describe, printable
-from .._model.result import REPORT_VERSION
-from .._plan import git, state
+from .._fs import git, state
 from .._store.registry import Registry
 from .._sys.forking import FileLock
 

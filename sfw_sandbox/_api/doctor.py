@@ -5,18 +5,18 @@ from typing import Any
 
 import psutil
 
-from .._engine.commands import Command, JobOptions
-from .._engine.sources import Cold, prepare
-from .._launch.boot import BootError, NamespaceError
-from .._launch.io import Captured
-from .._model.caller import Caller
-from .._model.config import Config
-from .._model.errors import SandboxError, SetupError
-from .._model.units import MIB
-from .._plan import state
-from .._plan.plan import NEWEST_TESTED, Runsc
+from .._config.caller import Caller
+from .._config.config import Config
+from .._config.errors import SandboxError, SetupError
+from .._config.units import MIB
+from .._fs import state
+from .._job.commands import Command, JobOptions
+from .._job.io import Captured
+from .._job.sources import Cold, prepare
 from .._runsc import runsc as runtimes
+from .._runsc.boot import BootError, NamespaceError
 from .._runsc.install import Request, install
+from .._runsc.plan import NEWEST_TESTED, Runsc
 from .._runsc.upstream import Progress
 
 _SCRIPT = "ls -l / >/dev/null && echo ok >/tmp/probe && ! touch /usr/probe && cat /tmp/probe"
@@ -24,10 +24,10 @@ _SCRIPT = "ls -l / >/dev/null && echo ok >/tmp/probe && ! touch /usr/probe && ca
 
 def _boot(caller: Caller) -> str:
     """Run a command on the caller's runsc, and say what was measured."""
-    with Cold(prepare(Config(cwd=False), caller=caller)).acquire() as container:
-        handle = container.handle
+    with Cold(prepare(Config(cwd=False), caller=caller)).acquire() as lease:
+        handle = lease.handle
         result = Command(["/bin/sh", "-c", _SCRIPT], JobOptions(timeout=30)).run_in(
-            container, Captured()
+            lease, Captured()
         )
         # The meter takes a short cut to the sandbox's processes; this is the long way.
         family = psutil.Process(handle.meter.runsc).children(recursive=True)

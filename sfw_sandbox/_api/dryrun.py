@@ -3,21 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .._engine.sources import prepare
-from .._model.config import Config, checked_config
-from .._model.options import TABLE
-from .._plan import keptout, state
-from .._plan.mounts import FIRST_MOUNTS, Bind
+from .._config.config import Config, checked_config
+from .._config.options import TABLE
+from .._explain import keptout
+from .._fs import state
+from .._fs.mounts import FIRST_MOUNTS, Bind
+from .._job.sources import prepare
 from .._runsc import spec
-from .._runsc.command import Command
+from .._runsc.command import RunscCommand
 from .._wire import layout
 
 
 def dry_run(argv: Sequence[str] | None, config: Config | None = None) -> dict[str, Any]:
     """The object that `--dry-run --json` prints. With None for `argv`, of a long-lived sandbox."""
-    plan = prepare(config, lasting=argv is None, is_dry_run=True)
+    plan = prepare(config, is_long_lived=argv is None, is_dry_run=True)
     directory = f"{state.path()}/live/ID"
-    command = Command(plan.boot)
+    command = RunscCommand(plan.boot)
     tops = plan.boot.workspace.tops().values() if plan.boot.workspace else ()
     mounts = [
         {

@@ -8,10 +8,13 @@ import os
 from collections.abc import Callable
 from typing import TypeVar
 
+from .._config.checks import input_bytes, path_text
+from .._config.types import StrPath
+from .._config.value import Value
 from .._daemon.attached import Attached
-from .._engine import copying, tasks
-from .._engine.copying import Progress
-from .._engine.fileerrors import (
+from .._job import copying, tasks
+from .._job.copying import Progress
+from .._runsc.answers import (
     DEFAULT_CAPS,
     MAX_BYTES,
     MAX_FILES,
@@ -21,9 +24,6 @@ from .._engine.fileerrors import (
     file_error,
     first_entry,
 )
-from .._model.checks import input_bytes, path_text
-from .._model.types import StrPath
-from .._model.value import Value
 from .._wire import entries
 
 Answer = TypeVar("Answer")
@@ -66,17 +66,17 @@ class Files:
         def take(reader: entries.Reader) -> Answer:
             return consume(first_entry(reader, os.fsdecode(path)), reader)
 
-        with self._source.for_reading() as container:
-            task = ("pack", tasks.path_inside(container, path), options, False)
-            return tasks.run_task(container, task, take, caps)
+        with self._source.for_reading() as lease:
+            task = ("pack", tasks.path_inside(lease, path), options, False)
+            return tasks.run_task(lease, task, take, caps)
 
     def _change(
         self, verb: str, path: StrPath, *arguments: object, data: bytes | None = None
     ) -> None:
-        with self._source.acquire() as container:
-            task = (verb, tasks.path_inside(container, path), *arguments)
+        with self._source.acquire() as lease:
+            task = (verb, tasks.path_inside(lease, path), *arguments)
             check = expect_success(os.fsdecode(path))
-            tasks.run_task(container, task, check, feed=None if data is None else [data])
+            tasks.run_task(lease, task, check, feed=None if data is None else [data])
 
     def read(self, path: StrPath, *, max_bytes: int | None = MAX_BYTES) -> bytes:
         def consume(entry: entries.Entry, reader: entries.Reader) -> bytes:
@@ -137,8 +137,8 @@ class Files:
     ) -> builtins.list[str]:
         """Copy a file or directory in, as `cp -r` would. Returns a line for each thing left out."""
         paths = path_text(source, "source"), path_text(destination, "path")
-        with self._source.acquire() as container:
-            return copying.upload(container, *paths, Caps(max_bytes, max_files), progress)
+        with self._source.acquire() as lease:
+            return copying.upload(lease, *paths, Caps(max_bytes, max_files), progress)
 
     def download(
         self,
@@ -156,5 +156,5 @@ class Files:
         out, and so are `.git` and hidden paths unless `destination` names them.
         """
         paths = path_text(source, "path"), path_text(destination, "destination")
-        with self._source.for_reading() as container:
-            return copying.download(container, *paths, Caps(max_bytes, max_files), progress)
+        with self._source.for_reading() as lease:
+            return copying.download(lease, *paths, Caps(max_bytes, max_files), progress)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 
-from .._engine import cancellation
-from .._engine.commands import Command
-from .._engine.sources import Cold, prepare
-from .._launch.foreground import ForegroundIo, Interrupted
-from .._model.checks import checked_argv
-from .._model.config import checked_config
-from .._model.errors import SandboxError
-from .._model.result import Result, failed
+from .._config.checks import checked_argv
+from .._config.config import checked_config
+from .._config.errors import SandboxError
+from .._config.result import Result, failed
+from .._job.commands import Command
+from .._job.passthrough import ForegroundIo, Interrupted
+from .._job.sources import Cold, prepare
+from .._runsc import cancellation
 from .._sys import system
 
 TYPE_CHECKING = False
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 
     from .._code.artifacts import ArtifactRules
     from .._code.results import CodeResult
-    from .._engine.report import ReportFile
-    from .._engine.sources import Source
-    from .._model.config import Config
-    from .._model.types import Argv, JobLimits, Notifier, StrPath
-    from .._plan.plan import Plan
+    from .._config.config import Config
+    from .._config.types import Argv, JobLimits, Notifier, StrPath
+    from .._job.report import ReportFile
+    from .._job.sources import Source
+    from .._runsc.plan import Plan
 
 
 class Foreground:
@@ -46,7 +46,7 @@ class Foreground:
         system.occupy_closed_descriptors()
         self._report: ReportFile | None = None
         if report is not None:
-            from .._engine import report as reports
+            from .._job import report as reports
 
             self._report = reports.ReportFile.open(os.fspath(report))
         self._io = ForegroundIo(capture)
@@ -136,7 +136,7 @@ class Foreground:
     def _with_named_descriptors(self, config: Config, argv: list[str]) -> Config:
         if not any("/fd/" in word for word in argv):
             return config
-        from .._launch.descriptors import named_in
+        from .._job.descriptors import named_in
 
         report = self._report
         named = [fd for fd in named_in(argv) if not report or not report.is_written_through(fd)]
@@ -149,19 +149,19 @@ class Foreground:
         self._io.hold_signals()
         try:
             with cancellation.Scope(self._io.interrupted):
-                container = source.acquire(command.argv)
+                lease = source.acquire(command.argv)
         except SandboxError:
             self._io.raise_if_interrupted()
             raise
-        with container:
-            if container.plan.publish:
+        with lease:
+            if lease.plan.publish:
                 system.allow_many_descriptors()
             # A long-lived sandbox's own notices were said when it was created.
-            said = container.plan.advice.notices if container.is_shared else ()
-            notices = [notice for notice in container.notices if notice not in said]
-            for notice in notices + (container.asides() if os.isatty(2) else []):
+            said = lease.plan.advice.notices if lease.is_shared else ()
+            notices = [notice for notice in lease.notices if notice not in said]
+            for notice in notices + (lease.asides() if os.isatty(2) else []):
                 self._on_notice(notice)
-            self.result = command.run_in(container, self._io)
+            self.result = command.run_in(lease, self._io)
         return self.result
 
     def __enter__(self) -> Foreground:

@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any
 from .._code.preloading import Preloaded, checked_modules
 from .._code.results import CodeResult
 from .._code.snippets import chosen_program, for_snippets
-from .._engine.reserve import Ready, Replanner, Reserve
-from .._model.caller import Caller
-from .._model.config import Config, checked_config
-from .._model.errors import SandboxError
-from .._model.limits import pool_size
-from .._model.options import EXCLUSIVE, in_scope
-from .._model.result import Result
-from .._model.types import Argv, StrPath
-from .._plan import environment
-from .._plan.toolchains import program_path
+from .._config.caller import Caller
+from .._config.config import Config, checked_config
+from .._config.errors import SandboxError
+from .._config.limits import pool_size
+from .._config.options import EXCLUSIVE, in_scope
+from .._config.result import Result
+from .._config.types import Argv, StrPath
+from .._fs import environment
+from .._fs.toolchains import program_path
+from .._job.reserve import Ready, Replanner, Reserve
 from .._sys import forking
 from .calls import CodeCall, CodeKeywords, CommandCall, RunKeywords
 
@@ -76,7 +76,7 @@ class Pool:
         programs = [program_path(str(path)) for path in interpreters if "/" in str(path)]
         if config.toolchains:
             programs.append(sys.executable)
-        planner = partial(Replanner, programs=programs, caller=caller, lasting=reuse > 1)
+        planner = partial(Replanner, programs=programs, caller=caller, is_long_lived=reuse > 1)
         self._for_commands = self._for_code = planner(for_snippets(config), waits=True)
         if for_snippets(config) != config:
             self._for_commands = planner(config)

@@ -3,10 +3,10 @@
 import os
 import sys
 
-from .._model.caller import Caller
-from .._model.config import Config, Mount, checked_config
-from .._model.errors import SandboxError, printable
-from .._plan.toolchains import program_path
+from .._config.caller import Caller
+from .._config.config import Config, Mount, checked_config
+from .._config.errors import SandboxError, printable
+from .._fs.toolchains import program_path
 from .._sys import paths
 from .._wire import layout
 from .foreground import Foreground

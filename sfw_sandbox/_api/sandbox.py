@@ -7,14 +7,14 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from .._code.results import CodeResult
+from .._config.config import Config, checked_config
+from .._config.result import Result
+from .._config.types import Argv, JobLimits, Notifier, StrPath, Variables
 from .._daemon import client
 from .._daemon.attached import Attached
 from .._daemon.connection import Connection
-from .._engine.commands import JobOptions
-from .._engine.sources import prepare
-from .._model.config import Config, checked_config
-from .._model.result import Result
-from .._model.types import Argv, JobLimits, Notifier, StrPath, Variables
+from .._job.commands import JobOptions
+from .._job.sources import prepare
 from .._store.registry import Registry
 from .background import Run, start_job
 from .calls import CodeCall, CodeKeywords, CommandCall, JobKeywords, RunKeywords
@@ -33,7 +33,7 @@ class Sandbox:
     block, and, unless `detach` is true, when this object or this process goes. Any number of
     threads and processes can use it at once; their jobs are not isolated from each other.
 
-    With the `id` of a running sandbox that has the same reach, this acts like `connect`.
+    Given the `id` of a running sandbox with the same mounts and network, this acts like `connect`.
     `on_notice` is given the launcher's remarks, which otherwise go to the logger `sfw_sandbox`.
     """
 
@@ -46,7 +46,7 @@ class Sandbox:
         on_notice: Notifier | None = None,
     ) -> None:
         programs = [sys.executable] if checked_config(config).toolchains else []
-        plan = prepare(config, programs, lasting=True)
+        plan = prepare(config, programs, is_long_lived=True)
         record, lifeline = client.launch(plan, [], id, tied=not detach, on_notice=on_notice)
         self._attach(record.id, lifeline)
 

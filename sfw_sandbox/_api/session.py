@@ -13,14 +13,14 @@ from .._code.interpreter import Interpreter
 from .._code.results import CodeResult
 from .._code.snippets import chosen_program
 from .._code.source import source_text
+from .._config.errors import SandboxError, printable
+from .._config.limits import CODE_DEFAULTS, Limits, parse_limit
+from .._config.options import TABLE
+from .._config.types import Observer, StrPath
+from .._config.units import MIB
 from .._daemon.attached import Attached
-from .._engine import cancellation
-from .._engine.commands import JobOptions
-from .._model.errors import SandboxError, printable
-from .._model.limits import CODE_DEFAULTS, Limits, parse_limit
-from .._model.options import TABLE
-from .._model.types import Observer, StrPath
-from .._model.units import MIB
+from .._job.commands import JobOptions
+from .._runsc import cancellation
 
 _LOST = "the interpreter was restarted, and its variables are gone"
 _START = Limits(timeout=60, max_output=MIB)
@@ -49,7 +49,7 @@ class Session:
         self._on_max_output = spec.on_max_output
         self._spec = spec.with_choices({"timeout": None, "max_output": None}).replace(
             env={**preloading.VARIABLES, **spec.env},
-            ends_whole=True,
+            kills_leftovers=True,
         )
         self._source = source
         self._owner = owner  # A sandbox ends when its object goes.

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from .._config.errors import SandboxError
+from .._config.result import REPORT_VERSION, STREAMS, without_absent_parts
+from .._config.value import Value
 from .._daemon import client
-from .._model.errors import SandboxError
-from .._model.result import REPORT_VERSION, STREAMS, without_absent_parts
-from .._model.value import Value
 from .._store.records import Record
 
 _FIGURES = (

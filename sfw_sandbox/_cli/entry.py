@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from .._model.errors import SandboxError, describe_failure
+from .._config.errors import SandboxError, describe_failure
 from .._sys import system
 from .._wire.signals import signal
 from . import printing, recall

@@ -3,12 +3,13 @@
 import importlib
 import io
 import sys
+from typing import cast
 
 import click
 
 from .. import __version__
-from .._model.errors import SandboxError
-from . import helpview
+from .._config.errors import SandboxError
+from . import options
 
 GROUPS = {
     "Run a command, and review what it wrote": ("run", "diff", "apply"),
@@ -18,6 +19,13 @@ GROUPS = {
     "Follow what runs in the background": ("ps", "status", "logs", "wait", "kill", "rm", "prune"),
 }
 VERBS = tuple(verb for verbs in GROUPS.values() for verb in verbs)
+# The verbs that share a file.
+_FILES = {
+    "changes": ("diff", "apply"),
+    "setup": ("setup", "doctor"),
+    "sandboxes": GROUPS["Keep a sandbox for many commands"],
+    "records": GROUPS["Follow what runs in the background"],
+}
 
 
 class _Verbs(click.Group):
@@ -27,8 +35,11 @@ class _Verbs(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in VERBS:
             return None
-        module = importlib.import_module(f".verbs.{cmd_name}", __package__)
-        command: click.Command = module.make_command() if cmd_name == "run" else module.command
+        file = next((name for name, verbs in _FILES.items() if cmd_name in verbs), cmd_name)
+        module = importlib.import_module(f".verbs.{file}", __package__)
+        if cmd_name == "run":
+            return cast(click.Command, module.make_command())
+        command: click.Command = getattr(module, f"{cmd_name}_command", None) or module.command
         return command
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -40,7 +51,7 @@ class _Verbs(click.Group):
                     [(f"{c.name:{width}}", c.get_short_help_str(80)) for c in commands]
                 )
         with formatter.section("Options"):
-            formatter.write_dl(helpview.groups(self, ctx)["Options"])
+            formatter.write_dl(options.groups(self, ctx)["Options"])
 
 
 @click.group(
@@ -86,6 +97,6 @@ def _report_usage_error(verb: str, words: list[str], message: str) -> None:
             verb, words, resilient_parsing=True, ignore_unknown_options=True
         )
         if isinstance(path := lenient.params.get("report"), str):
-            from .background import report_failure
+            from .jobs import report_failure
 
             report_failure(path, SandboxError(message))

@@ -1,16 +1,23 @@
-"""click's options, made from the table, so that each means the same on every verb."""
+"""click's options, made from the table, and `--help` in groups."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
-from .._model import config  # noqa: F401 (It fills the table.)
-from .._model.limits import LARGEST_POOL
-from .._model.options import (
+from .._config import config  # noqa: F401 (It fills the table.)
+from .._config.limits import LARGEST_POOL
+from .._config.options import (
+    CODE,
+    COMMON,
     EXCLUSIVE,
+    FILES,
     FOREGROUND,
     JOB,
+    LIMITS,
+    NETWORK,
+    PROCESS,
+    REPORTING,
     SANDBOX,
     SNIPPET,
     TABLE,
@@ -33,7 +40,7 @@ def complete_id(context: click.Context, parameter: click.Parameter, typed: str) 
 
 
 def complete_profile(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    from .._model import profiles
+    from .._config import profiles
 
     return [name for name in profiles.names() if name.startswith(typed)]
 
@@ -121,3 +128,32 @@ def pooled(memory: str) -> Callable[[Function], Function]:
         of(SNIPPET, SANDBOX, total_memory_mib=memory),
         of(JOB, timeout="20m; 30s for code", max_output="100m; 1m for code"),
     )
+
+
+Rows = list[tuple[str, str]]
+
+_FIRST = ("cow", "rw", "ro", "allow_net", "env", "total_memory_mib", "timeout", "profile")
+# Of the options that are not in the table. The others are common ones.
+_GROUPS = {"python": CODE, "node": CODE, "mode": CODE, "help": REPORTING}
+_FEW = 8
+
+
+def groups(command: click.Command, context: click.Context) -> dict[str, Rows]:
+    rows = {}
+    for option in command.get_params(context):
+        if isinstance(option, click.Option) and (row := option.get_help_record(context)):
+            rows[str(option.name)] = row
+    if len(rows) <= _FEW:
+        return {"Options": list(rows.values())}
+    found: dict[str, Rows] = {COMMON: [rows.pop(name) for name in _FIRST if name in rows]}
+    found |= {title: [] for title in (FILES, NETWORK, LIMITS, PROCESS, CODE, REPORTING)}
+    for name, row in rows.items():
+        found[TABLE[name].group if name in TABLE else _GROUPS.get(name, COMMON)].append(row)
+    return {title: listed for title, listed in found.items() if listed}
+
+
+class Grouped(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, rows in groups(self, ctx).items():
+            with formatter.section(title):
+                formatter.write_dl(rows)

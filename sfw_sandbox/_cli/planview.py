@@ -6,11 +6,11 @@ import textwrap
 from typing import Any
 
 from .. import dry_run
-from .._model.config import config_from
-from .._model.errors import printable
-from .._model.netrules import authority
-from .._model.options import Options
-from .._model.units import format_duration
+from .._config.config import config_from
+from .._config.errors import printable
+from .._config.options import Options
+from .._config.units import format_duration
+from .._net.netrules import authority
 from . import printing, tables
 
 _STYLES = {

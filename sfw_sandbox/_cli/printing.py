@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import select
 
-from .._model.errors import ConflictError, SandboxError, UnknownIdError, printable
+from .._config.errors import ConflictError, SandboxError, UnknownIdError, printable
 from .._sys import system
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .._model.result import Result
+    from .._config.result import Result
 
 _MOST_LINES = 10
 
@@ -58,7 +58,7 @@ def failure_fields(error: SandboxError) -> dict[str, Any]:
 
 
 def print_json(value: object) -> None:
-    from .._schema.encoding import json_pieces
+    from .._serve.encoding import json_pieces
 
     for piece in json_pieces(value, indent=2 if os.isatty(1) else None):
         print(piece, end="", flush=True)

@@ -2,10 +2,10 @@
 
 import os
 
-from .._model.config import check_options, parse_mount
-from .._model.errors import SandboxError
-from .._model.limits import Limits
-from .._model.options import EXCLUSIVE, Options, in_scope
+from .._config.config import check_options, parse_mount
+from .._config.errors import SandboxError
+from .._config.limits import Limits
+from .._config.options import EXCLUSIVE, Options, in_scope
 from .._sys import paths
 from . import printing
 
@@ -13,19 +13,19 @@ from . import printing
 def with_profile(flags: Options) -> Options:
     if not flags.profile_name():
         return flags
-    from .._model import profiles
+    from .._config import profiles
 
     try:
         return _merged(profiles.load(flags.profile_name(), check_profile), flags)
     except SandboxError as error:
-        from .background import report_failure
+        from .jobs import report_failure
 
         report_failure(flags.report, error)
         raise
 
 
 def check_profile(options: Options) -> None:
-    from .._model import netrules, ports
+    from .._net import netrules, ports
 
     check_options(options)
     ports.parse_all(options.forward, options.publish)
@@ -40,7 +40,7 @@ def _place(mount: str) -> str:
 
 def _merged(profile: Options, flags: Options) -> Options:
     """A flag beats a variable, which beats the profile. Lists add up."""
-    from .._model.ports import parse_publish
+    from .._net.ports import parse_publish
 
     overruled = [
         name

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import os
 
-from .._model import config  # noqa: F401 (It fills the table of options.)
-from .._model.options import Options
-from .._plan import cache
-from .._plan.plan import identity
+from .._config import config  # noqa: F401 (It fills the table of options.)
+from .._config.options import Options
+from .._fs import cache
+from .._sys.host import identity
 
 
 def _option_words(words: list[str]) -> list[str] | None:
@@ -25,7 +25,7 @@ def _stamp() -> list[object]:
     directory = os.path.dirname(__file__)
     return [
         identity(f"{directory}/{name}.py", by_content=True)
-        for name in ("verbs/run", "options", "../_model/options", "../_model/config")
+        for name in ("verbs/run", "options", "../_config/options", "../_config/config")
     ]
 
 

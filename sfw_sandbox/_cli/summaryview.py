@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from .._model.errors import printable
+from .._config.errors import printable
 from . import tables
 
 _VERBS = ("added", "changed", "deleted")

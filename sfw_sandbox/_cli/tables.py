@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from .._model.errors import printable
+from .._config.errors import printable
 
 if TYPE_CHECKING:
     from rich.console import Console

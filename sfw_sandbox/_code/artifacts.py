@@ -7,16 +7,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from .._engine import tasks
-from .._engine.container import Container
-from .._engine.destination import Destination
-from .._engine.fileerrors import Caps
-from .._model.errors import SandboxError, TooLargeError, describe, printable
-from .._model.limits import parse_limit
-from .._model.units import MIB, format_size
-from .._model.value import Value
-from .._plan.hostpath import HostPath
-from .._plan.plan import Plan
+from .._config.errors import SandboxError, TooLargeError, describe, printable
+from .._config.limits import parse_limit
+from .._config.units import MIB, format_size
+from .._config.value import Value
+from .._fs.hostpath import HostPath
+from .._job import tasks
+from .._job.destination import Destination
+from .._runsc.answers import Caps
+from .._runsc.lease import Lease
+from .._runsc.plan import Plan
 from .._wire import entries
 
 _TYPES = {
@@ -71,7 +71,7 @@ class ArtifactRules(Value):
 
 
 def collect(
-    container: Container, directory: str, rules: ArtifactRules
+    lease: Lease, directory: str, rules: ArtifactRules
 ) -> tuple[list[Artifact], list[dict[str, str]]]:
     """The accepted artifacts, and the name and reason of each that was refused."""
     kept: dict[bytes, Artifact] = {}
@@ -90,7 +90,7 @@ def collect(
     task = ("pack", os.fsencode(directory), {"follow": False, "largest": rules.max_bytes}, False)
     caps = Caps(rules.max_count * rules.max_bytes + _SPARE_BYTES, rules.max_count + _SPARE_ENTRIES)
     try:
-        tasks.run_task(container, task, consume, caps)
+        tasks.run_task(lease, task, consume, caps)
     except TooLargeError:
         refused.append({"name": "*", "reason": "there was too much to look through the rest"})
     except SandboxError as error:
@@ -123,9 +123,9 @@ class ArtifactDirectory:
 
     def __init__(self, path: str, plan: Plan) -> None:
         self._path = path
-        real = HostPath(path, "--artifacts", plan.distrust, writes=True).real
+        real = HostPath(path, "--artifacts", plan.untrusted, writes=True).real
         with self._explaining():
-            self._destination = Destination(real, real, plan.distrust.guarded)
+            self._destination = Destination(real, real, plan.untrusted.guarded)
 
     def save(self, artifacts: Sequence[Artifact]) -> list[str]:
         """Returns a line for each thing left out."""

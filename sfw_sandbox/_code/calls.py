@@ -6,10 +6,10 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from .._launch.outputs import Budget
-from .._model.text import parse_json
-from .._model.types import Observer
-from .._model.units import MIB
+from .._config.text import parse_json
+from .._config.types import Observer
+from .._config.units import MIB
+from .._job.outputs import Budget
 from .._sys import system
 from .artifacts import Artifact
 

@@ -2,25 +2,23 @@
 
 from typing import Any
 
-from .._engine import joblimits
-from .._engine.container import Container
-from .._engine.execute import execute
-from .._engine.hinting import Hints
-from .._launch.io import Captured
-from .._model.errors import LauncherError
-from .._model.result import Result
-from .._model.units import MIB
-from .._plan.plan import JobSpec
+from .._config.errors import LauncherError
+from .._config.result import Result
+from .._config.units import MIB
+from .._explain.hinting import Hints
+from .._job.commands import with_limits
+from .._job.execute import execute
+from .._job.io import Captured
+from .._runsc.lease import Lease
+from .._runsc.plan import JobSpec
 
 LIMITS = {"timeout": 120, "total_memory_mib": 2048, "cpu_time": None, "max_output": MIB}
 _LIMIT_NAMES = {"timeout": "time", "memory": "memory", "cpu": "CPU time"}
 
 
-def run(
-    container: Container, job: JobSpec, argv: list[str], directory: str, own: dict[str, Any]
-) -> Result:
+def run(lease: Lease, job: JobSpec, argv: list[str], directory: str, own: dict[str, Any]) -> Result:
     """`job` is the run's, of which this takes the variables and makes the files."""
-    defaults = container.plan.job
+    defaults = lease.plan.job
     spec = job.replace(
         argv=argv,
         workdir=directory,
@@ -30,16 +28,16 @@ def run(
         pass_fds=(),
         on_max_output="truncate",
     )
-    step = container.bare()
+    step = lease.bare()
     step.attachments.append(hints := Hints())
     hints.start(step)
-    spec = joblimits.applied(spec, LIMITS | own, container.plan.boot)
+    spec = with_limits(spec, LIMITS | own, lease.plan.boot)
     with step:
         result = execute(step, spec, Captured(), if_missing=needs(argv[0]))
     if result.status == "error":
         raise LauncherError(result.message)
-    if not container.is_shared:
-        container.handle.meter.await_freed_memory()
+    if not lease.is_shared:
+        lease.handle.meter.await_freed_memory()
     return result
 
 

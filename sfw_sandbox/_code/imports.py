@@ -3,9 +3,9 @@
 import os
 from collections.abc import Collection, Iterable, Mapping
 
-from .._plan.plan import identity
-from .._plan.view import View
+from .._fs.view import View
 from .._sys import host
+from .._sys.host import identity
 
 _SECOND, _TICK = 10**9, 2 * 10**7
 

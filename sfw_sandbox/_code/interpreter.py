@@ -6,20 +6,20 @@ import time
 from functools import partial
 from typing import Any, cast
 
-from .._engine import cancellation
-from .._engine.container import Ending
-from .._engine.execute import execute
-from .._engine.sources import Source
-from .._launch import feeding, verdicts
-from .._launch.io import Io
-from .._launch.outputs import TAIL, Budget, Output
-from .._launch.running import RunningJob
-from .._model.errors import SandboxError
-from .._model.limits import Limits
-from .._model.result import Result, Verdict, signaled
-from .._model.types import Observer
-from .._model.units import MIB
-from .._plan.plan import JobSpec
+from .._config.errors import SandboxError
+from .._config.limits import Limits
+from .._config.result import Result, Verdict, signaled
+from .._config.types import Observer
+from .._config.units import MIB
+from .._job import feeding, verdicts
+from .._job.execute import execute
+from .._job.io import Io
+from .._job.outputs import TAIL, Budget, Output
+from .._job.running import RunningJob
+from .._job.sources import Source
+from .._runsc import cancellation
+from .._runsc.lease import Ending
+from .._runsc.plan import JobSpec
 from .._sys import system
 from .calls import REPLIES, Call
 from .results import CodeResult
@@ -49,9 +49,9 @@ class Interpreter(Io):
             raise self._task.error
 
     def _run(self, spec: JobSpec) -> None:
-        with cancellation.Scope(self._stop), self._source.acquire() as container:
-            container.exits.callback(self._let_go)
-            self.ending = execute(container, spec, self)
+        with cancellation.Scope(self._stop), self._source.acquire() as lease:
+            lease.exits.callback(self._let_go)
+            self.ending = execute(lease, spec, self)
 
     def _let_go(self) -> None:
         """The outputs refer back to us, and would keep descriptors open until a collection."""
@@ -86,8 +86,8 @@ class Interpreter(Io):
     ) -> CodeResult:
         budget, job = Budget(limits.max_output, truncates=truncates), self._job
         call = Call(code, number, budget, observers, self._wake.set)
-        with self._source.acquire() as container:
-            meter = container.handle.meter
+        with self._source.acquire() as lease:
+            meter = lease.handle.meter
             began, cpu_before = time.monotonic(), meter.cpu_seconds(look_again=False)
             if job:
                 job.watchdog.peak = meter.memory_bytes()
@@ -108,7 +108,7 @@ class Interpreter(Io):
             )
             if job and not self.has_ended:
                 ending = Ending(job.spec, b"\n".join((stdout[-TAIL:], stderr[-TAIL:])))
-                return cast(CodeResult, container.conclude(result, ending))
+                return cast(CodeResult, lease.conclude(result, ending))
         return result
 
     def _see_through(self, call: Call, limits: Limits) -> Verdict | None:

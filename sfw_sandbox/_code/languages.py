@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._model.errors import SandboxError
+from .._config.errors import SandboxError
 
 
 class Language(NamedTuple):

@@ -8,18 +8,18 @@ import time
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from .._engine import tasks
-from .._engine.container import Container
-from .._engine.execute import execute
-from .._launch.handle import Handle
-from .._launch.io import Io
-from .._launch.outputs import Capture
-from .._model.checks import as_list
-from .._model.errors import SandboxError, printable
-from .._model.text import parse_json
-from .._model.units import MIB
-from .._plan.plan import JobSpec, Plan
-from .._plan.toolchains import program_path
+from .._config.checks import as_list
+from .._config.errors import SandboxError, printable
+from .._config.text import parse_json
+from .._config.units import MIB
+from .._fs.toolchains import program_path
+from .._job import tasks
+from .._job.execute import execute
+from .._job.io import Io
+from .._job.outputs import Capture
+from .._runsc.handle import Handle
+from .._runsc.lease import Lease
+from .._runsc.plan import JobSpec, Plan
 from .imports import Imports
 from .languages import runner
 
@@ -51,22 +51,22 @@ class Preloaded(NamedTuple):
     python: str | None
     modules: Sequence[str]
 
-    def start(self, container: Container, is_awaited: bool) -> bool:
+    def start(self, lease: Lease, is_awaited: bool) -> bool:
         """Have such an interpreter wait in a sandbox. False if nothing had to be started."""
-        handle = container.handle
+        handle = lease.handle
         # Earlier changes are put in place later, and the modules could be among them.
-        if container.plan.base or (is_awaited and not self.modules):
+        if lease.plan.base or (is_awaited and not self.modules):
             return False
-        spec = self._spec(container.plan)
+        spec = self._spec(lease.plan)
         if isinstance(handle.standby, Standby) and handle.standby.spec == spec:
             return False
         handle.standby = None
-        handle.standby = Standby(container, spec)
+        handle.standby = Standby(lease, spec)
         return True
 
     def _spec(self, plan: Plan) -> JobSpec:
         program = runner("snippet.py") + runner("standby.py")
-        forks = "forks" if plan.boot.process.lasting else ""
+        forks = "forks" if plan.boot.process.is_long_lived else ""
         return plan.job.replace(
             argv=[python_in(plan, self.python), "-c", program, forks, *self.modules],
             env={**VARIABLES, **plan.job.env},
@@ -75,22 +75,22 @@ class Preloaded(NamedTuple):
                 timeout=_PRELOAD_SECONDS, cpu_time=None, max_output=_PRELOAD_OUTPUT
             ),
             pass_fds=(),
-            stands_by=True,
+            is_standby=True,
         )
 
 
 class Standby:
     """Making it starts the interpreter, which lists its imports on descriptor 3."""
 
-    def __init__(self, container: Container, spec: JobSpec) -> None:
+    def __init__(self, lease: Lease, spec: JobSpec) -> None:
         self.spec, listing, began = spec, Capture(3), time.time_ns()
-        result = execute(container, spec, Io(None, [Capture(1), Capture(2), listing]))
+        result = execute(lease, spec, Io(None, [Capture(1), Capture(2), listing]))
         if not result.ok:
             last_line = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             said = printable((result.message or last_line)[:300])
             raise SandboxError(f"cannot preload ({said}); check the modules' names")
         try:
-            imports = Imports(container.plan.boot.view(), began, **parse_json(listing.value()))
+            imports = Imports(lease.plan.boot.view(), began, **parse_json(listing.value()))
         except (ValueError, TypeError, AttributeError):
             raise SandboxError(
                 "cannot tell what was preloaded; leave out any module that uses descriptor 3"
@@ -105,7 +105,7 @@ class Standby:
 
     def dismiss(self, plan: Plan, handle: Handle) -> None:
         handle.standby = None
-        tasks.run_task(Container(plan, handle), ("dismiss",), lambda reader: None)
+        tasks.run_task(Lease(plan, handle), ("dismiss",), lambda reader: None)
         handle.meter.await_freed_memory()
 
     def handover(self, job: JobSpec, arguments: Sequence[str], modules: Collection[str]) -> bytes:

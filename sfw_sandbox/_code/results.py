@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .._model.result import Result
+from .._config.result import Result
 from .artifacts import Artifact
 
 

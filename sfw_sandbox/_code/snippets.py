@@ -7,21 +7,21 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from .._engine.commands import Command, JobOptions
-from .._engine.container import COLLECT, Attachment, Container, Ending
-from .._engine.execute import execute
-from .._launch.io import Io
-from .._launch.outputs import Budget, Output
-from .._model.config import Config
-from .._model.errors import SandboxError, printable
-from .._model.limits import CODE_DEFAULTS, CODE_MEMORY_MIB, Limits, chosen_in
-from .._model.result import EXIT_CODES, Result
-from .._model.text import parse_json
-from .._model.types import JobLimits, StrPath
-from .._model.units import MIB
-from .._plan.hostpath import open_input
-from .._plan.plan import JobSpec, Plan
-from .._plan.toolchains import program_path
+from .._config.config import Config
+from .._config.errors import SandboxError, printable
+from .._config.limits import CODE_DEFAULTS, CODE_MEMORY_MIB, Limits, chosen_in
+from .._config.result import EXIT_CODES, Result
+from .._config.text import parse_json
+from .._config.types import JobLimits, StrPath
+from .._config.units import MIB
+from .._fs.hostpath import open_input
+from .._fs.toolchains import program_path
+from .._job.commands import Command, JobOptions
+from .._job.execute import execute
+from .._job.io import Io
+from .._job.outputs import Budget, Output
+from .._runsc.lease import COLLECT, Attachment, Ending, Lease
+from .._runsc.plan import JobSpec, Plan
 from .._sys import system
 from . import artifacts, compiling, languages, preloading
 from .artifacts import ArtifactRules
@@ -115,25 +115,25 @@ class Snippet(Command, Attachment):
         path = self.interpreter or (sys.executable if self.language.name == "python" else "")
         return [path] if "/" in path else []
 
-    def run_in(self, container: Container, io: Io) -> Result:
-        self._container, language = container, self.language
-        spec = self._prepared(container, self._spec(container))
-        container.attachments.append(self)
+    def run_in(self, lease: Lease, io: Io) -> Result:
+        self._lease, language = lease, self.language
+        spec = self._prepared(lease, self._spec(lease))
+        lease.attachments.append(self)
         if not language.run:
             io.more_outputs = [self._channel]
         if language.compile:
-            if failure := self._compile(container, spec):
-                return container.conclude(failure, Ending(spec))
+            if failure := self._compile(lease, spec):
+                return lease.conclude(failure, Ending(spec))
             spec = spec.replace(directories=(), files={})
         if_missing = compiling.needs(spec.argv[0]) if language.run else ""
-        return execute(container, spec, io, if_missing=if_missing)
+        return execute(lease, spec, io, if_missing=if_missing)
 
-    def _compile(self, container: Container, spec: JobSpec) -> CodeResult | None:
+    def _compile(self, lease: Lease, spec: JobSpec) -> CodeResult | None:
         """The snippet's result, if it ends here."""
         argv = self._words(self.language.compile)
         argv[0] = self.interpreter or argv[0]
         own = self.private_directory
-        self._compiled = compiling.run(container, spec, argv, own, self._compile_limits)
+        self._compiled = compiling.run(lease, spec, argv, own, self._compile_limits)
         if self._compiled.ok:
             return None
         return CodeResult(**compiling.failure(self._compiled), limits=spec.limits)
@@ -143,13 +143,13 @@ class Snippet(Command, Attachment):
         file = self._file if self.language.compile else f"{own}/{self._file}"
         return [w.format(file=file, directory=own, entry=self._entry) for w in command.split()]
 
-    def _spec(self, container: Container) -> JobSpec:
-        plan, own = container.plan, self.private_directory
+    def _spec(self, lease: Lease) -> JobSpec:
+        plan, own = lease.plan, self.private_directory
         has_workdir = bool(self._options.workdir) or "workdir" in plan.job.chosen
         arguments = [own, self._mode, "imports-cwd" if has_workdir else ""]
         spec = self._options.spec(plan, (), "." if has_workdir else own)
         names = {path.partition("/")[0].removesuffix(".py") for path in self._options.files}
-        standby = container.handle.standby
+        standby = lease.handle.standby
         if self.language.name != "python" or not isinstance(standby, preloading.Standby):
             standby = None
         # Modules that are imported ahead would win over the job's own of the same name.
@@ -159,7 +159,7 @@ class Snippet(Command, Attachment):
         files = {f"{own}/{self._file}": self._code}
         if self._mode == "call":
             files[f"{own}/.arguments.json"] = self._arguments
-        if container.is_shared:  # There, the config's way to stop is for its commands.
+        if lease.is_shared:  # There, the config's way to stop is for its commands.
             spec = spec.replace(**_STOPPING)
         spec = spec.with_defaults(**_STOPPING, **CODE_DEFAULTS).replace(
             argv=self._argv(plan, arguments),
@@ -185,9 +185,9 @@ class Snippet(Command, Attachment):
     def finish(self, result: Result, ending: Ending) -> CodeResult:
         fields = result._given() | self._value(result)
         fields["compile"] = self._compiled
-        if ending.left_files and self._container.handle.is_alive():
+        if ending.left_files and self._lease.handle.is_alive():
             directory = f"{self.private_directory}/artifacts"
-            kept, refused = artifacts.collect(self._container, directory, self._rules)
+            kept, refused = artifacts.collect(self._lease, directory, self._rules)
             fields |= {"artifacts": kept, "refused_artifacts": refused}
             if refused and result.ok:
                 more = f" (and {len(refused) - 1} more)" if refused[1:] else ""

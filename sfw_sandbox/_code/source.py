@@ -3,9 +3,9 @@
 import re
 from importlib.util import decode_source
 
-from .._model.errors import SandboxError
-from .._model.text import decode
-from .._model.units import MIB
+from .._config.errors import SandboxError
+from .._config.text import decode
+from .._config.units import MIB
 
 LARGEST_CODE = 16 * MIB
 # Python's coding line (PEP 263). The groups are what leads up to the name, and the name.

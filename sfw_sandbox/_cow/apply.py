@@ -7,7 +7,7 @@ looks as it should is skipped, so an interrupted apply is finished by running it
 import errno
 import os
 
-from .._model.errors import ConflictError, SandboxError, printable
+from .._config.errors import ConflictError, SandboxError, printable
 from . import times
 from .changeset import Change, ChangeSet, Node, is_directory
 from .hosttree import HostTree

@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from .._model.errors import SandboxError
-from .._plan import guards
+from .._config.errors import SandboxError
+from .._fs import guards
 from .._wire import entries
 
 VERSION = 2

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
-from .._plan.hostpath import open_directory
+from .._fs.hostpath import open_directory
 from .._wire.unpacking import Tree
 from .changeset import Node, essence
 

@@ -6,9 +6,9 @@ On the host, they would make git overlook the user's own edits to those files.
 import os
 from collections.abc import Iterable
 
-from .._plan.gitindex import LARGEST, Index
-from .._plan.masks import INDEX, Mask
-from .._plan.plan import Workspace
+from .._fs.gitindex import LARGEST, Index
+from .._fs.masks import INDEX, Mask
+from .._runsc.plan import Workspace
 
 Chunks = Iterable[bytes | memoryview]
 

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable
 from contextlib import suppress
 
-from .._plan import state
+from .._fs import state
 from .._sys import files
 from .changeset import Change, Node, essence
 

@@ -10,12 +10,12 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
-from .._model.errors import SandboxError
-from .._plan import state
+from .._config.errors import SandboxError
+from .._fs import state
 from .._store.registry import Registry
 from .._sys import host
+from .._sys.files import remove
 from .._sys.forking import FileLock
-from .._sys.removal import remove
 from .changeset import Change, essence, maker
 from .journal import Contents, Journal, read_notes, write_notes
 

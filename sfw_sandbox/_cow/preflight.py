@@ -4,7 +4,7 @@ import os
 import re
 import stat
 
-from .._model.errors import ConflictError, SandboxError, printable
+from .._config.errors import ConflictError, SandboxError, printable
 from .._sys import paths
 from .changeset import Change, Node, in_order, is_directory
 from .hosttree import HostTree

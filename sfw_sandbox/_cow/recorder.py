@@ -8,18 +8,16 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from .._engine import cancellation
-from .._engine.container import STORE, Attachment, Container, Ending
-from .._engine.fileerrors import Caps, FileError, expect_success
-from .._model.errors import SandboxError, TooLargeError, describe_failure
-from .._model.result import Result, ended_by
-from .._model.units import MIB
-
-# Loaded now, not after a failure: by then an upgrade may have replaced the package.
-from .._plan import guards, hints, keptout  # noqa: F401
-from .._plan.masks import Mask
-from .._plan.mounts import USER
-from .._plan.plan import Plan
+from .._config.errors import SandboxError, TooLargeError, describe_failure
+from .._config.result import Result, ended_by
+from .._config.units import MIB
+from .._fs import guards
+from .._fs.masks import Mask
+from .._fs.mounts import USER
+from .._runsc import cancellation
+from .._runsc.answers import Caps, FileError, expect_success
+from .._runsc.lease import STORE, Attachment, Ending, Lease
+from .._runsc.plan import Plan
 from .._store import unchanged
 from .._store.records import Fields, Record
 from .._store.registry import Registry
@@ -72,15 +70,15 @@ class Recorder(Attachment):
         self._secrets = base.secrets if base else ()
         self._undone = base.undone if base else ()
 
-    def start(self, container: Container) -> None:
-        self._handle, self._beside = container.handle, container.bare(is_shared=True)
+    def start(self, lease: Lease) -> None:
+        self._handle, self._beside = lease.handle, lease.bare(is_shared=True)
         if base := self._base:
             try:
                 feed = in_bulk(base.stream(), MIB)
-                self._run_task(container, ("restore",), expect_success(""), feed=feed)
+                self._run_task(lease, ("restore",), expect_success(""), feed=feed)
             except FileError as error:
                 raise base.failure(error) from None
-            container.notices += base.notices
+            lease.notices += base.notices
         self._baseline = Baseline(HostTree.open(self._directory, self._workspace.git_directory))
         try:
             self._hidden = list(
@@ -132,7 +130,7 @@ class Recorder(Attachment):
         mounts = [bind.destination for bind in self._plan.boot.binds() if bind.origin == USER]
         return [
             os.path.relpath(path, self._directory)
-            for path in (*self._plan.distrust.guarded, *mounts)
+            for path in (*self._plan.untrusted.guarded, *mounts)
             if paths.within(path, self._directory) and path != self._directory
         ]
 

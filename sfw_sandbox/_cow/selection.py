@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Sequence
 
-from .._model.checks import as_list
-from .._model.errors import SandboxError
+from .._config.checks import as_list
+from .._config.errors import SandboxError
 from .._sys import paths
 from .changeset import Change
 

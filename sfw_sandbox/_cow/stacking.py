@@ -5,10 +5,10 @@ import os
 import time
 from collections.abc import Iterator
 
-from .._model.errors import ConflictError, SandboxError, describe, printable
-from .._model.result import Result
-from .._plan import state
-from .._plan.plan import Plan
+from .._config.errors import ConflictError, SandboxError, describe, printable
+from .._config.result import Result
+from .._fs import state
+from .._runsc.plan import Plan
 from .._store.records import Fields, Record
 from .._store.registry import Registry
 from .._sys import host, paths

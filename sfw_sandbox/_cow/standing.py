@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from .._model.errors import SandboxError
-from .._plan import gitindex
+from .._config.errors import SandboxError
+from .._fs import gitindex
 from .._store.records import Record
 from .._sys import paths
 from . import stored

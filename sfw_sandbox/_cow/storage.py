@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
 
-from .._model.errors import SandboxError
-from .._plan import state
+from .._config.errors import SandboxError
+from .._fs import state
 from .._sys import files, host
+from .._sys.files import remove
 from .._sys.forking import FileLock
-from .._sys.removal import remove
 from .._wire.sparse import write_sparsely
 from . import changeset
 from .changeset import ChangeSet

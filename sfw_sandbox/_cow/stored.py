@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from io import FileIO
 
-from .._model.errors import SandboxError, UnknownIdError
+from .._config.errors import SandboxError, UnknownIdError
 from .._store import unchanged
 from .._store.records import DamagedRecordError, Fields, Record
 from .._store.registry import Registry

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from .._plan import gitindex
+from .._fs import gitindex
 from .changeset import Change, ChangeSet, began, is_directory
 from .hosttree import HostTree
 

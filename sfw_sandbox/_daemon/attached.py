@@ -5,23 +5,24 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from .._engine import cancellation
-from .._engine.commands import JobOptions
-from .._engine.container import Attachment, Container, Ending
-from .._engine.hinting import Hints
-from .._engine.sources import Source
-from .._launch.handle import Handle
-from .._model.caller import Caller
-from .._model.config import Config, job_choices, open_descriptors
-from .._model.errors import SandboxError, UnknownIdError, printable
-from .._model.limits import Limits
-from .._model.result import Result, Verdict, ended_by, signaled
-from .._model.value import unpack
+from .._config.caller import Caller
+from .._config.config import Config, job_choices, open_descriptors
+from .._config.errors import SandboxError, UnknownIdError, printable
+from .._config.limits import Limits
+from .._config.result import Result, Verdict, ended_by, signaled
+from .._config.value import unpack
+from .._explain.hinting import Hints
+from .._fs.environment import asked_for
+from .._fs.mounts import USER
+from .._job.commands import JobOptions
+from .._job.sources import Source
 from .._net.findings import with_hosts
-from .._plan.environment import asked_for
-from .._plan.mounts import USER
-from .._plan.plan import Plan, identity
+from .._runsc import cancellation
+from .._runsc.handle import Handle
+from .._runsc.lease import Attachment, Ending, Lease
+from .._runsc.plan import Plan
 from .._store.records import Record
+from .._sys.host import identity
 from . import client
 from .messages import BUILD, Reply, other_build
 
@@ -58,10 +59,10 @@ class Attached(Source):
         self.plan = self.plan.replace(job=job)
         return JobOptions(asked_for(config, Caller()), config.workdir, limits=config.limits)
 
-    def acquire(self, command: Sequence[str] = (), record: Record | None = None) -> Container:
-        container = self.for_reading()
+    def acquire(self, command: Sequence[str] = (), record: Record | None = None) -> Lease:
+        lease = self.for_reading()
         self._check_mounts()
-        return container
+        return lease
 
     def _check_mounts(self) -> None:
         """A mount does not follow its path, so a job would read old files and lose its writes."""
@@ -75,22 +76,22 @@ class Attached(Source):
                     "mounted it; put it back, or start a new sandbox"
                 )
 
-    def for_reading(self) -> Container:
+    def for_reading(self) -> Lease:
         """Files can be taken out even of a sandbox that may run no more jobs."""
         if self.handle and self._process != os.getpid():
             self._attach()  # A forked child must not share its parent's locks.
         handle = self.handle
         if handle is None or not handle.is_alive():
             raise self._ended()
-        container = Container(self.plan, handle, is_shared=True)
+        lease = Lease(self.plan, handle, is_shared=True)
         if self.plan.guards_locks or self.plan.boot.guards.hiding.is_watched:
             reply, _ = client.ask(self._record, ("before-job",)) or (Reply(), [])
-            container.notices += reply.get("notices", ())
-            container.supervisors_masks = unpack(reply.get("masks", []))
-        container.attachments += [Hints(), _SupervisorsView(self._record)]
-        for attachment in container.attachments:
-            attachment.start(container)
-        return container
+            lease.notices += reply.get("notices", ())
+            lease.supervisors_masks = unpack(reply.get("masks", []))
+        lease.attachments += [Hints(), _SupervisorsView(self._record)]
+        for attachment in lease.attachments:
+            attachment.start(lease)
+        return lease
 
     def _ended(self) -> SandboxError:
         why = ""
@@ -105,8 +106,8 @@ class _SupervisorsView(Attachment):
     def __init__(self, record: Record) -> None:
         self._record = record
 
-    def start(self, container: Container) -> None:
-        self._plan, self._handle = container.plan, container.handle
+    def start(self, lease: Lease) -> None:
+        self._plan, self._handle = lease.plan, lease.handle
         self._has_findings = bool(self._plan.allow_net) or self._plan.boot.process.is_traced
         self._began = time.monotonic()
 

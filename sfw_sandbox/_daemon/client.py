@@ -5,15 +5,15 @@ import os
 import time
 from contextlib import ExitStack, suppress
 
-from .._engine import cancellation
-from .._engine.report import ReportFile
-from .._model.checks import check_id
-from .._model.errors import SandboxError, WaitTimeoutError
-from .._model.result import Result, from_report
-from .._model.types import Notifier
-from .._model.value import pack
-from .._plan import state
-from .._plan.plan import Plan
+from .._config.checks import check_id
+from .._config.errors import SandboxError, WaitTimeoutError
+from .._config.result import Result, from_report
+from .._config.types import Notifier
+from .._config.value import pack
+from .._fs import state
+from .._job.report import ReportFile
+from .._runsc import cancellation
+from .._runsc.plan import Plan
 from .._store.records import Fields, Record
 from .._store.registry import Registry
 from .._sys import host
@@ -67,7 +67,7 @@ def launch(
         "project": workspace.directory if workspace else None,
         "base": plan.base,
         "limits": plan.job.limits._asdict(),
-        "reach": retries.reach(plan),
+        "reach": retries.access_of(plan),
     }
     if sandbox:
         fields |= {"kind": "job", "sandbox": sandbox, "cow": False, "project": None, "base": None}

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
-from .._model.errors import SandboxError, describe
-from .._plan import state
+from .._config.errors import SandboxError, describe
+from .._fs import state
 from .._sys import forking, system
 from .._sys.cpython import sockets
 from .._wire.signals import signal

@@ -4,7 +4,7 @@ import os
 import signal
 from contextlib import suppress
 
-from .._model.errors import SandboxError, UnknownIdError
+from .._config.errors import SandboxError, UnknownIdError
 from .._store.records import DamagedRecordError, Record
 from .._store.registry import Registry
 from .._sys import system

@@ -2,12 +2,12 @@
 
 import time
 
-from .._launch.running import RunningJob
-from .._model.result import Verdict
-from .._model.units import MIB
+from .._config.result import Verdict
+from .._config.units import MIB
+from .._job.running import RunningJob
 
 # How far over the sandbox may go, and for how long, before all of it ends.
-_LEASH, _PATIENCE = 256 * MIB, 2.0
+_OVERRUN, _PATIENCE = 256 * MIB, 2.0
 # A job takes this long to die. What grows by this much afterwards is another job.
 _DYING_SECONDS, _NEW_GROWTH = 0.05, 8 * MIB
 
@@ -15,7 +15,7 @@ _DYING_SECONDS, _NEW_GROWTH = 0.05, 8 * MIB
 def watch(job: RunningJob) -> None:
     """`job` is the one that keeps the sandbox open."""
     if limit := job.spec.limits.total_memory_mib:
-        job.review, job.memory_leash = _Evictor(job, limit * MIB).review, _LEASH
+        job.review, job.memory_overrun = _Evictor(job, limit * MIB).review, _OVERRUN
 
 
 class _Evictor:
@@ -36,7 +36,7 @@ class _Evictor:
                 self._noted = memory
                 self._job.order("note")
             return broken
-        if memory > self._limit + _LEASH:
+        if memory > self._limit + _OVERRUN:
             return broken
         if self._evicted_at is None or memory > self._lowest_since + _NEW_GROWTH:
             self._evicted_at, self._lowest_since = now, float("inf")

@@ -11,14 +11,14 @@ import time
 from contextlib import closing, suppress
 from functools import partial
 
-from .._engine.reserve import Reserve
-from .._model.errors import SandboxError
-from .._model.units import MIB
-from .._model.value import pack, unpack
-from .._plan.plan import BootSpec, Plan
+from .._config.errors import SandboxError
+from .._config.units import MIB
+from .._config.value import pack, unpack
+from .._job.reserve import Reserve
+from .._runsc.plan import BootSpec, Plan
 from .._store.registry import Registry
 from .._sys import system
-from .._sys.exits import ExitStack
+from .._sys.system import ExitStack
 from . import client, detach
 from .connection import Connection
 from .messages import Request

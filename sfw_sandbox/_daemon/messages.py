@@ -9,8 +9,8 @@ import zlib
 from pathlib import Path
 from typing import Literal, TypedDict
 
-from .._model.errors import SandboxError
-from .._model.types import Plain
+from .._config.errors import SandboxError
+from .._config.types import Plain
 from .._store.records import Fields
 
 # A checksum of the source, so that two installations of the same code can share a sandbox.

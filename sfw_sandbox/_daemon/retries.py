@@ -2,21 +2,21 @@
 
 from typing import Any
 
-from .._model.errors import SandboxError
-from .._plan.masks import Mask
-from .._plan.mounts import USER, Bind
-from .._plan.plan import Plan
+from .._config.errors import SandboxError
+from .._fs.masks import Mask
+from .._fs.mounts import USER, Bind
+from .._runsc.plan import Plan
 from .._store.records import Fields
 
 
-def reach(plan: Plan) -> dict[str, Any]:
+def access_of(plan: Plan) -> dict[str, Any]:
     """What goes into the record for a later start to compare with.
 
     A run is judged by what was asked for, since its own writes change what a retry would mount.
     A sandbox takes new jobs, so what it really mounts matters too.
     """
     asked = {**plan.asked, "variables": sorted(plan.job.env)}
-    if not plan.boot.process.lasting:
+    if not plan.boot.process.is_long_lived:
         return asked
     view = plan.boot.view()
     binds = {}

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from .._model.errors import describe_failure
+from .._config.errors import describe_failure
 from .._sys import system
 from .connection import Connection, at_socket
 from .messages import Request

@@ -12,24 +12,23 @@ import time
 from contextlib import ExitStack, suppress
 from typing import cast
 
-from .._engine import cancellation
-from .._engine.container import Container
-from .._engine.execute import execute
-from .._engine.report import ReportFile
-from .._engine.sources import Cold
-from .._launch import boot  # noqa: F401
-from .._launch.feeding import OpenPipe
-from .._launch.io import Io
-from .._launch.outputs import ToDescriptor
-from .._launch.running import RunningJob
-from .._model.errors import SandboxError, describe, describe_failure
-from .._model.result import STREAMS, Result, ended_by, signaled
-from .._model.units import MIB
-from .._model.value import pack, unpack
+from .._config.errors import SandboxError, describe, describe_failure
+from .._config.result import STREAMS, Result, ended_by, signaled
+from .._config.units import MIB
+from .._config.value import pack, unpack
 
 # Loaded now, not after a failure: by then an upgrade may have replaced the package.
-from .._plan import hints, keptout  # noqa: F401
-from .._plan.plan import Plan
+from .._explain import hints, keptout  # noqa: F401
+from .._job.execute import execute
+from .._job.feeding import OpenPipe
+from .._job.io import Io
+from .._job.outputs import ToDescriptor
+from .._job.report import ReportFile
+from .._job.running import RunningJob
+from .._job.sources import Cold
+from .._runsc import cancellation
+from .._runsc.lease import Lease
+from .._runsc.plan import Plan
 from .._store.records import Fields
 from .._store.registry import Registry
 from .._sys import system
@@ -51,7 +50,7 @@ class Supervisor(Io):
         self._report = report
         self._plan: Plan = unpack(start["plan"])
         self._stopping = system.Flag()
-        self._container: Container | None = None
+        self._lease: Lease | None = None
         self._job: RunningJob | None = None
         self._has_replied = False
 
@@ -95,8 +94,8 @@ class Supervisor(Io):
         elif self._report:
             plan = self._report.protect(plan)
         source = Attached(Registry().record(sandbox)) if sandbox else Cold(plan)
-        with source.acquire(record=self._record) as container:
-            self._container = container
+        with source.acquire(record=self._record) as lease:
+            self._lease = lease
             try:
                 if self._start["record"]["kind"] == "sandbox":
                     spec = plan.job.replace(task=("pause", plan.job.stop_signal))
@@ -104,9 +103,9 @@ class Supervisor(Io):
                     env = {"PYTHONUNBUFFERED": "1", **plan.job.env}
                     spec = plan.job.replace(argv=self._start["record"]["command"], env=env)
                     self._open_logs()
-                return execute(container, spec, self)
+                return execute(lease, spec, self)
             except Exception as error:
-                return container.conclude(self._failure(error), None)
+                return lease.conclude(self._failure(error), None)
 
     def _open_logs(self) -> None:
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -132,9 +131,9 @@ class Supervisor(Io):
 
     def _started(self) -> None:
         if not self._has_replied:
-            assert self._container
+            assert self._lease
             fields: Fields = {"state": "running", "started_at": time.time()}
-            if ports := self._container.status().get("ports"):
+            if ports := self._lease.status().get("ports"):
                 fields["ports"] = ports
             self._record.update(fields)
             self._reply_to_starter()
@@ -142,31 +141,31 @@ class Supervisor(Io):
     def _reply_to_starter(self, failure: str | None = None, *, created: bool = True) -> None:
         if not self._has_replied:
             self._has_replied = True
-            notices = self._container.notices if self._container else []
+            notices = self._lease.notices if self._lease else []
             unsaid = [notice for notice in notices if notice not in self._plan.advice.notices]
-            if self._container and self._start["is_on_terminal"]:
-                unsaid += self._container.asides()
+            if self._lease and self._start["is_on_terminal"]:
+                unsaid += self._lease.asides()
             with suppress(OSError):  # The starter may have gone; the run goes on regardless.
                 self._starter.send((failure, created, unsaid))
 
     def _answer(self, request: Request, connection: Connection, build: int) -> None:
-        container, job = self._container, self._job
+        lease, job = self._lease, self._job
         if request[0] == "signal":
             if job and request[1] != signal.SIGKILL:
                 job.send_signal(request[1], "all")
             else:
                 self._stopping.set()
             connection.reply({})
-        elif not (container and job):
+        elif not (lease and job):
             connection.reply({})
         elif request[0] == "progress":
-            connection.reply(_progress(container, job, since=request[1]))
+            connection.reply(_progress(lease, job, since=request[1]))
         elif request[0] == "save":
-            connection.reply({"too_late": not all(each.save() for each in container.attachments)})
+            connection.reply({"too_late": not all(each.save() for each in lease.attachments)})
         elif build != BUILD:
             raise other_build(self._record.id)
         elif request[0] == "before-job":
-            connection.reply(_before_job(container))
+            connection.reply(_before_job(lease))
         elif request[0] == "stdin":
             with ExitStack() as stack:
                 if (pipe := self._pipe.borrow()) is not None:
@@ -178,18 +177,18 @@ class Supervisor(Io):
         elif request[0] == "attach":
             handle = job.handle
             reply = Reply(build=BUILD, id=handle.id, runsc=handle.meter.runsc)
-            connection.reply(reply | {"plan": pack(container.plan)}, handle.descriptors())
+            connection.reply(reply | {"plan": pack(lease.plan)}, handle.descriptors())
 
 
-def _before_job(container: Container) -> Reply:
-    container.handle.catch_up()
+def _before_job(lease: Lease) -> Reply:
+    lease.handle.catch_up()
     return {
-        "notices": [notice for each in container.attachments for notice in each.before_job()],
-        "masks": pack(container.masks()),
+        "notices": [notice for each in lease.attachments for notice in each.before_job()],
+        "masks": pack(lease.masks()),
     }
 
 
-def _progress(container: Container, job: RunningJob, since: float) -> Reply:
+def _progress(lease: Lease, job: RunningJob, since: float) -> Reply:
     cpu_seconds, peak_memory_mib = job.watchdog.figures()
     figures = {
         "cpu_seconds": cpu_seconds,
@@ -197,7 +196,7 @@ def _progress(container: Container, job: RunningJob, since: float) -> Reply:
         "memory_mib": round(job.watchdog.memory / MIB, 1),
         "ending": job.cut_short._asdict() if job.cut_short else None,
     }
-    return cast(Reply, figures | container.status(since))
+    return cast(Reply, figures | lease.status(since))
 
 
 def main() -> None:

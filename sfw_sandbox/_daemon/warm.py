@@ -5,21 +5,21 @@ from __future__ import annotations
 import marshal
 import os
 
-from .._engine.sources import Cold
-from .._launch import meter
-from .._launch.handle import Handle
-from .._model.errors import SandboxError
-from .._model.value import pack
-from .._plan import state
+from .._config.errors import SandboxError
+from .._config.value import pack
+from .._fs import state
+from .._job.sources import Cold
+from .._runsc import meter
+from .._runsc.handle import Handle
 from .connection import Connection
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from .._model.types import Plain
-    from .._plan.plan import Plan
-    from .._sys.exits import ExitStack
+    from .._config.types import Plain
+    from .._runsc.plan import Plan
+    from .._sys.system import ExitStack
 
 # A keeper answers once its sandbox has booted. After this long, booting our own is quicker.
 _PATIENCE = 2.0

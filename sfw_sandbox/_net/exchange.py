@@ -9,9 +9,8 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 import h11
 
-from .._model import netrules
 from .._wire import messages
-from . import duplex
+from . import duplex, netrules
 from .duplex import Duplex
 from .request import MAX_HEADERS, Refusal, Target, end_to_end, for_server, target_of
 from .routes import Routes

@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from .._model import netrules
-from .._model.result import Result
-from .._plan.plan import Plan
+from .._config.result import Result
+from .._runsc.plan import Plan
+from . import netrules
 
 _MOST_DENIAL_HINTS = 3
 

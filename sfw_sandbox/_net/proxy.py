@@ -3,17 +3,17 @@
 import threading
 from functools import partial
 
-from .._engine.container import Attachment, Container, Ending
-from .._model.result import Result
-from .._model.types import Plain
-from .._plan.plan import Plan
+from .._config.result import Result
+from .._config.types import Plain
+from .._runsc.lease import Attachment, Ending, Lease
+from .._runsc.plan import Plan
 from .._sys import system
 from .._wire import messages
 from . import exchange
 from .duplex import Duplex
 from .findings import with_hosts
-from .inside import Inside
 from .routes import Routes
+from .tunnels import Tunnels
 
 MAX_CONNECTIONS = 128
 
@@ -25,24 +25,24 @@ class Proxy(Attachment):
         self._plan = plan
         self._acceptor: system.Task | None = None
 
-    def start(self, container: Container) -> None:
-        self._inside = Inside(container.handle)
-        self.routes = Routes(self._inside, self._plan)
+    def start(self, lease: Lease) -> None:
+        self._tunnels = Tunnels(lease.handle)
+        self.routes = Routes(self._tunnels, self._plan)
         # Connections beyond these wait in the listener's queue, inside.
         self._room = threading.Semaphore(MAX_CONNECTIONS)
         self._acceptor = system.Task(self._accept)
 
     def _accept(self) -> None:
-        while self._room.acquire() and not self._inside.closing.is_set:
+        while self._room.acquire() and not self._tunnels.closing.is_set:
             try:
-                accepted = self._inside.accept()
+                accepted = self._tunnels.accept()
             except OSError:
                 accepted = None  # Out of descriptors for the moment.
             if accepted:
                 system.Task(partial(self._serve, *accepted), self._room.release)
             else:
                 self._room.release()
-                system.readable(self._inside.closing.fd, 0.1)
+                system.readable(self._tunnels.closing.fd, 0.1)
 
     def _serve(self, client: Duplex, kind: bytes) -> None:
         with client:
@@ -60,6 +60,6 @@ class Proxy(Attachment):
 
     def close(self, *, failed: bool) -> None:
         if self._acceptor:
-            self._inside.close()
+            self._tunnels.close()
             self._room.release()
             self._acceptor.join(1)

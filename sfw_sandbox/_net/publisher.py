@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from .._engine.container import Attachment, Container
-from .._model.errors import SandboxError
-from .._model.netrules import authority
-from .._model.ports import Link
+from .._config.errors import SandboxError
+from .._config.types import Link
+from .._runsc.lease import Attachment, Lease
 from .._sys import forking, system
 from . import duplex
 from .duplex import Duplex
-from .inside import Inside
+from .netrules import authority
+from .tunnels import Tunnels
 
 MAX_CONNECTIONS = 1000
 # A server that is slow to accept keeps a client waiting, as it would outside.
@@ -27,7 +27,7 @@ class Publisher(Attachment):
     def __init__(self, links: Sequence[Link]) -> None:
         self._listeners: dict[int, tuple[socket.socket, int]] = {}
         self._room = threading.Semaphore(MAX_CONNECTIONS)
-        self._inside: Inside | None = None
+        self._tunnels: Tunnels | None = None
         self._ports: list[dict[str, object]] = []
         self._notices: list[str] = []
         try:
@@ -51,41 +51,41 @@ class Publisher(Attachment):
             if not wanted:
                 self._notices.append(f"port {port} is at {authority(address, host_port)}")
 
-    def start(self, container: Container) -> None:
-        container.notices += self._notices
-        self._inside = Inside(container.handle)
-        self._acceptor = system.Task(partial(self._accept, self._inside))
+    def start(self, lease: Lease) -> None:
+        lease.notices += self._notices
+        self._tunnels = Tunnels(lease.handle)
+        self._acceptor = system.Task(partial(self._accept, self._tunnels))
 
-    def _accept(self, inside: Inside) -> None:
-        waited = dict.fromkeys((*self._listeners, inside.closing.fd), select.POLLIN)
+    def _accept(self, tunnels: Tunnels) -> None:
+        waited = dict.fromkeys((*self._listeners, tunnels.closing.fd), select.POLLIN)
         while True:
             for fd in system.poll(waited, None):
                 self._room.acquire()
-                if inside.closing.is_set:
+                if tunnels.closing.is_set:
                     return
                 listener, port = self._listeners[fd]
                 try:
-                    client = Duplex.of(listener.accept()[0], inside.closing)
-                    system.Task(partial(_serve, client, inside, port), self._room.release)
+                    client = Duplex.of(listener.accept()[0], tunnels.closing)
+                    system.Task(partial(_serve, client, tunnels, port), self._room.release)
                 except (OSError, RuntimeError):  # Out of descriptors or threads for the moment.
                     self._room.release()
-                    system.readable(inside.closing.fd, 0.01)
+                    system.readable(tunnels.closing.fd, 0.01)
 
     def status(self, since: float) -> dict[str, object]:
         return {"ports": self._ports}
 
     def close(self, *, failed: bool) -> None:
-        if self._inside:
-            self._inside.close()
+        if self._tunnels:
+            self._tunnels.close()
             self._room.release()
             self._acceptor.join(1)
         for listener, _ in self._listeners.values():
             listener.close()
 
 
-def _serve(client: Duplex, inside: Inside, port: int) -> None:
+def _serve(client: Duplex, tunnels: Tunnels, port: int) -> None:
     with client, suppress(OSError):
-        if server := inside.dial("localhost", port, _DIAL_SECONDS):
+        if server := tunnels.dial("localhost", port, _DIAL_SECONDS):
             with server:
                 duplex.join(client, server, both_ways=True, may_idle=True)
 

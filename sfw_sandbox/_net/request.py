@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import h11
 
-from .._model import netrules
-from .._model.value import Value
+from .._config.value import Value
+from . import netrules
 
 MAX_HEADERS = 32 * 1024
 _HOP_BY_HOP = {

@@ -5,12 +5,12 @@ import threading
 import time
 from urllib.parse import urlsplit
 
-from .._model import netrules
-from .._plan.plan import Plan
+from .._runsc.plan import Plan
 from .._wire import layout
+from . import netrules
 from .duplex import Duplex
-from .inside import Inside
 from .request import Refusal, Target
+from .tunnels import Tunnels
 
 _CONNECT_SECONDS = 10.0
 _MOST_PLACES = 100
@@ -43,8 +43,8 @@ class Places:
 
 
 class Routes:
-    def __init__(self, inside: Inside, plan: Plan) -> None:
-        self._inside = inside
+    def __init__(self, tunnels: Tunnels, plan: Plan) -> None:
+        self._tunnels = tunnels
         self._rules = [netrules.parse_rule(text) for text in plan.allow_net]
         self._upstream = plan.upstream
         self._forwards = {port: (host, host_port) for port, host, host_port in plan.forward}
@@ -54,7 +54,7 @@ class Routes:
         """A connection, and the URL of the upstream proxy if that is what it leads to."""
         host, port = target.host, target.port
         is_local = netrules.is_loopback(host) and port != layout.PROXY_PORT
-        if is_local and (inside := self._inside.dial(host, port, _CONNECT_SECONDS)):
+        if is_local and (inside := self._tunnels.dial(host, port, _CONNECT_SECONDS)):
             return inside, None
         try:
             addresses = netrules.checked_addresses(self._rules, host, port, resolve)
@@ -87,5 +87,5 @@ class Routes:
             except OSError as error:
                 reason = error.strerror or "no answer in time"
             else:
-                return Duplex.of(sock, self._inside.closing)
+                return Duplex.of(sock, self._tunnels.closing)
         raise Refusal(502, f"cannot reach {name}: {reason}")

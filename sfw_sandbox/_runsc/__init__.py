@@ -1,1 +1,1 @@
-"""Everything that knows about runsc: finding it, installing it, and the bundle that it runs."""
+"""A sandbox as runsc runs it: its spec and bundle, its boot, and a hold on it while it runs."""

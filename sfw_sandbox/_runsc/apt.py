@@ -9,7 +9,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from .._model.errors import SandboxError
+from .._config.errors import SandboxError
 from .._sys import host
 from .upstream import Progress
 

@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import os
 
-from .._plan import masks, state
+from .._fs import masks, state
 from .._sys import files, host, paths
+from .._sys.files import remove
 from .._sys.forking import lock_directory
-from .._sys.removal import remove
 from .._wire import layout
 from . import program, spec
 from .command import TRACE_SETTINGS, TRACE_SOCKET
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .._plan.plan import BootSpec
-    from .command import Command
+    from .command import RunscCommand
+    from .plan import BootSpec
 
 _BUNDLE_FILES = (
     *("root", "config.json", "output", "errors", "debug", "pid", "fstab", "meminfo"),
@@ -39,7 +39,7 @@ class Bundle:
                 self._lock = lock
                 return
 
-    def fill(self, boot: BootSpec, command: Command) -> None:
+    def fill(self, boot: BootSpec, command: RunscCommand) -> None:
         root = self.root
         contents = boot.root.contents()
         contents[layout.MARKER] = self._id.encode()

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from .._plan.plan import NEWEST_TESTED, BootSpec
 from .._sys import host
+from .plan import NEWEST_TESTED, BootSpec
 
 _UNSHARE, MOUNT = "/usr/bin/unshare", "/bin/mount"
 # In the bundle's directory, where runsc then starts.
@@ -14,7 +14,7 @@ _CAP_SYS_ADMIN = 21
 _TABLE_ESCAPES = {code: f"\\{code:03o}" for code in (*range(33), ord("\\"))}
 
 
-class Command:
+class RunscCommand:
     """Where it can, this makes runsc's user and mount namespaces ahead of it.
 
     That saves runsc from starting over to make them, and allows two kinds of mount:

@@ -4,8 +4,8 @@ import json
 import os
 import re
 
-from .._model.errors import printable
-from .._plan import state
+from .._config.errors import printable
+from .._fs import state
 from .._sys import host
 
 _NAMESPACE_FAILURE = re.compile(
@@ -51,7 +51,7 @@ def namespace_obstacle(runsc: str, root: str = "") -> tuple[str, str] | None:
     if re.search(r"^Seccomp:\s*2", host.read_text(root + "/proc/self/status"), re.MULTILINE):
         return (
             "a seccomp filter such as Docker's default profile forbids them",
-            "start the container with `--security-opt seccomp=unconfined "
+            "start the lease with `--security-opt seccomp=unconfined "
             "--security-opt apparmor=unconfined`",
         )
     name = "kernel.apparmor_restrict_unprivileged_userns"
@@ -61,7 +61,7 @@ def namespace_obstacle(runsc: str, root: str = "") -> tuple[str, str] | None:
             f"run `sudo sysctl -w {name}=0`, or give {runsc} an AppArmor profile with `userns,`",
         )
     if in_container:
-        return "this container forbids them", "start it with `--privileged`"
+        return "this lease forbids them", "start it with `--privileged`"
     return None
 
 

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from .._model.caller import Caller
-from .._model.errors import SandboxError, describe
-from .._plan.plan import Runsc
-from .._sys.removal import remove
+from .._config.caller import Caller
+from .._config.errors import SandboxError, describe
+from .._sys.files import remove
 from . import apt, runsc, upstream
+from .plan import Runsc
 from .upstream import Progress
 
 # Boots a build, and raises SandboxError if that fails. If the machine is at fault and not the

@@ -10,7 +10,7 @@ import marshal
 import os
 import sys
 
-from .._plan import cache
+from .._fs import cache
 from .._wire import layout
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))

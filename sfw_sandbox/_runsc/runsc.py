@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 
-from .._model.caller import Caller
-from .._model.errors import SandboxError, SetupError, describe
-from .._plan import cache, state
-from .._plan.plan import SUPPORTED_FROM, Runsc, identity
+from .._config.caller import Caller
+from .._config.errors import SandboxError, SetupError, describe
+from .._fs import cache, state
 from .._sys import paths
+from .._sys.host import identity
 from . import program
+from .plan import SUPPORTED_FROM, Runsc
 
 VARIABLE = "SFW_SANDBOX_RUNSC"
 # Debian 12's own build fails `ls -l`, and has neither systrap nor a usable pty.

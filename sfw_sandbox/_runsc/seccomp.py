@@ -17,7 +17,7 @@ import errno
 import os
 import sys
 
-from .._model.errors import SandboxError
+from .._config.errors import SandboxError
 
 _NEW_USER = 0x10000000
 _SET_UID, _SET_GID = 0o4000, 0o2000

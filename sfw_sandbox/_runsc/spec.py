@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import resource
 
-from .._model import limits as limit_rules
-from .._model.units import MIB
-from .._plan.mounts import FIRST_MOUNTS, Scratch
+from .._config import limits as limit_rules
+from .._config.units import MIB
+from .._fs.mounts import FIRST_MOUNTS, Scratch
 from .._sys import paths
 from .._wire import layout
 from . import program, seccomp
@@ -16,9 +16,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .._plan.plan import BootSpec
     from .._wire.shapes import Setup
-    from .command import Command
+    from .command import RunscCommand
+    from .plan import BootSpec
 
 _CAPABILITIES = {"KILL": 5, "SETUID": 7, "SETPCAP": 8}
 # For writing the id maps of the jobs' user namespace, after which the worker drops them.
@@ -35,7 +35,9 @@ _SIGNALS_RESIZE_FROM = 20260817
 
 def _capabilities(boot: BootSpec) -> dict[str, int]:
     return _CAPABILITIES | (
-        _MORE_CAPABILITIES if boot.process.lasting or boot.workspace or boot.guards.covers else {}
+        _MORE_CAPABILITIES
+        if boot.process.is_long_lived or boot.workspace or boot.guards.covers
+        else {}
     )
 
 
@@ -57,7 +59,7 @@ def _rlimits(boot: BootSpec) -> dict[str, int]:
         "FSIZE": limits.tmp_mib * MIB,
         "NOFILE": limits.max_open_files or min(limit_rules.host_open_files(), 1 << 20),
         # The worker counts too, and so does the process that keeps a long-lived sandbox open.
-        "NPROC": limits.max_processes and limits.max_processes + 1 + boot.process.lasting,
+        "NPROC": limits.max_processes and limits.max_processes + 1 + boot.process.is_long_lived,
     }
     return {"CORE": 0} | {name: value for name, value in values.items() if value}
 
@@ -93,7 +95,9 @@ def own_paths(boot: BootSpec) -> dict[str, str]:
     return {mount.destination: layout.MASK % number for number, mount in enumerate(boot.mounts)}
 
 
-def oci_spec(boot: BootSpec, directory: str, sandbox_id: str, command: Command) -> dict[str, Any]:
+def oci_spec(
+    boot: BootSpec, directory: str, sandbox_id: str, command: RunscCommand
+) -> dict[str, Any]:
     own, size = own_paths(boot), boot.process.limits.tmp_mib * MIB
     mounts = [
         {"destination": place, **mount.oci(f"{directory}/root{own.get(place)}", size)}
@@ -164,7 +168,7 @@ def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
         "mounts": [os.fsencode(m.destination) for m in boot.mounts if not isinstance(m, Scratch)],
         "scratch": [os.fsencode(path) for path in tmpfs],
         "closed": [os.fsencode(path) for path in _closed_directories(boot)],
-        "lasting": boot.process.lasting,
+        "is_long_lived": boot.process.is_long_lived,
         "cow": {os.fsencode(name): os.fsencode(path) for name, path in cow.items()},
         "keep": [os.fsencode(path) for path in keep],
         "covers": [os.fsencode(path) for path in boot.guards.covers],

@@ -12,8 +12,8 @@ import urllib.request
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
-from .._model.errors import SandboxError
-from .._plan.plan import NEWEST_TESTED, SUPPORTED_FROM
+from .._config.errors import SandboxError
+from .plan import NEWEST_TESTED, SUPPORTED_FROM
 
 # Told what is happening and, during a download, the bytes so far and in all.
 Progress = Callable[[str, int, int | None], None]

@@ -1,1 +1,1 @@
-"""The servers. They use only the public API and `_schema`."""
+"""Jobs from other programs: MCP, HTTP and batches, and their JSON."""

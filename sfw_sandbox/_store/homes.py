@@ -3,23 +3,25 @@
 Each key has a directory with `cache.json` and `home`. Whoever locks that directory holds the cache.
 """
 
+import hashlib
 import json
 import os
+import re
 import stat
 import time
 from contextlib import suppress
 from typing import Any
 
-from .._model import errors
-from .._model.caller import Caller
-from .._model.checks import is_valid_id
-from .._model.errors import SandboxError
-from .._plan import homes, state
-from .._plan.hostpath import open_directory
-from .._plan.plan import BootSpec
+from .._config import errors, xdg
+from .._config.caller import Caller
+from .._config.checks import is_valid_id
+from .._config.errors import SandboxError
+from .._fs import state
+from .._fs.hostpath import open_directory
+from .._runsc.plan import BootSpec
 from .._sys import files, host, paths
+from .._sys.files import remove
 from .._sys.forking import FileLock, lock_directory
-from .._sys.removal import remove
 from .._wire import layout
 
 VERSION = 1
@@ -30,7 +32,7 @@ _DEEPEST_MEASURED = 200
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-class Lease:
+class HomeLock:
     def __init__(self, home: str) -> None:
         self._home = home
         self._directory = os.path.dirname(home)
@@ -118,13 +120,13 @@ def _read_note(directory: str) -> dict[str, Any]:
 
 
 def _directory(key: str) -> str:
-    return f"{homes.root(Caller())}/{key}"
+    return f"{root(Caller())}/{key}"
 
 
 def all_keys() -> list[str]:
-    root = homes.root(Caller())
-    names = filter(is_valid_id, host.list_directory(root))
-    return [n for n in names if os.path.isdir(f"{root}/{n}") and not os.path.islink(f"{root}/{n}")]
+    top = root(Caller())
+    names = filter(is_valid_id, host.list_directory(top))
+    return [n for n in names if os.path.isdir(f"{top}/{n}") and not os.path.islink(f"{top}/{n}")]
 
 
 def last_use(key: str) -> float:
@@ -187,3 +189,22 @@ def remove_unless_in_use(key: str) -> bool:
     if os.path.lexists(directory):
         raise SandboxError(f"cannot remove all of {directory}; remove it by hand")
     return True
+
+
+def key_for(caller: Caller) -> str:
+    project = caller.repository or caller.cwd
+    name = "-".join(re.findall(r"[A-Za-z0-9]+", os.path.basename(project)))[:40] or "project"
+    return f"{name}-{hashlib.sha256(os.fsencode(project)).hexdigest()[:20]}"
+
+
+def root(caller: Caller) -> str:
+    real, links = paths.trace(xdg.caches())
+    if caller.in_project(*links):
+        raise SandboxError(
+            f"{xdg.caches()} is behind a link in the project; set XDG_CACHE_HOME to a directory"
+        )
+    return real
+
+
+def home_for(caller: Caller, key: str | None) -> str:
+    return f"{root(caller)}/{key or key_for(caller)}/home"

@@ -11,9 +11,9 @@ import time
 from contextlib import suppress
 from typing import Any, TypedDict
 
-from .._model.errors import SandboxError, UnknownIdError
-from .._model.result import Result
-from .._plan import state
+from .._config.errors import SandboxError, UnknownIdError
+from .._config.result import Result
+from .._fs import state
 from .._sys import files, host
 from .._sys.forking import FileLock
 

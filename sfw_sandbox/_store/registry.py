@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from .._model.checks import check_id, is_valid_id
-from .._model.errors import SandboxError, describe
-from .._model.result import STREAMS
-from .._plan import state
+from .._config.checks import check_id, is_valid_id
+from .._config.errors import SandboxError, describe
+from .._config.result import STREAMS
+from .._fs import state
 from .._sys import files, host
+from .._sys.files import remove
 from .._sys.forking import FileLock
-from .._sys.removal import remove
 from .records import TOMBSTONE_SECONDS, Fields, Record
 
 

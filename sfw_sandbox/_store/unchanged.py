@@ -10,10 +10,10 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .._model.checks import is_valid_id
-from .._plan import state
+from .._config.checks import is_valid_id
+from .._fs import state
 from .._sys import files, host
-from .._sys.removal import remove
+from .._sys.files import remove
 
 _VERSION = 1
 

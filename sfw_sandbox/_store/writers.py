@@ -6,13 +6,13 @@ Each sandbox that can write to the host leaves a claim, which counts for as long
 import os
 from contextlib import suppress
 
-from .._engine.container import Attachment, Container
-from .._model.errors import SandboxError, printable
-from .._plan import state
-from .._plan.plan import Plan
+from .._config.errors import SandboxError, printable
+from .._fs import state
+from .._runsc.lease import Attachment, Lease
+from .._runsc.plan import Plan
 from .._sys import host, paths
+from .._sys.files import remove
 from .._sys.forking import FileLock
-from .._sys.removal import remove
 from .._wire.writing import write_all
 
 # The version is part of the name. The content is the paths, each ended by a NUL.
@@ -35,9 +35,9 @@ class Claim(Attachment):
             self._lock.acquire()
             write_all(self._lock.fd, b"".join(os.fsencode(path) + b"\0" for path in _sources(plan)))
 
-    def start(self, container: Container) -> None:
-        if container.plan.guards_locks:
-            container.notices += _notices(container.plan, self)
+    def start(self, lease: Lease) -> None:
+        if lease.plan.guards_locks:
+            lease.notices += _notices(lease.plan, self)
 
     def close(self, *, failed: bool) -> None:
         if self._lock:

@@ -114,3 +114,11 @@ def inherited_by_children() -> list[object]:
     namespaces = [os.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "net", "pid", "user")]
     groups = [os.getegid(), os.getgroups()]
     return [*namespaces, *groups, sorted(os.sched_getaffinity(0)), read_text("/proc/self/cgroup")]
+
+
+def identity(path: str | int, *, by_content: bool = False) -> tuple[int, ...]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ()
+    return (status.st_dev, status.st_ino, status.st_ctime_ns if by_content else 0)

@@ -221,3 +221,23 @@ class Task:
     def join(self, timeout: float = -1) -> None:
         if self._running.acquire(timeout=timeout):
             self._running.release()
+
+
+class ExitStack:
+    """`contextlib`'s, without its import time. In a forked child it does nothing."""
+
+    def __init__(self) -> None:
+        self._callbacks: list[Callable[[], object]] = []
+        self._owner = os.getpid()
+        self.failed = False
+
+    def callback(self, function: Callable[[], object]) -> None:
+        self._callbacks.append(function)
+
+    def close(self, *, failed: bool = False) -> None:
+        self.failed |= failed
+        if self._callbacks and os.getpid() == self._owner:
+            try:
+                self._callbacks.pop()()
+            finally:
+                self.close()

@@ -17,7 +17,7 @@ class Setup(TypedDict):
     mounts: list[bytes]
     scratch: list[bytes]
     closed: list[bytes]
-    lasting: bool
+    is_long_lived: bool
     cow: dict[bytes, bytes]
     keep: list[bytes]
     covers: list[bytes]
@@ -36,7 +36,7 @@ class Order(TypedDict):
     env: dict[bytes, bytes]
     workdir: bytes
     umask: int
-    alone: bool
+    is_only_job: bool
     task: Sequence[Any]
     directories: list[bytes]
     files: dict[bytes, bytes]
@@ -50,7 +50,7 @@ class Order(TypedDict):
     offsets: dict[int, int]
     # Tighter limits than the sandbox's, and whether nothing that it starts may outlive it.
     rlimits: dict[int, int]
-    ends_whole: bool
+    kills_leftovers: bool
     # Whether it stays, to take a later job; and what to tell such a process in place of a start.
-    stands_by: bool
+    is_standby: bool
     handover: bytes

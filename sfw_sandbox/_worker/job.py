@@ -79,11 +79,11 @@ class Job:
 
     def _on_start(self, order: "Order") -> None:
         context = self._context
-        if order["stands_by"] or order["task"] == ["dismiss"]:
+        if order["is_standby"] or order["task"] == ["dismiss"]:
             context.dismiss_standby()
-        if order["alone"] or order["ends_whole"]:
+        if order["is_only_job"] or order["kills_leftovers"]:
             self._rest = "kill"
-        if not order["alone"]:
+        if not order["is_only_job"]:
             self._tag = members.new_tag()
             self._members = members.tagged(self._tag)
         elif context.standby:
@@ -119,11 +119,11 @@ class Job:
     def _start_command(self, order: "Order") -> int:
         keyboard = None
         if order["terminal"]:
-            keyboard = self._open_terminal(*order["terminal"], order["alone"])
+            keyboard = self._open_terminal(*order["terminal"], order["is_only_job"])
         streams = self._streams.connect(order, self._terminal)
         if order["handover"] and self._context.standby:
             return self._hand_over(self._context.standby, order["handover"], streams)
-        if order["stands_by"]:
+        if order["is_standby"]:
             return self._start_standby(order, streams)
         return self._spawn(order, streams, keyboard)
 
@@ -158,7 +158,7 @@ class Job:
         return pid
 
     def _spawn(self, order: "Order", streams: dict[int, int], keyboard: int | None) -> int:
-        command = spawn.Command(order["argv"], order["env"], streams)
+        command = spawn.Program(order["argv"], order["env"], streams)
         rlimits = self._context.setup["rlimits"] | order["rlimits"]
         spawn.set_stack_size(order["stack"])
         if self._terminal and keyboard is not None:
@@ -170,10 +170,10 @@ class Job:
             return command.fork(lambda: posix.setpgid(0, 0), rlimits)
         return command.spawn()
 
-    def _open_terminal(self, settings: bytes, size: bytes, alone: bool) -> int:
+    def _open_terminal(self, settings: bytes, size: bytes, is_only_job: bool) -> int:
         from .terminal import Terminal
 
-        self._terminal = Terminal(self._loop, settings, size, alone)
+        self._terminal = Terminal(self._loop, settings, size, is_only_job)
         return self._streams.passed.pop(0)
 
     def _on_signal(self, number: int, scope: str) -> None:

@@ -54,7 +54,7 @@ class Worker:
             mounts.take_namespace()
         if self._context.overlays:
             self._context.overlays.check_marks()
-        elif setup["lasting"]:
+        elif setup["is_long_lived"]:
             from .wipe import Wiper
 
             self._context.wiper = Wiper(setup)

@@ -22,7 +22,7 @@ _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _ALL_SIGNALS = (*range(1, 32), *range(35, 65))
 
 
-class Command:
+class Program:
     def __init__(self, argv: list[bytes], env: dict[bytes, bytes], streams: dict[int, int]) -> None:
         """`streams` maps the job's descriptor numbers to the worker's."""
         self._argv = argv

@@ -30,9 +30,9 @@ _LONGEST_LINE = 4096
 
 
 class Terminal:
-    def __init__(self, loop: Loop, settings: bytes, size: bytes, alone: bool) -> None:
+    def __init__(self, loop: Loop, settings: bytes, size: bytes, is_only_job: bool) -> None:
         self._loop = loop
-        self._alone = alone
+        self._is_only_job = is_only_job
         self._keys: _Keys | None = None
         self.master = posix.open("/dev/ptmx", posix.O_RDWR | posix.O_NOCTTY)
         number = bytearray(4)
@@ -61,7 +61,7 @@ class Terminal:
         return 0
 
     def _replace_dev_tty(self) -> None:
-        if self._alone:
+        if self._is_only_job:
             posix.unlink("/dev/tty")
             posix.symlink(self.path, "/dev/tty")
         else:

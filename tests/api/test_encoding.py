@@ -6,7 +6,7 @@ from unittest import mock
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sfw_sandbox._schema import encoding
+from sfw_sandbox._serve import encoding
 
 PARTS = [b"a", b"\0", b'"', b"\xff", b"\xe2\x82", b"\xed\xa0", "é".encode(), "😀".encode()]
 

@@ -9,9 +9,9 @@ import pytest
 from harness import ROOT
 
 import sfw_sandbox as sfw
-from sfw_sandbox._engine.commands import Command
-from sfw_sandbox._engine.sources import Cold, prepare
-from sfw_sandbox._launch.io import Captured
+from sfw_sandbox._job.commands import Command
+from sfw_sandbox._job.io import Captured
+from sfw_sandbox._job.sources import Cold, prepare
 
 TOOL = """
 import sys
@@ -98,8 +98,8 @@ def test_a_sandbox_outlives_the_thread_that_booted_it(project):
     thread = threading.Thread(target=lambda: containers.append(Cold(prepare(None)).acquire()))
     thread.start()
     thread.join()
-    with containers[0] as container:
-        assert Command(["true"]).run_in(container, Captured()).ok
+    with containers[0] as lease:
+        assert Command(["true"]).run_in(lease, Captured()).ok
 
 
 def test_is_sandboxed_needs_the_marker(project, monkeypatch):

@@ -39,7 +39,7 @@ def test_a_failed_write_leaves_the_old_content(project):
 def test_a_caller_that_dies_halfway_leaves_the_old_content_and_nothing_else(project, box, call):
     dying = f"""if True:
         import os, sys, sfw_sandbox
-        from sfw_sandbox._launch.inputs import Fed
+        from sfw_sandbox._job.inputs import Fed
         def half(self, data, put=Fed._put):
             return put(self, data) if len(data) < 99 else (put(self, data[:-9]), os._exit(9))
         Fed._put, data = half, b"x" * 3_000_000

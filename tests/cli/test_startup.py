@@ -8,18 +8,20 @@ from harness import ROOT
 ALLOWED = {"__future__", "_ctypes", "_socket", "errno", "fcntl", "gc", "pwd", "resource", "select"}
 # The modules on the way to boot, by package. Only these may avoid the standard library.
 ON_THE_WAY = {
-    "_cli": "entry foreground printing profiled recall verbs verbs.run",
+    "_cli": "entry jobs printing profiled recall verbs verbs.run",
     "_api": "foreground",
     "_daemon": "connection detach warm",
-    "_engine": "cancellation commands container execute sources",
-    "_launch": "boot brakes foreground gofer handle inputs insight io lookout maskwatch meter "
-    "moves orders outputs running verdicts watchdog",
-    "_runsc": "bundle command masks program runsc seccomp spec",
-    "_plan": "cache ecosystems environment git gitconfig guards hostpath named ownfiles places "
-    "installed plan planner secretnames state stores system tokens toolchains "
-    "gitindex hiddengit hiding masking remembered search shortcuts toolcache toolsettings view",
-    "_model": "caller checks config errors limits options result units value xdg",
-    "_sys": "cpython exits files forking host inotify paths removal system",
+    "_job": "commands execute inputs io orders outputs passthrough planner running sources "
+    "verdicts watchdog",
+    "_explain": "hinting",
+    "_tools": "toolcache toolsettings",
+    "_runsc": "boot brakes bundle cancellation command gofer handle lease lookout "
+    "maskwatch meter moves plan program runsc seccomp spec",
+    "_fs": "cache ecosystems environment git gitconfig gitindex guards hiddengit hiding hostpath "
+    "installed masking masks mounts named ownfiles places remembered search secretnames "
+    "state stores system tokens toolchains view",
+    "_config": "caller checks config errors limits options result units value xdg",
+    "_sys": "cpython files forking host inotify paths system",
     "_wire": "layout libc messages signals writing",
 }
 LISTED = {f"{package}.{name}" for package, names in ON_THE_WAY.items() for name in names.split()}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import sfw_sandbox as sfw
 from sfw_sandbox import aio
 from sfw_sandbox._code.calls import REPLIES, Call
-from sfw_sandbox._launch.outputs import Budget
+from sfw_sandbox._job.outputs import Budget
 
 
 def test_three_turns_of_analysis_end_in_a_plot(project):

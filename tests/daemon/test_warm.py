@@ -4,7 +4,7 @@ import pytest
 from harness import assert_refused, eventually, role
 
 from sfw_sandbox._daemon import keeper
-from sfw_sandbox._engine.sources import prepare
+from sfw_sandbox._job.sources import prepare
 
 
 def booted(sfw):

@@ -6,7 +6,7 @@ import click
 from harness import ROOT
 
 from sfw_sandbox._cli.group import VERBS, group
-from sfw_sandbox._model.options import TABLE
+from sfw_sandbox._config.options import TABLE
 
 PACKAGE = ROOT / "sfw_sandbox"
 
@@ -23,7 +23,7 @@ def test_only_execute_starts_a_job():
     def starts_one(node):
         return isinstance(node, ast.Call) and ast.unparse(node.func) == "RunningJob"
 
-    assert modules_with(starts_one) == {"_engine/execute.py"}
+    assert modules_with(starts_one) == {"_job/execute.py"}
 
 
 def test_on_the_host_only_sys_imports_cpythons_private_modules():

@@ -2,11 +2,10 @@ import pytest
 from harness import assert_refused
 
 import sfw_sandbox
-from sfw_sandbox._engine.sources import prepare
-from sfw_sandbox._launch import boot, meter
-from sfw_sandbox._plan.plan import Runsc
-from sfw_sandbox._runsc import diagnosis
-from sfw_sandbox._runsc.command import Command
+from sfw_sandbox._job.sources import prepare
+from sfw_sandbox._runsc import boot, diagnosis, meter
+from sfw_sandbox._runsc.command import RunscCommand
+from sfw_sandbox._runsc.plan import Runsc
 
 DENIED = "re-executing self: fork/exec /proc/self/exe: operation not permitted"
 PANIC = """\
@@ -114,7 +113,7 @@ def test_a_limit_that_cannot_be_measured_refuses_to_run(project, monkeypatch):
 
 def test_newer_builds_get_a_gofer_namespace_of_their_own_and_no_short_cuts(project):
     def words(version, *flags):
-        return Command(prepare(None).boot.replace(runsc=Runsc("/r", version, flags))).words(
+        return RunscCommand(prepare(None).boot.replace(runsc=Runsc("/r", version, flags))).words(
             "/f", "id"
         )
 

@@ -8,8 +8,8 @@ from harness import assert_refused
 from servers import Files, serving
 
 from sfw_sandbox import SandboxError
-from sfw_sandbox._plan.plan import Runsc
 from sfw_sandbox._runsc.install import Request
+from sfw_sandbox._runsc.plan import Runsc
 
 
 def without_runsc(cli):

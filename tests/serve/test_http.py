@@ -11,8 +11,8 @@ from harness import assert_refused, eventually
 from serving import TOKEN, reply_on, served
 
 from sfw_sandbox import Limits
-from sfw_sandbox._schema.requests import FIELDS
 from sfw_sandbox._serve.http import gate, jobs
+from sfw_sandbox._serve.requests import FIELDS
 
 TRUE = {"argv": ["true"]}
 

@@ -89,7 +89,7 @@ def test_a_callback_starts_programs_with_a_normal_signal_mask(project):
 
 
 def test_a_fault_in_a_pools_thread_reaches_the_callers(project, monkeypatch):
-    from sfw_sandbox._launch.boot import RunscProcess
+    from sfw_sandbox._runsc.boot import RunscProcess
 
     monkeypatch.setattr(RunscProcess, "ready", lambda self, cancel: 1 / 0)
     with sfw.Pool(size=1) as pool, pytest.raises(sfw.SandboxError, match="ZeroDivisionError"):
@@ -98,7 +98,7 @@ def test_a_fault_in_a_pools_thread_reaches_the_callers(project, monkeypatch):
 
 def test_a_fault_in_a_supervisor_reaches_its_record_and_keeps_the_changes(own_sfw):
     own_sfw.host("cp", "-r", sfw.__path__[0], own_sfw.folder("../faulty"))
-    with open(own_sfw.home / "faulty/sfw_sandbox/_plan/hints.py", "a") as module:
+    with open(own_sfw.home / "faulty/sfw_sandbox/_explain/hints.py", "a") as module:
         module.write("def for_failure(*args): 1 / 0\n")
     command = ["run", "-d", "--id=a", "--cow", "sh", "-c", "touch a; echo failed; false"]
     own_sfw.host(own_sfw.python, "-m", "sfw_sandbox", *command, env={"PYTHONPATH": "../faulty"})

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sfw_sandbox import SandboxError
+from sfw_sandbox._config.text import parse_json
 from sfw_sandbox._cow import apply, changeset
 from sfw_sandbox._cow.baseline import Baseline
 from sfw_sandbox._cow.collect import Collector
@@ -20,15 +21,13 @@ from sfw_sandbox._cow.indexmarks import IndexMarks
 from sfw_sandbox._cow.journal import Journal
 from sfw_sandbox._cow.selection import Selection
 from sfw_sandbox._cow.storage import Blobs
-from sfw_sandbox._engine.destination import Destination
-from sfw_sandbox._model import netrules
-from sfw_sandbox._model.text import parse_json
-from sfw_sandbox._net import exchange
+from sfw_sandbox._explain import events
+from sfw_sandbox._job.destination import Destination
+from sfw_sandbox._net import exchange, netrules
 from sfw_sandbox._net.duplex import Duplex
 from sfw_sandbox._net.request import Refusal
-from sfw_sandbox._plan.plan import Workspace
+from sfw_sandbox._runsc.plan import Workspace
 from sfw_sandbox._sys.system import Flag
-from sfw_sandbox._trace import events
 from sfw_sandbox._wire import entries, layout, messages
 from sfw_sandbox._worker.resolver import Resolver
 

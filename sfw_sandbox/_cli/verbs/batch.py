@@ -8,14 +8,14 @@ from typing import Any
 import click
 
 from ... import dry_run
-from ..._batch.stream import Batch, Executor, LocalExecutor
-from ..._model.config import config_from
-from ..._model.options import Options
-from ..._plan.hostpath import open_input
-from ..._schema.encoding import json_pieces
-from ..._schema.requests import Settings
+from ..._config.config import config_from
+from ..._config.options import Options
+from ..._fs.hostpath import open_input
+from ..._serve.batch import Batch, Executor, LocalExecutor
+from ..._serve.encoding import json_pieces
+from ..._serve.requests import Settings
 from ..._wire.writing import write_all
-from .. import helpview, options, tables
+from .. import options, tables
 from ..planview import announce
 from ..profiled import for_pool, with_profile
 from .code import artifact_rules, compile_limits
@@ -26,7 +26,7 @@ def settings_for(chosen: Options, python: str, node: str, mode: str) -> Settings
     return Settings(python, node, rules, chosen.preload, mode, compile_limits(chosen))
 
 
-@click.command("batch", cls=helpview.Grouped)
+@click.command("batch", cls=options.Grouped)
 @options.pooled(memory="3/4 of the host's; 512 for code")
 @options.flag("--unordered", help="Write results as they finish.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the jobs on this Dask cluster.")
@@ -60,7 +60,7 @@ def command(
         if os.isatty(2):  # Or the hints of each answer are enough.
             announce(dry_run(["true"], config), chosen)
     else:
-        from ..._batch.cluster import ClusterExecutor
+        from ..._serve.cluster import ClusterExecutor
 
         executor = ClusterExecutor(scheduler, config, settings, jobs, reuse)
     received = []

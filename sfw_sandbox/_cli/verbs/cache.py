@@ -3,7 +3,7 @@
 import click
 
 from ... import list_caches, remove_caches
-from ..._model.errors import SandboxError
+from ..._config.errors import SandboxError
 from .. import options, printing, tables
 
 

@@ -7,14 +7,14 @@ from typing import Any
 import click
 
 from ... import ArtifactRules, CodeResult, Foreground
-from ..._model.config import config_from
-from ..._model.errors import SandboxError
-from ..._model.limits import parse_limit
-from ..._model.options import SNIPPET, Options
-from ..._model.text import parse_json
+from ..._config.config import config_from
+from ..._config.errors import SandboxError
+from ..._config.limits import parse_limit
+from ..._config.options import SNIPPET, Options
+from ..._config.text import parse_json
 from ..._sys.clipboard import GuardedWriter
-from .. import helpview, options, printing
-from ..foreground import in_foreground
+from .. import options, printing
+from ..jobs import in_foreground
 from ..profiled import with_profile
 
 
@@ -40,7 +40,7 @@ def _arguments(text: str | None) -> object:
         raise SandboxError(f"""--args is not JSON ({error}); write it as '{{"a": 1}}'""") from None
 
 
-@click.command("code", cls=helpview.Grouped)
+@click.command("code", cls=options.Grouped)
 @click.option(
     "--lang",
     metavar="NAME",

@@ -7,15 +7,16 @@ from typing import Any
 import click
 
 from ... import dry_run
-from ..._model.config import config_from
-from ..._model.options import Options
+from ..._config.config import config_from
+from ..._config.errors import require_extra
+from ..._config.options import Options
 from ..._sys import paths
-from .. import extras, helpview, options, printing
+from .. import options, printing
 from ..planview import show_plan
 from ..profiled import with_profile
 
 
-@click.command("mcp", cls=helpview.Grouped)
+@click.command("mcp", cls=options.Grouped)
 @options.named("id", "Name the sandbox and its change set.")
 @options.profile
 @options.sandbox(max_output="100m")
@@ -35,7 +36,7 @@ def command(**given: Any) -> int:
         chosen = chosen.replace(cow=True)
     if chosen.dry_run:
         return show_plan(chosen, None)
-    extras.require("mcp", "mcp")
+    require_extra("mcp", "mcp")
     from ..._serve.mcp.server import serve
 
     # Cached, so that a sandbox that replaces another repeats none of them.

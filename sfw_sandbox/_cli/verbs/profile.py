@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from ..._model import profiles
-from ..._model.errors import SandboxError, printable
-from ..._model.options import SNIPPET, Options
-from .. import helpview, options, printing, tables
+from ..._config import profiles
+from ..._config.errors import SandboxError, printable
+from ..._config.options import SNIPPET, Options
+from .. import options, printing, tables
 from ..planview import as_flags
 from ..profiled import check_profile
 
@@ -23,7 +23,7 @@ def command() -> None:
     """
 
 
-@command.command("save", cls=helpview.Grouped)
+@command.command("save", cls=options.Grouped)
 @options.sandbox()
 @options.foreground
 @options.named("warm")

@@ -5,11 +5,11 @@ from __future__ import annotations
 import sys
 
 from ... import SandboxError
-from ..._model.config import config_from
-from ..._model.options import Options
+from ..._config.config import config_from
+from ..._config.options import Options
 from ..._sys import system
 from .. import recall
-from ..foreground import in_foreground
+from ..jobs import in_foreground
 from ..profiled import with_profile
 
 TYPE_CHECKING = False
@@ -39,7 +39,7 @@ def run(flags: Options, argv: list[str]) -> int:
     from functools import partial
 
     from ... import start
-    from ..background import in_background
+    from ..jobs import in_background
 
     return in_background(given, partial(start, argv))
 
@@ -47,9 +47,9 @@ def run(flags: Options, argv: list[str]) -> int:
 def make_command() -> click.Command:
     import click
 
-    from .. import helpview, options
+    from .. import options
 
-    @click.command("run", cls=helpview.Grouped, context_settings=options.TAKES_COMMAND)
+    @click.command("run", cls=options.Grouped, context_settings=options.TAKES_COMMAND)
     @options.profile
     @options.sandbox()
     @options.foreground

@@ -9,14 +9,15 @@ from typing import Any
 import click
 
 from ... import Config, SandboxError, dry_run
-from ..._model import text
-from ..._model.caller import Caller
-from ..._model.config import config_from
-from ..._model.limits import parse_limit, pool_size
-from ..._model.options import Options
-from ..._plan.hostpath import HostPath, distrust_for, open_input
+from ..._config import text
+from ..._config.caller import Caller
+from ..._config.config import config_from
+from ..._config.errors import require_extra
+from ..._config.limits import parse_limit, pool_size
+from ..._config.options import Options
+from ..._fs.hostpath import HostPath, open_input, untrusted_for
 from ..._sys import system
-from .. import extras, helpview, options, printing
+from .. import options, printing
 from ..planview import announce
 from ..profiled import for_pool, with_profile
 from .batch import settings_for
@@ -25,7 +26,7 @@ _TOKEN_VARIABLE = "SFW_SANDBOX_TOKEN"
 _LONGEST_TOKEN = 4096
 
 
-@click.command("serve", cls=helpview.Grouped)
+@click.command("serve", cls=options.Grouped)
 @click.option(
     "--listen",
     default="127.0.0.1:8377",
@@ -68,7 +69,7 @@ def command(
     only lower these limits. The working directory is not mounted unless --cwd is given. After
     TERM, running jobs finish.
     """
-    extras.require("serve", "starlette", "uvicorn")
+    require_extra("serve", "starlette", "uvicorn")
     import asyncio
 
     from ..._serve.http import server
@@ -143,4 +144,4 @@ def _resolved(listen: str, config: Config) -> str:
     kind, _, path = listen.partition(":")
     if kind != "unix" or not path:
         return listen
-    return "unix:" + HostPath(path, "--listen", distrust_for(config, Caller()), writes=True).real
+    return "unix:" + HostPath(path, "--listen", untrusted_for(config, Caller()), writes=True).real

@@ -7,7 +7,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ... import Result
-from ..._schema.encoding import Base64, Text
+from ..encoding import Base64, Text
 from .replies import Refusal, field, json_reply
 from .service import Service
 

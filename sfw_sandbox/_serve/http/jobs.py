@@ -6,7 +6,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ..._schema import untrusted
+from .. import untrusted
 from .replies import RETRY_SOON, Refusal, json_reply
 from .service import Service
 

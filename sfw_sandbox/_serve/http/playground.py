@@ -8,7 +8,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from ... import Result
-from ..._schema.encoding import Base64
+from ..encoding import Base64
 from .replies import Refusal, json_reply
 from .service import Service
 

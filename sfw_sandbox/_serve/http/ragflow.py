@@ -8,7 +8,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ... import CodeResult
-from ..._schema.encoding import Text
+from ..encoding import Text
 from .replies import RETRY_SOON, Refusal, field, json_reply
 from .service import Service
 

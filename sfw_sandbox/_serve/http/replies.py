@@ -6,7 +6,7 @@ from typing import Any
 
 from starlette.responses import Response, StreamingResponse
 
-from ..._schema import encoding
+from .. import encoding
 
 RETRY_SOON = {"Retry-After": "1"}
 _JSON = "application/json"

@@ -15,7 +15,7 @@ from starlette.routing import Mount, Router
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from ... import Config, aio
-from ..._schema import requests, untrusted
+from .. import requests, untrusted
 from . import fusion, jobs, playground, ragflow
 from .gate import Gate
 from .listening import Listener

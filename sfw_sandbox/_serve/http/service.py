@@ -8,7 +8,7 @@ from typing import Any
 from starlette.requests import ClientDisconnect, Request
 
 from ... import CodeResult, LauncherError, Result, SandboxError, aio
-from ..._schema import requests, untrusted
+from .. import requests, untrusted
 from .replies import Refusal
 
 # For a request to arrive, and for a client to take more of its reply.

@@ -12,7 +12,7 @@ from mcp.types import CallToolResult, ContentBlock, ImageContent, TextContent
 from pydantic import Field
 
 from ... import Changes, CodeResult, SandboxError, TooLargeError, WaitTimeoutError
-from ..._schema import encoding, requests
+from .. import encoding, requests
 from . import wording
 from .workspace import Workspace
 

@@ -1,1 +1,0 @@
-"""Many jobs from a stream of JSON lines, on this machine or on a Dask cluster."""

@@ -1,1 +1,0 @@
-"""Running a job: a source supplies a container, and `execute` runs the job in it."""

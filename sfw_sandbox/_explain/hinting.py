@@ -1,0 +1,43 @@
+"""The attachment that adds the notices to a result, and after a failure the flags that may help."""
+
+from __future__ import annotations
+
+import os
+
+from .._runsc.lease import EXPLAIN, Attachment
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._config.result import Result
+    from .._runsc.lease import Ending, Lease
+
+
+class Hints(Attachment):
+    order = EXPLAIN
+
+    def start(self, lease: Lease) -> None:
+        self._lease = lease
+
+    def asides(self) -> list[str]:
+        if not (masks := self._lease.masks()):
+            return []
+        from . import keptout
+
+        return keptout.summary(self._lease.plan, masks)
+
+    def finish(self, result: Result, ending: Ending) -> Result:
+        plan, masks = self._lease.plan.replace(job=ending.spec), self._lease.masks()
+        found = [*self._lease.notices, *plan.advice.remarks, *result.hints]
+        output = os.fsdecode(ending.output)
+        program = plan.job.argv[0] if ending.could_not_start and plan.job.argv else None
+        lacks_settings = any(plan.advice.left_out.values())
+        if not result.ok and (output.strip() or program or result.signal or lacks_settings):
+            from . import hints
+
+            found += hints.for_failure(plan, program, output, result.signal)
+        if masks and not result.ok and result.status in ("exited", "signaled"):
+            from . import keptout
+
+            found += keptout.ways_to_show(plan, masks, f"{program} {output}")
+        kept_out = sorted(mask.hides for mask in masks) or None
+        return result.replace(hints=list(dict.fromkeys(found)), kept_out=kept_out)

@@ -1,0 +1,1 @@
+"""What a sandbox sees of the host: mounts, guards, secrets, toolchains and their settings."""

@@ -1,0 +1,69 @@
+"""Which variables a command gets."""
+
+from __future__ import annotations
+
+from .._config.errors import SandboxError
+from .._wire import layout
+from .hostpath import HostPath, untrusted_for
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+
+    from .._config.caller import Caller
+    from .._config.config import Config
+
+_PASSED = frozenset(
+    (
+        *("PATH", "TERM", "TZ", "CI", "LANG", "LANGUAGE"),
+        *("COLORTERM", "COLORFGBG", "NO_COLOR", "FORCE_COLOR", "CLICOLOR", "CLICOLOR_FORCE"),
+        *("LS_COLORS", "PY_COLORS", "CARGO_TERM_COLOR"),
+        *("LC_ALL", "LC_ADDRESS", "LC_COLLATE", "LC_CTYPE", "LC_IDENTIFICATION", "LC_MEASUREMENT"),
+        *("LC_MESSAGES", "LC_MONETARY", "LC_NAME", "LC_NUMERIC", "LC_PAPER", "LC_TELEPHONE"),
+        *("LC_TIME", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
+        *("NUMEXPR_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
+        *("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"),
+    )
+)
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def base(environ: Mapping[str, str]) -> dict[str, str]:
+    passed = {name: value for name, value in environ.items() if name in _PASSED}
+    return {"PATH": _DEFAULT_PATH, **passed, "HOME": layout.HOME, "TMPDIR": "/tmp"}
+
+
+def chosen(entries: Iterable[str], environ: Mapping[str, str]) -> dict[str, str]:
+    """`NAME=VALUE` entries, and each bare `NAME` that the caller has set."""
+    variables = {}
+    for entry in entries:
+        name, has_value, value = entry.partition("=")
+        if name == layout.ID_VARIABLE:
+            raise SandboxError(f"{name} is set by the sandbox itself; do not pass it")
+        if has_value or name in environ:
+            variables[name] = value if has_value else environ[name]
+    return variables
+
+
+def asked_for(config: Config, caller: Caller) -> dict[str, str]:
+    variables: dict[str, str] = {}
+    for path in map(str, config.env_files):
+        from . import envfile
+
+        named = HostPath(path, "--env-file", untrusted_for(config, caller), caller)
+        with named.open_for_reading() as file:
+            entries = envfile.read(file, path)
+        # A bare name in the project's own file would let it choose among the caller's secrets.
+        bare = [entry for entry in entries if "=" not in entry]
+        if bare and caller.in_project(named.real):
+            raise SandboxError(
+                f"--env-file {path} is in the project and asks for your {bare[0]}; "
+                f"give it a value there, or pass it with -e {bare[0]}"
+            )
+        variables |= chosen(entries, caller.environ)
+    return variables | chosen(config.env, caller.environ)
+
+
+def settled(config: Config, caller: Caller) -> Config:
+    """The config with its variables read now, for use later or on another machine."""
+    return config.replace(env=asked_for(config, caller), env_files=())

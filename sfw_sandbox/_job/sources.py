@@ -1,0 +1,170 @@
+"""Where a job's sandbox comes from.
+
+`Cold` boots one. `Ready` (reserve.py) and `Warm` (_daemon/warm.py) take one that was booted ahead,
+and `Attached` (_daemon/attached.py) joins a long-lived one.
+"""
+
+from __future__ import annotations
+
+import os
+
+from .._config.caller import Caller
+from .._config.config import checked_config
+from .._config.errors import SandboxError
+from .._explain.hinting import Hints
+from .._runsc import cancellation, runsc
+from .._runsc.lease import Attachment, Lease
+from .._sys.system import ExitStack
+from .._wire import layout
+from .planner import Planner
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Sequence
+
+    from .._config.config import Config
+    from .._runsc.boot import RunscProcess
+    from .._runsc.handle import Handle
+    from .._runsc.plan import BootSpec, Plan
+    from .._store.records import Record
+
+
+def prepare(
+    config: Config | None,
+    programs: Sequence[str] = (),
+    caller: Caller | None = None,
+    *,
+    is_long_lived: bool = False,
+    waits: bool = False,
+    is_dry_run: bool = False,
+) -> Plan:
+    if os.path.exists(layout.MARKER) and not os.access(layout.MARKER, os.W_OK):
+        raise SandboxError(
+            "already inside a sandbox, and gVisor does not nest; run the command directly"
+        )
+    caller = caller or Caller()
+    config, runtime = checked_config(config), runsc.find(caller)
+    plan = Planner(config, caller, is_dry_run).plan(
+        runtime, programs, is_long_lived=is_long_lived, waits=waits
+    )
+    if plan.boot.workspace and (config.continue_ or config.from_id):
+        from .._cow import stored
+
+        plan = plan.replace(base=config.from_id or stored.latest(plan.boot.workspace.directory))
+    return plan
+
+
+class Source:
+    def supply(self, exits: ExitStack) -> tuple[Plan, Callable[[], Handle]]:
+        """The plan, and a function that waits for its sandbox. `exits` ends that or returns it."""
+        raise NotImplementedError
+
+    def acquire(self, command: Sequence[str] = (), record: Record | None = None) -> Lease:
+        """A container for one job. Its changes go into `record`, or a new one for `command`."""
+        exits, attachments = ExitStack(), list[Attachment]()
+        try:
+            plan, wait_for_boot = self.supply(exits)
+            exits.callback(lambda: _close(attachments, failed=exits.failed))
+            for attachment in _attachments(plan, command, record):
+                attachments.append(attachment)  # One by one, so that each is closed.
+            lease = Lease(plan, wait_for_boot(), exits)
+            if plan.job.limits.total_memory_mib and not lease.handle.meter.memory_files:
+                raise SandboxError(
+                    "cannot measure memory under this runsc, so its limit would not hold; "
+                    "run `sfw-sandbox setup --force`, or add -m none"
+                )
+            for attachment in attachments:
+                attachment.start(lease)
+            lease.attachments += attachments
+            lease.handle.catch_up()
+            return lease
+        except BaseException:
+            exits.close(failed=True)
+            raise
+
+
+def _attachments(plan: Plan, command: Sequence[str], record: Record | None) -> Iterator[Attachment]:
+    """In the order in which they start and close. Each is imported only by a run that uses it."""
+    yield Hints()
+    if plan.boot.workspace:
+        from .._cow.recorder import Recorder
+
+        # Loaded now, not after a failure: by then an upgrade may have replaced the package.
+        from .._explain import hints, keptout  # noqa: F401
+        from .tasks import run_task
+
+        yield Recorder(plan, run_task, command, record)
+    if writable := plan.boot.view().writable_mounts():
+        from .._store.writers import Claim
+
+        yield Claim(plan)
+    if plan.guards_locks:
+        from .locking import LockGuard
+
+        yield LockGuard(plan)
+    for bind in writable:
+        is_in_scratch = os.path.dirname(bind.source) in layout.SHARED_SCRATCH
+        if is_in_scratch and bind.is_directory and bind.source == bind.destination:
+            from .rescue import Rescue
+
+            yield Rescue(bind.source)
+    if plan.boot.process.is_traced:
+        from .._explain.trace import Trace
+
+        yield Trace()
+    if plan.allow_net or plan.forward:
+        from .._net.proxy import Proxy
+
+        yield Proxy(plan)
+    if plan.publish:
+        from .._net.publisher import Publisher
+
+        yield Publisher(plan.publish)
+
+
+def _close(attachments: list[Attachment], *, failed: bool) -> None:
+    if attachments:
+        try:
+            attachments.pop(0).close(failed=failed)
+        finally:
+            _close(attachments, failed=failed)
+
+
+def start_sandbox(boot: BootSpec) -> RunscProcess:
+    from .._runsc.boot import RunscProcess  # A warm run does without.
+
+    if not boot.process.is_traced:
+        return RunscProcess(boot)
+    from .._explain.trace import Sink
+
+    return RunscProcess(boot, Sink)
+
+
+class Cold(Source):
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+
+    def supply(self, exits: ExitStack) -> tuple[Plan, Callable[[], Handle]]:
+        plan = _hold_home(self.plan, exits)
+        process = start_sandbox(plan.boot)
+        exits.callback(process.close)
+        return plan, lambda: process.ready(cancellation.current())
+
+
+def _hold_home(plan: Plan, exits: ExitStack) -> Plan:
+    """Locks do not pass between sandboxes, so a second run gets the plan without its cache."""
+    if not plan.home:
+        return plan
+    from .._store.homes import HomeLock
+
+    lock = HomeLock(plan.home)
+    exits.callback(lock.close)
+    if lock.take(plan.advice.repository or plan.advice.cwd or "", plan.boot):
+        return plan
+    notice = "another run holds the cache, so this one has a throwaway home; see `cache list`"
+    return plan.replace(
+        boot=plan.boot.replace(
+            mounts=[m for m in plan.boot.mounts if m.destination != layout.HOME]
+        ),
+        advice=plan.advice.replace(notices=[*plan.advice.notices, notice]),
+    )

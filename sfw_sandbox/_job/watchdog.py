@@ -1,0 +1,66 @@
+"""Polling a sandbox's memory and CPU time against its limits."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from .._config.limits import Limits
+from .._config.result import Verdict
+from .._config.units import MIB
+from .._runsc.meter import Meter
+from . import verdicts
+
+# Polls come closer together as the room runs out, on the assumption of this many bytes a second.
+_FASTEST_GROWTH = 4000 * MIB
+_QUICKEST_POLL, _IDLE_POLL, _SLOWEST_POLL = 0.005, 0.015, 0.025
+_CORES = os.cpu_count() or 1
+
+
+class Watchdog:
+    """Measures from the moment it is made. Its owner calls `check` when `due` comes."""
+
+    def __init__(self, meter: Meter, limits: Limits) -> None:
+        self._meter = meter
+        self._limits = limits
+        self._cpu_at_start = meter.cpu_seconds(look_again=False)
+        self._cpu = 0.0
+        self.due = time.monotonic() + _IDLE_POLL
+        self._cpu_due = self.due + 0.02
+        self.memory = self.peak = meter.memory_bytes()
+
+    def check(self) -> Verdict | None:
+        now = time.monotonic()
+        limits = self._limits
+        before, self.memory = self.memory, self._meter.memory_bytes()
+        self.peak = max(self.peak, self.memory)
+        room = limits.total_memory_mib * MIB - self.memory if limits.total_memory_mib else 1 << 60
+        quickest = _QUICKEST_POLL if self.memory > before else _IDLE_POLL
+        self.due = now + min(max(room / _FASTEST_GROWTH, quickest), _SLOWEST_POLL)
+        if room < 0:
+            return verdicts.out_of_memory(limits)
+        if now >= self._cpu_due:
+            left = (limits.cpu_time or 1e9) - self.cpu_seconds()
+            # Also without a limit: a process that dies takes its clock with it.
+            self._cpu_due = now + min(max(left / _CORES, 0.02), 0.5)
+            if limits.cpu_time and left < 0:
+                return verdicts.out_of_cpu_time(limits)
+        return None
+
+    def judge_share(self, memory_mib: int, milliseconds: int) -> Verdict | None:
+        """For one job among several. gVisor overstates CPU time, so both clocks must agree."""
+        limits = self._limits
+        if limits.total_memory_mib and memory_mib > limits.total_memory_mib:
+            return verdicts.out_of_memory(limits, "the job")
+        if limits.cpu_time and limits.cpu_time < min(milliseconds / 1000, self.cpu_seconds()):
+            return verdicts.out_of_cpu_time(limits, "the job")
+        return None
+
+    def cpu_seconds(self) -> float:
+        self._cpu = max(self._cpu, self._meter.cpu_seconds() - self._cpu_at_start)
+        return self._cpu
+
+    def figures(self) -> tuple[float, float]:
+        """CPU seconds, and the peak of memory in MiB."""
+        self.peak = max(self.peak, self._meter.memory_bytes())
+        return round(self.cpu_seconds(), 3), round(self.peak / MIB, 1)

@@ -1,1 +1,0 @@
-"""The values that every layer passes around: settings, limits, results and errors."""

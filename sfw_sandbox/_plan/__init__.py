@@ -1,1 +1,0 @@
-"""What a sandbox may see and use, decided on the host before anything is started."""

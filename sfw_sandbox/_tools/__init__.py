@@ -1,0 +1,1 @@
+"""What passes in of the user's settings for package managers."""
