@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 import queue
 import threading
 from collections.abc import Callable, Iterator
@@ -9,7 +10,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol
 
 from .. import Pool
-from .._config import text
 from .._config.config import Config
 from .._config.errors import SandboxError
 from .._config.limits import pool_size
@@ -59,9 +59,9 @@ class LocalExecutor:
 
 def read_lines(source: io.BufferedReader) -> Iterator[tuple[int, bytes | SandboxError]]:
     """Each line that is not blank, in UTF-8 or as the reason to refuse it, with its number."""
-    encoding = text.encoding_of(source.peek(4))
+    encoding = json.detect_encoding(source.peek(4))
     # Damage is passed on as it is, so that only the line that holds it is refused.
-    wide = None if encoding == "utf-8" else io.TextIOWrapper(source, encoding, "surrogatepass")
+    wide = None if "utf-8" in encoding else io.TextIOWrapper(source, encoding, "surrogatepass")
 
     def read(size: int) -> bytes:
         return wide.readline(size).encode(errors="surrogatepass") if wide else source.readline(size)
