@@ -2,7 +2,7 @@
 
 From `tests/`, with the Python of an installation of that release that has the test extra:
 
-    python -m promises.record
+    python -m promises.record COMMIT
 """
 
 import json
@@ -14,13 +14,12 @@ import tempfile
 from pathlib import Path
 
 from harness import Cli, eventually, role
-from promises import stored, surface
+from promises import stored
 
-import sfw_sandbox
-
-TARGET = Path(__file__).parent / f"release-{sfw_sandbox.__version__}"
+TARGET = stored.fixtures(sys.argv[-1])
 PROGRAM = Path(sys.executable).with_name("sfw-sandbox")
 
+STORED = ("runs", "tombstones", "unchanged")
 RUNS = {
     "exited": [r"echo out; printf 'caf\303\251 \377\000\r\n'; printf 'err \376' >&2"],
     "failed": ["touch a; exit 3"],
@@ -53,7 +52,7 @@ ln -sf added link; ln -s ../changed new/link; chmod 755 script; chmod 700 privat
 echo odd >"$(printf 'caf\351 \303\251')"; mkfifo fifo
 echo new >.git/config; rm .env; echo job >.env
 """
-CUT_OFF = "mv data zdata; for i in 1 2 3 4 5; do truncate -s 4M m$i.img; done"
+CUT_OFF = "mv data zdata; touch m1.img m2.img m3.img m4.img; mkdir -p " + "d/" * 210
 
 
 def laid_out(value, indent=""):
@@ -129,7 +128,7 @@ def make_change_sets(sfw):
 
     ids = {"edits": run(project("edits", EDITED), EDITS, "--hide=.env")}
     precious = {"data": "755/", "data/x": "644 precious\n"}
-    ids["cut-off"] = run(project("cut-off", precious), CUT_OFF, "--tmp-mib=4")
+    ids["cut-off"] = run(project("cut-off", precious), CUT_OFF)
 
     repository = project("repository", {".git": "755/", "sub": "755/", "sub/a": "644 old\n"})
     sfw.sh("echo new >a", "-d", "--id=repository", "--cow", cwd=repository / "sub")
@@ -149,29 +148,63 @@ def make_change_sets(sfw):
     succeed(sfw, "diff", "lost-snapshot")
     succeed(sfw, "exec", "lost-snapshot", "sh", "-c", "echo second | tee a late")
     lose(sfw)
-    return ids | {name: name for name in ("repository", "applied", "conflict", "lost-snapshot")}
+
+    # A stack whose first set has been applied, and whose last puts a file back.
+    stack = project("stack", {"a": "644 old\n", "b": "644 old\n"})
+    succeed(sfw, "apply", run(stack, "echo first >a; echo first >c"))
+    run(stack, "echo second | tee b d", "--continue")
+    ids["stack"] = run(stack, "echo old >b; echo third >>d; rm c", "--continue")
+
+    passed_over = project("passed-over", {})
+    run(passed_over, "touch a")
+    run(passed_over, "true")
+
+    create("accepted")
+    succeed(sfw, "diff", "accepted")
+    lose(sfw)
+    accept = "import sfw_sandbox; sfw_sandbox.Changes('accepted').accept_snapshot()"
+    assert sfw.host(sfw.python, "-c", accept).returncode == 0
+    named = ("repository", "applied", "conflict", "lost-snapshot", "accepted")
+    return ids | {name: name for name in named}
+
+
+def make_home_files(sfw):
+    succeed(sfw, "profile", "save", "all", *stored.PROFILE.split())
+    assert sfw.sh("echo kept >~/file", "--cache-key=kept").returncode == 0
+    for path in filter(Path.is_file, sfw.home.glob(".c*/sfw-sandbox/**/*")):
+        keep(path, TARGET / "home" / path.relative_to(sfw.home), sfw.home)
+    save("profile.json", stored.answer(sfw, "profile show --json all"), sfw.home)
+
+
+def keep(path, copy, home):
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    content = path.read_bytes().replace(bytes(home), stored.HOME.encode())
+    is_system = sys.base_prefix == "/usr"
+    copy.write_bytes(
+        content if is_system else content.replace(sys.base_prefix.encode(), b"/opt/python")
+    )
 
 
 def save_state(sfw):
     leftovers = {}
-    for path in sorted([*sfw.state.glob("runs/**/*"), *sfw.state.glob("tombstones/*")]):
+    for path in sorted(p for part in STORED for p in sfw.state.glob(f"{part}/**/*")):
         name = str(path.relative_to(sfw.state))
         is_huge = path.stat().st_size > 1 << 20
         if path.name in ("socket", "reserve") or is_huge:
             assert not is_huge or not any(path.read_bytes())
             leftovers[name] = path.stat().st_size
         elif path.is_file():
-            copy = TARGET / "state" / name
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(path.read_bytes().replace(bytes(sfw.home), stored.HOME.encode()))
+            keep(path, TARGET / "state" / name, sfw.home)
     save("leftovers.json", leftovers, sfw.home)
 
 
 def record_state(sfw):
     make_runs(sfw)
     ids = make_change_sets(sfw)
+    make_home_files(sfw)
     save_state(sfw)
-    save("projects.json", {name: stored.listing(sfw.home / name) for name in ids}, sfw.home)
+    projects = {name: stored.listing(sfw.home / name) for name in (*ids, "passed-over")}
+    save("projects.json", projects, sfw.home)
     save("report.json", json.loads((sfw.base / "failed.json").read_text()), sfw.home)
     save("ps.json", stored.answer(sfw, "ps --json"), sfw.home)
     records = {}
@@ -183,7 +216,7 @@ def record_state(sfw):
     for name, set_id in ids.items():
         sets[name] = {"id": set_id}
         if name in ("cut-off", "lost-snapshot"):
-            continue  # The release applied these as if they were whole, which is no promise.
+            continue  # These are not whole, and have a test of their own.
         sets[name]["steps"] = [
             {
                 "command": command,
@@ -196,23 +229,12 @@ def record_state(sfw):
     save("change-sets.json", sets, sfw.home)
 
 
-def record_surface(sfw):
-    found = {"verbs": surface.verbs(), "outputs": surface.outputs(sfw)}
-    os.environ.clear()
-    os.environ.update(sfw.env)
-    os.chdir(sfw.project)
-    found["python"] = surface.python_api()
-    for name, value in found.items():
-        save(f"{name}.json", value, sfw.home)
-
-
 def main():
     TARGET.mkdir()
     os.umask(0o022)
     runsc = json.loads(subprocess.check_output([PROGRAM, "doctor", "--json"]))["runsc"]["path"]
-    for record in (record_state, record_surface):
-        with tempfile.TemporaryDirectory(prefix="sfw-") as name:
-            record(Cli(Path(name), PROGRAM, runsc, None))
+    with tempfile.TemporaryDirectory(prefix="sfw-") as name:
+        record_state(Cli(Path(name), PROGRAM, runsc, None))
 
 
 if __name__ == "__main__":

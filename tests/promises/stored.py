@@ -1,5 +1,6 @@
 """Saving what a release stored and said, and putting it back for today's code to read."""
 
+import hashlib
 import json
 import os
 import re
@@ -8,13 +9,23 @@ from pathlib import Path
 
 from harness import tree
 
-RELEASE = Path(__file__).parent / "release-0.1.0"
+# By commit, since both called themselves 0.1.0.
+RELEASES = ("64819b1", "d95dbce")
 # Stands for the home directory, which holds the projects.
 HOME = "@HOME@"
+PROFILE = (
+    "--cow --no-cache --no-toolchains --ro /usr/share:/data --tmpfs /scratch --hide a -e NAME "
+    "--allow-net example.com --forward 5432 -p 0:80 -t 90s -m 1g --stack-mib 4 --user 7 --trace "
+    "--on-max-output truncate --pass-fd 5 --warm --preload json --max-artifacts 3 --stats -q"
+)
 
 
-def load(name, home=HOME):
-    return json.loads((RELEASE / name).read_text().replace(HOME, str(home)))
+def fixtures(release):
+    return Path(__file__).parent / f"release-{release}"
+
+
+def load(release, name, home=HOME):
+    return json.loads((fixtures(release) / name).read_text().replace(HOME, str(home)))
 
 
 def listing(folder):
@@ -49,25 +60,42 @@ def build(folder, entries):
         path.chmod(int(mode.rstrip("/"), 8))
 
 
-def restore(sfw):
+def restore(sfw, release):
     """Give `sfw` the release's state directory, and its projects as they were before `apply`."""
-    for name, entries in load("projects.json").items():
+    for name, entries in load(release, "projects.json").items():
         build(sfw.home / name, entries)
-    sfw.state.mkdir(0o700)
-    for source in sorted((RELEASE / "state").rglob("*")):
-        path = sfw.state / source.relative_to(RELEASE / "state")
-        if source.is_dir():
-            path.mkdir(0o700)
-        else:
-            path.write_bytes(source.read_bytes().replace(HOME.encode(), bytes(sfw.home)))
+    for part, top in (("state", sfw.state), ("home", sfw.home)):
+        for source in filter(Path.is_file, (fixtures(release) / part).rglob("*")):
+            path = top / source.relative_to(fixtures(release) / part)
+            content = source.read_bytes().replace(HOME.encode(), bytes(sfw.home))
+            if path.parent.name == "unchanged":  # It is named after its directory.
+                directory = json.loads(content)["directory"]
+                path = path.with_name(hashlib.sha256(directory.encode()).hexdigest())
+            if path.name == "changes.json":
+                content = _with_present_inodes(content)
+            for parent in reversed(path.parents):
+                parent.mkdir(0o700, exist_ok=True)
+            path.write_bytes(content)
             path.chmod(0o600)
     # Files of which only the size matters: dead sockets, reserves, and a blob of zeros.
-    for name, size in load("leftovers.json").items():
+    for name, size in load(release, "leftovers.json").items():
         if name.endswith("/socket"):
             os.mknod(sfw.state / name, stat.S_IFSOCK | 0o700)
         else:
             (sfw.state / name).parent.mkdir(0o700, exist_ok=True)
             (sfw.state / name).write_bytes((b" " if name.endswith("/reserve") else b"\0") * size)
+
+
+def _with_present_inodes(listing):
+    """A set knows the host's directories by their inodes, which a copy of the project has not."""
+    fields = json.loads(listing)
+    for change in fields["changes"]:
+        if (old := change["old"]) and old["type"] == "folder" and old.get("stamp"):
+            inode = os.stat(f"{fields['directory']}/{change['path']}").st_ino
+            listing = listing.replace(
+                b'"stamp": "%s"' % old["stamp"].encode(), b'"stamp": "%d"' % inode
+            )
+    return listing
 
 
 def differences(released, today, where=""):
@@ -81,7 +109,7 @@ def differences(released, today, where=""):
     elif isinstance(released, list) and isinstance(today, list) and len(released) == len(today):
         for index, pair in enumerate(zip(released, today, strict=True)):
             yield from differences(*pair, f"{where}[{index}]")
-    elif released != today:
+    elif released != today and (released, today) != ("folder", "directory"):
         yield f"{where} was {released!r}, and is {today!r}"
 
 
