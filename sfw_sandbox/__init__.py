@@ -8,32 +8,38 @@ __version__ = "0.2.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._api.background import Run, create, prune, ps, start
-    from ._api.caches import list_caches, remove_caches
-    from ._api.calls import run, run_code
-    from ._api.changes import Changes
-    from ._api.doctor import doctor, setup
-    from ._api.dryrun import dry_run
-    from ._api.files import FileInfo
-    from ._api.foreground import Foreground
-    from ._api.pool import Pool
-    from ._api.reexec import is_sandboxed, reexec
-    from ._api.sandbox import Sandbox
-    from ._api.session import Session
-    from ._api.status import Status
-    from ._code.artifacts import Artifact, ArtifactRules
-    from ._code.results import CodeResult
-    from ._config.config import Config, Mount
-    from ._config.errors import (
-        ConflictError,
-        LauncherError,
-        SandboxError,
-        TooLargeError,
-        UnknownIdError,
-        WaitTimeoutError,
+    from ._api.background import (
+        Run as Run,
+        create as create,
+        prune as prune,
+        ps as ps,
+        start as start,
     )
-    from ._config.limits import Limits
-    from ._config.result import CommandError, Result
+    from ._api.caches import list_caches as list_caches, remove_caches as remove_caches
+    from ._api.calls import run as run, run_code as run_code
+    from ._api.changes import Changes as Changes
+    from ._api.doctor import doctor as doctor, setup as setup
+    from ._api.dryrun import dry_run as dry_run
+    from ._api.files import FileInfo as FileInfo
+    from ._api.foreground import Foreground as Foreground
+    from ._api.pool import Pool as Pool
+    from ._api.reexec import is_sandboxed as is_sandboxed, reexec as reexec
+    from ._api.sandbox import Sandbox as Sandbox
+    from ._api.session import Session as Session
+    from ._api.status import Status as Status
+    from ._code.artifacts import Artifact as Artifact, ArtifactRules as ArtifactRules
+    from ._code.results import CodeResult as CodeResult
+    from ._config.config import Config as Config, Mount as Mount
+    from ._config.errors import (
+        ConflictError as ConflictError,
+        LauncherError as LauncherError,
+        SandboxError as SandboxError,
+        TooLargeError as TooLargeError,
+        UnknownIdError as UnknownIdError,
+        WaitTimeoutError as WaitTimeoutError,
+    )
+    from ._config.limits import Limits as Limits
+    from ._config.result import CommandError as CommandError, Result as Result
 
 # The public names of each module.
 _HOMES = {
@@ -59,45 +65,8 @@ _HOMES = {
     "_config.result": "CommandError Result",
 }
 
-__all__ = [
-    "Artifact",
-    "ArtifactRules",
-    "Changes",
-    "CodeResult",
-    "CommandError",
-    "Config",
-    "ConflictError",
-    "FileInfo",
-    "Foreground",
-    "LauncherError",
-    "Limits",
-    "Mount",
-    "Pool",
-    "Result",
-    "Run",
-    "Sandbox",
-    "SandboxError",
-    "Session",
-    "Status",
-    "TooLargeError",
-    "UnknownIdError",
-    "WaitTimeoutError",
-    "create",
-    "doctor",
-    "dry_run",
-    "is_sandboxed",
-    "list_caches",
-    "prune",
-    "ps",
-    "reexec",
-    "remove_caches",
-    "run",
-    "run_code",
-    "setup",
-    "start",
-]
-
 if not TYPE_CHECKING:
+    __all__ = sorted(" ".join(_HOMES.values()).split())
 
     def __getattr__(name: str) -> object:
         for home, names in _HOMES.items():

@@ -7,8 +7,7 @@ from .._config.caller import Caller
 from .._config.checks import check_id
 from .._config.errors import SandboxError
 from .._config.limits import parse_limit
-from .._store import homes
-from .._store import homes as places
+from .._store import homes, homes as places
 
 
 def list_caches() -> list[dict[str, Any]]:

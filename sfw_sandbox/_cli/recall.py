@@ -32,8 +32,8 @@ def _stamp() -> list[object]:
 def recall(words: list[str]) -> tuple[Options, list[str]] | None:
     """The options and the command, if these option words have been parsed before."""
     leading = _option_words(words) if words[:1] == ["run"] else None
-    options = leading and cache.load("options", "\0".join(leading), _stamp())
-    return (Options(**options), words[len(leading) :]) if leading and options else None
+    options = cache.load("options", "\0".join(leading), _stamp()) if leading else None
+    return None if options is None else (Options(**options), words[len(leading or ()) :])
 
 
 def remember(words: list[str], options: Options, argv: list[str]) -> None:

@@ -23,6 +23,8 @@ def source_bytes(code: str | bytes, lang: str) -> bytes:
         if declared and not re.fullmatch(rb"(?i)utf[-_]?8.*", declared[2]):
             return code  # Python decodes it, strictly.
         code = decode(code)
+    if "\0" in code[:2]:
+        raise ValueError("it looks like UTF-16 without a BOM; save it as UTF-8")
     try:
         data = code.removeprefix("\ufeff").encode()
     except UnicodeEncodeError as error:

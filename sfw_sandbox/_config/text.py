@@ -9,14 +9,21 @@ from typing import Any
 _DEEPEST = 200
 
 
+def encoding_of(start: bytes) -> str:
+    """UTF-8 unless a BOM says otherwise, and never a guess."""
+    found = json.detect_encoding(start)
+    return found if found in ("utf-16", "utf-32") else "utf-8-sig"
+
+
 def decode(data: bytes, *, keep_bytes: bool = False) -> str:
-    """UTF-8, or UTF-16 or UTF-32 as Windows saves them. Raises ValueError with the cause and fix.
+    """Raises ValueError with the cause and fix.
 
     With `keep_bytes`, bytes that are not UTF-8 become surrogates, as in `os.fsdecode`.
     """
+    encoding = encoding_of(data)
     try:
         return data.decode(
-            json.detect_encoding(data), "surrogateescape" if keep_bytes else "strict"
+            encoding, "surrogateescape" if keep_bytes and "8" in encoding else "strict"
         )
     except UnicodeDecodeError as error:
         raise ValueError(

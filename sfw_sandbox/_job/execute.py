@@ -19,7 +19,7 @@ def execute(lease: Lease, spec: JobSpec, io: Io, *, if_missing: str = "") -> Res
 
     With `if_missing`, it is our failure and not the job's if its program is not found.
     """
-    if io.keeps_output:
+    if io.keeps_output and spec.limits.max_output is None:
         spec = spec.with_defaults(max_output=CAPTURED_OUTPUT)
     spec = spec.replace(is_only_job=not lease.is_shared)
     try:

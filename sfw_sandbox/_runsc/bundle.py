@@ -89,7 +89,7 @@ def _is_bundle(live: str, sandbox_id: str) -> bool:
     if len(sandbox_id) != len(host.new_id()) or sandbox_id.strip("0123456789abcdef"):
         return False
     return all(
-        name in _BUNDLE_FILES or name.startswith("mask-") or sandbox_id in name
+        name in _BUNDLE_FILES or sandbox_id in name
         for name in host.list_directory(f"{live}/{sandbox_id}")
     )
 

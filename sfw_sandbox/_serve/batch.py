@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import json
 import queue
 import threading
 from collections.abc import Callable, Iterator
@@ -10,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol
 
 from .. import Pool
+from .._config import text
 from .._config.config import Config
 from .._config.errors import SandboxError
 from .._config.limits import pool_size
@@ -59,7 +59,7 @@ class LocalExecutor:
 
 def read_lines(source: io.BufferedReader) -> Iterator[tuple[int, bytes | SandboxError]]:
     """Each line that is not blank, in UTF-8 or as the reason to refuse it, with its number."""
-    encoding = json.detect_encoding(source.peek(4))
+    encoding = text.encoding_of(source.peek(4))
     # Damage is passed on as it is, so that only the line that holds it is refused.
     wide = None if "utf-8" in encoding else io.TextIOWrapper(source, encoding, "surrogatepass")
 
