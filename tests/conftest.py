@@ -1,3 +1,5 @@
+import collections
+import contextlib
 import importlib.util
 import os
 import shutil
@@ -27,8 +29,6 @@ settings.load_profile("seeded")
 # Needs no account, which is how many containers run too.
 ORDINARY_UID = 23456
 USERS = ["root", "ordinary"] if os.geteuid() == 0 else ["ordinary"]
-# The directories and files whose tests always run as both.
-ROOT_MATTERS = {"worker", "runsc", "project", "test_mounts.py", "test_short_cut.py"}
 # The ordinary user again, with the `unshare` short cut unavailable.
 WITHOUT_UNSHARE = "without_unshare"
 OWN_PROGRAM = Path(sys.executable).with_name("sfw-sandbox")
@@ -99,22 +99,42 @@ def install_without_unshare(public_install):
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--every-user", action="store_true", help="run each test as root and as an ordinary user"
+        "--every-user", action="store_true", help="repeat each test as root, and without unshare"
     )
 
 
 def pytest_generate_tests(metafunc):
-    """Choose who runs the command. Every test as every user would take too long for CI."""
-    path = metafunc.definition.path
-    more = [WITHOUT_UNSHARE] if path.parent.name == "job" else []
-    users = USERS
-    if not metafunc.config.getoption("every_user") and not ROOT_MATTERS & {*path.parts[-2:]}:
-        # Without the short cut the user is ordinary, so a launch test still meets both.
-        users = USERS[:1] if more else ["ordinary"]
+    """Choose who runs the command: an ordinary user, and others where a mark says it matters."""
+
+    def is_marked(name):
+        return metafunc.config.getoption("every_user") or metafunc.definition.get_closest_marker(
+            name
+        )
+
+    more = [WITHOUT_UNSHARE] if is_marked(WITHOUT_UNSHARE) else []
     if "sfw" in metafunc.fixturenames:
+        users = USERS if is_marked("as_root") else ["ordinary"]
         metafunc.parametrize("sfw", users + more, indirect=True)
     if "own_sfw" in metafunc.fixturenames and more:
         metafunc.parametrize("own_sfw", ["self", *more], indirect=True)
+
+
+@pytest.fixture(scope="session")
+def lend_cache():
+    """Hands the compiled worker and the like from one test's state directory to the next."""
+
+    @contextlib.contextmanager
+    def lend(state, owner):
+        kept = Path(name, owner)
+        if kept.exists():
+            state.mkdir(0o700)
+            kept.rename(state / "cache")
+        yield
+        if (state / "cache").is_dir() and not (state / "cache").is_symlink():
+            (state / "cache").rename(kept)
+
+    with tempfile.TemporaryDirectory(prefix="sfw-caches-") as name:
+        yield lend
 
 
 def _cli(request, variant):
@@ -126,11 +146,22 @@ def _cli(request, variant):
         program, runsc = request.getfixturevalue("public_install")
     with tempfile.TemporaryDirectory(prefix="sfw-") as name:
         cli = Cli(Path(name), program, runsc, uid)
-        yield cli
-        if (cli.state / "runs").exists() or (cli.state / "spares").exists():
-            cli("rm", "--force", *(path.name for path in cli.state.glob("runs/[!.]*")))
-            cli("prune", "--force")
-        eventually(lambda: not cli.processes())
+        with _caching(request, cli.state, variant):
+            yield cli
+            eventually(lambda: _ends_daemons(cli))
+
+
+def _ends_daemons(cli):
+    """Whether nothing is left running, once the supervisors and keepers have been told to end."""
+    if cli.processes() and (sockets := list(cli.state.glob("runs/[!.]*/socket"))):
+        cli("rm", "--force", *(path.parent.name for path in sockets))
+    return not cli.processes()
+
+
+def _caching(request, state, owner):
+    if request.node.get_closest_marker("fresh_state"):
+        return contextlib.nullcontext()
+    return request.getfixturevalue("lend_cache")(state, owner)
 
 
 @pytest.fixture
@@ -146,7 +177,7 @@ def own_sfw(request):
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch, runsc):
+def project(request, tmp_path, monkeypatch, runsc):
     """For the Python API: this process, in a project, home and state folder of its own."""
     folder = tmp_path / "home" / "project"
     folder.mkdir(parents=True)
@@ -157,13 +188,22 @@ def project(tmp_path, monkeypatch, runsc):
     monkeypatch.setenv("SFW_SANDBOX_RUNSC", runsc)
     monkeypatch.setenv("SFW_SANDBOX_STATE_DIR", str(tmp_path / "state"))
     monkeypatch.chdir(folder)
-    yield folder
-    eventually(lambda: not processes_of(tmp_path / "state"))
+    with _caching(request, tmp_path / "state", "self"):
+        yield folder
+        eventually(lambda: not processes_of(tmp_path / "state"))
 
 
 @pytest.fixture
 def state(project, tmp_path):
     return tmp_path / "state"
+
+
+@pytest.fixture
+def reached():
+    """For a property test: note each case that it is meant to meet. Each must come up thrice."""
+    counts = collections.Counter()
+    yield lambda case, is_met=True: counts.update({case: bool(is_met)})
+    assert counts and min(counts.values()) >= 3, counts
 
 
 @pytest.fixture

@@ -13,6 +13,11 @@ ROOT = Path(__file__).resolve().parent.parent
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
+def seeds(usual):
+    """`SEEDS=5` tries five times as many."""
+    return range(usual * int(os.environ.get("SEEDS", "1")))
+
+
 class Cli:
     def __init__(self, base, program, runsc, uid):
         self.base = base

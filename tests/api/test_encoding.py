@@ -3,8 +3,7 @@ import json
 import tracemalloc
 from unittest import mock
 
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from sfw_sandbox._serve import encoding
 

@@ -93,6 +93,7 @@ def test_a_sandbox_keeps_no_jobs_private_directory(project):
     with sfw.Sandbox() as box:
         box.run(["cat", "a"], files={"a": "x"}, check=True)
         box.run_code("pass", check=True)
+        box.run(["sh", "-c", "mkdir -p d/e; chmod 500 d/e d"], files={"a": "x"}, check=True)
         assert box.run(["sh", "-c", "ls -d /tmp/job-*"]).stdout == b""
         assert box.run(["true"], timeout="none").limits.timeout is None
 

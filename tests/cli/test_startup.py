@@ -2,7 +2,10 @@
 
 import re
 
+import pytest
 from harness import ROOT
+
+pytestmark = pytest.mark.fresh_state
 
 # Besides our own and those that the bare interpreter loads.
 ALLOWED = {"__future__", "_ctypes", "_socket", "errno", "fcntl", "gc", "pwd", "resource", "select"}

@@ -101,3 +101,10 @@ def test_a_judge_compiles_once_and_runs_fifty_tests(project, holder):
 
     verdicts = asyncio.run(judge())
     assert (verdicts[:7], Counter(verdicts[7:])) == (VERDICTS, {"right": 43})
+
+
+def test_a_failed_compile_has_its_trace_and_its_files(project):
+    result = sfw.run_code("junk", sfw.Config(trace=True), lang="c", fetch=["main.c"])
+    assert not result.compile.ok
+    assert result.files == {"main.c": b"junk"}
+    assert any("cc1" in program for program in result.trace["programs"])

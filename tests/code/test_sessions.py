@@ -3,8 +3,7 @@ import contextlib
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import sfw_sandbox as sfw
 from sfw_sandbox import aio
@@ -136,7 +135,7 @@ JSON = st.recursive(st.none() | st.integers() | st.sampled_from(["image/png", "A
     st.integers(1, 9),
     st.dictionaries(st.sampled_from(["exit_code", "display", "value", "artifacts"]), JSON) | JSON,
 )
-def test_any_output_in_any_pieces_and_any_reply(output, size, reply):
+def test_any_output_in_any_pieces_and_any_reply(reached, output, size, reply):
     call = Call("", 1, Budget(None), {}, lambda: None)
     stream = output + b"\x1e" + json.loads(call.request)["end"].encode() + b"later"
     for start in range(0, len(stream), size):
@@ -145,3 +144,4 @@ def test_any_output_in_any_pieces_and_any_reply(output, size, reply):
     call.take(REPLIES, json.dumps(reply).encode() + b"\n")
     with contextlib.suppress(ValueError):
         assert 0 <= call.reply()["exit_code"] < 256
+        reached("a reply", reply)

@@ -121,3 +121,10 @@ def test_a_flag_replaces_what_it_would_clash_with(stored, here):
     config = config_from(with_profile(Options(profile="p", rw=(here,), publish=("80:8080",))))
     assert config.mounts == (sfw.Mount(here, writable=True),)
     assert (config.cow, config.publish) == (False, ("81", "80:8080"))
+
+
+def test_a_dry_run_shows_each_chosen_option_and_no_value(own_sfw):
+    flags = ["--dry-run", "--cow", "-e", "A=hunter2", "--kill-after=5", "--clipboard"]
+    chosen = {"cow": True, "env": ["A"], "kill-after": 5, "clipboard": True}
+    assert own_sfw.json("run", "--json", *flags)["options"] == chosen
+    assert "--env A --cow --kill-after 5.0 --clipboard\n" in own_sfw("run", *flags).stdout

@@ -1,6 +1,5 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from sfw_sandbox._config import units
 
@@ -44,7 +43,7 @@ def test_sizes_are_powers_of_1024(number, power, suffix, upper):
 
 
 @given(st.text(alphabet="0123456789.-+ hmsngkbiµ٣e_\0", max_size=12) | st.text())
-def test_any_text_gives_a_number_or_a_value_error(text):
+def test_any_text_gives_a_number_or_a_value_error(reached, text):
     for parse in (
         lambda: units.parse_duration(text, bare_seconds=True),
         lambda: units.parse_size(text, bare_unit=1),
@@ -55,5 +54,6 @@ def test_any_text_gives_a_number_or_a_value_error(text):
         except ValueError as error:
             assert str(error).startswith("it ")
         else:
+            reached("a number")
             assert isinstance(value, int | float)
             assert any(char in "0123456789" for char in text)

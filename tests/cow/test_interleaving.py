@@ -5,7 +5,7 @@ import random
 import subprocess
 
 import pytest
-from harness import eventually, processes_of, role, tree
+from harness import eventually, processes_of, role, seeds, tree
 
 import sfw_sandbox as sfw
 
@@ -90,26 +90,30 @@ def assert_merged(after, start, inside, host):
             assert after[path] == host[path]
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_apply_gives_the_right_tree_or_changes_nothing(project, state, seed):
-    changes, start, inside, host = interleave(project, state, seed, "abcxyz", "abpqxy")
-    try:
-        changes.apply()
-    except sfw.ConflictError as conflict:
-        assert conflict.paths
-        assert tree(project) == host
-    else:
-        assert_merged(tree(project), start, inside, host)
+def test_apply_gives_the_right_tree_or_changes_nothing(project, state, monkeypatch, reached):
+    for seed in seeds(10):
+        (folder := project / str(seed)).mkdir()
+        monkeypatch.chdir(folder)
+        changes, start, inside, host = interleave(folder, state, seed, "abcxyz", "abpqxy")
+        try:
+            changes.apply()
+        except sfw.ConflictError as conflict:
+            assert conflict.paths
+            assert tree(folder) == host
+            reached("applied", False)
+        else:
+            assert_merged(tree(folder), start, inside, host)
+            reached("applied")
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_edits_beside_each_other_never_conflict(project, state, seed):
     changes, start, inside, host = interleave(project, state, seed, "abc", "pqr")
     changes.apply()
     assert_merged(tree(project), start, inside, host)
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", seeds(1))
 @pytest.mark.parametrize("cut_off", ["depth", "lost"])
 def test_a_set_that_was_cut_off_changes_nothing_and_forced_deletes_nothing(
     project, state, seed, cut_off

@@ -4,8 +4,7 @@ import subprocess
 import tracemalloc
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from sfw_sandbox._cow import linediff, patch
 from sfw_sandbox._cow.changeset import Change, Node

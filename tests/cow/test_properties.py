@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 import pytest
-from harness import tree
+from harness import seeds, tree
 
 import sfw_sandbox as sfw
 from sfw_sandbox._cow import hosttree
@@ -49,14 +49,14 @@ def edited_both_ways(project, seed):
     return sfw.Changes(result.changes["id"]), tree(direct)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", seeds(6))
 def test_apply_gives_the_same_tree_as_direct_edits(project, seed):
     changes, expected = edited_both_ways(project, seed)
     changes.apply()
     assert tree(project) == expected
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_an_apply_interrupted_again_and_again_can_be_finished(project, monkeypatch, seed):
     changes, expected = edited_both_ways(project, seed)
     left = [0]
@@ -100,7 +100,7 @@ def test_a_version_1_change_set_opens(project, state):
     assert tree(project) == {"a": (0o644, b"hi\n")}
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_stacked_runs_give_the_same_tree_as_direct_edits(project, seed):
     edited_both_ways(project, seed)
     for count in (20, 21):

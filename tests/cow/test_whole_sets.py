@@ -281,3 +281,15 @@ def test_removing_the_package_under_live_runs_loses_nothing(own_sfw):
     for entry in own_sfw.json("ps", "--json"):
         own_sfw("apply", entry["id"])
     assert sorted(tree(own_sfw.project)) == ["background", "box", "foreground"]
+
+
+def test_another_build_runs_no_job_in_a_sandbox_but_saves_its_work(own_sfw):
+    copy = shutil.copytree(os.path.dirname(sfw_sandbox.__file__), own_sfw.base / "old/sfw_sandbox")
+    with open(copy / "_job/execute.py", "a") as module:
+        module.write("# An older build.\n")
+    for words in (["create", "--id=box", "--cow"], ["exec", "box", "touch", "work"]):
+        own_sfw.host(own_sfw.python, "-m", "sfw_sandbox", *words, env={"PYTHONPATH": copy.parent})
+    assert_refused(own_sfw("exec", "box", "true"), "another version", "rm --force box")
+    assert "work" in own_sfw("diff", "box").stdout
+    own_sfw("rm", "--force", "box")
+    assert own_sfw.json("apply", "--json")["applied"] == ["work"]

@@ -85,7 +85,9 @@ def test_a_start_can_be_abandoned_and_its_tombstone_expires(own_sfw):
     for tombstone in (own_sfw.state / "tombstones").iterdir():
         os.utime(tombstone, (0, time.time() - 3601))
     start(own_sfw, "a", "true")
-    assert list((own_sfw.state / "tombstones").iterdir()) == []
+    assert (own_sfw.state / "tombstones/b").exists()  # A start does not look at the others.
+    own_sfw("rm", "--force", "a")
+    assert [path.name for path in own_sfw.state.glob("tombstones/[!.]*")] == ["a"]
 
 
 def test_kill_reaches_every_process(sfw):

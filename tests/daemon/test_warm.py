@@ -120,3 +120,14 @@ def test_a_stopped_keeper_means_a_cold_boot(own_sfw):
     taken, output = warm(own_sfw, "echo hi")
     stopped.resume()
     assert (taken != spare, output) == (True, "hi\n")
+
+
+def test_runs_that_differ_only_in_their_user_keep_a_spare_each(own_sfw):
+    def spares():
+        return {path.name for path in own_sfw.state.glob("live/*")}
+
+    for count, user in enumerate(("--user=5", "--user=6"), 1):
+        warm(own_sfw, "true", user)
+        eventually(lambda: len(spares()) == count)  # noqa: B023
+    waiting = spares()
+    assert {warm(own_sfw, "true", user)[0] for user in ("--user=5", "--user=6")} == waiting

@@ -1,13 +1,12 @@
 import errno
 import struct
 
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import sfw_sandbox as sfw
 from sfw_sandbox._explain import events
 from sfw_sandbox._explain.events import Event
-from sfw_sandbox._explain.findings import MOST_OF_A_KIND, Findings
+from sfw_sandbox._explain.findings import MOST_OF_A_KIND, Findings, report
 from sfw_sandbox._job.sources import prepare
 
 SCRIPT = """
@@ -58,11 +57,11 @@ def test_a_flood_is_bounded_and_hides_no_attempt_on_credentials(project):
         findings.add(Event("open", f"/absent{number}" + "/a" * 2000, errno.ENOENT, 2), 1)
         findings.add(Event("execute", f"/tmp/{number}\x1b", 0, 2), 1)
     findings.add(Event("open", "/home/anyone/.ssh/id", errno.ENOENT, 2), 1)
-    report = findings.report(findings, 0, findings.dropped, plan)
-    assert report["refused"][0]["path"] == "/home/anyone/.ssh/id"
-    assert (len(report["programs"]), report["dropped"]) == (MOST_OF_A_KIND, 2 * MOST_OF_A_KIND)
-    assert len(str(report)) < 100_000
-    assert all(line.isprintable() and len(line) < 200 for line in report["summary"])
+    summed = report(findings, 0, findings.dropped, plan)
+    assert summed["refused"][0]["path"] == "/home/anyone/.ssh/id"
+    assert (len(summed["programs"]), summed["dropped"]) == (MOST_OF_A_KIND, 2 * MOST_OF_A_KIND)
+    assert len(str(summed)) < 100_000
+    assert all(line.isprintable() and len(line) < 200 for line in summed["summary"])
 
 
 def field(number, value):

@@ -93,28 +93,29 @@ for path in ('/tmp', '/dev', '/dev/shm', '/dev/net'): print(os.listxattr(path))"
 """
 
 
-@pytest.mark.parametrize(
-    "mess",
-    [
-        "rm /dev/null; echo secret >/dev/null",
-        "rm /dev/stdin; ln -s secret /dev/stdin",
-        "touch /dev/net/secret",
-        "chmod 600 /dev/zero",
-        "chmod 0 /proc/meminfo",
-        "touch -d @1000 /dev/zero",
-        "touch -d @1000 /tmp /dev/shm",
-        "python3 -c \"import os; os.setxattr('/tmp', 'user.a', b'secret')\"",
-        "python3 -c \"import os; os.setxattr('/dev/net', 'user.a', b'secret')\"",
-        "renice -n 5 -p 1; renice -n 5 -p $$",
-        "echo 2000 3000 >/proc/sys/net/ipv4/ip_local_port_range",
-    ],
-)
-def test_reuse_leaves_nothing(project, mess):
-    with sfw_sandbox.Pool(size=1, reuse=5) as pool:
-        clean = pool.run(["sh", "-c", LOOK])
-        messy = pool.run(["sh", "-c", f"{mess}; {LOOK}"])
-        assert (messy.id, messy.stdout != clean.stdout) == (clean.id, True)
-        assert pool.run(["sh", "-c", LOOK]).stdout == clean.stdout
+MESSES = [
+    "rm /dev/null; echo secret >/dev/null",
+    "rm /dev/stdin; ln -s secret /dev/stdin",
+    "touch /dev/net/secret",
+    "chmod 600 /dev/zero",
+    "chmod 0 /proc/meminfo",
+    "touch -d @1000 /dev/zero",
+    "touch -d @1000 /tmp /dev/shm",
+    "python3 -c \"import os; os.setxattr('/tmp', 'user.a', b'secret')\"",
+    "python3 -c \"import os; os.setxattr('/dev/net', 'user.a', b'secret')\"",
+    "renice -n 5 -p 1; renice -n 5 -p $$",
+    "echo 2000 3000 >/proc/sys/net/ipv4/ip_local_port_range",
+]
+
+
+def test_reuse_leaves_nothing(project):
+    with sfw_sandbox.Pool(size=1, reuse=50) as pool:
+        first = clean = pool.run(["sh", "-c", LOOK])
+        for mess in MESSES:
+            messy = pool.run(["sh", "-c", f"{mess}; {LOOK}"])
+            assert (messy.id, messy.stdout != clean.stdout) == (clean.id, True), mess
+            clean = pool.run(["sh", "-c", LOOK])
+            assert clean.stdout == first.stdout, mess
 
 
 def test_reuse_does_not_charge_a_job_for_the_last_ones_memory(project):

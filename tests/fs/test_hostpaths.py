@@ -19,7 +19,7 @@ SNIPPET = "open('artifacts/a.json', 'w').write('new')"
 USES = {
     "ro": ["run", "--ro=PLACE", "true"],
     "rw": ["run", "--rw=PLACE", "true"],
-    "env_file": ["run", "--env-file=PLACE/file", "true"],
+    "env_files": ["run", "--env-file=PLACE/file", "true"],
     "report": ["run", "--report=PLACE/a.json", "true"],
     "artifacts": ["code", "snippet.py", "--artifacts=PLACE"],
     "file": ["code", "PLACE/file"],
@@ -69,7 +69,7 @@ def test_a_link_leads_neither_out_of_the_project_nor_into_git(own_sfw, use):
             assert attempt(target).returncode == 0
 
 
-@pytest.mark.parametrize("use", ["ro", "env_file", "report", "artifacts", "file", "batch file"])
+@pytest.mark.parametrize("use", ["ro", "env_files", "report", "artifacts", "file", "batch file"])
 def test_a_link_leads_into_no_hidden_path_and_out_of_no_mounted_project(own_sfw, use):
     sfw, (verb, *words) = own_sfw, USES[use]
     for name in ("snippet.py", "../snippet.py"):

@@ -5,6 +5,7 @@ import pytest
 from harness import assert_refused, tree
 
 
+@pytest.mark.as_root
 def test_the_project_is_readable_but_writable_only_on_request(sfw):
     sfw.write("a", "old")
     done = sfw.sh("pwd; cat a; echo new >a")
@@ -25,6 +26,7 @@ def test_all_else_is_absent_until_it_is_mounted(sfw):
     )
 
 
+@pytest.mark.as_root
 def test_the_system_is_read_only_and_scratch_is_private(sfw):
     script = "for p in / /usr /etc /tmp /dev/shm $HOME; do touch $p/sfw-x 2>&- && echo $p; done"
     assert sfw.sh(script).stdout.split() == ["/tmp", "/dev/shm", "/tmp/home"]
@@ -62,6 +64,7 @@ def test_a_named_home_is_mounted_without_its_credentials(sfw):
     assert sfw.sh(script, "--ro", ".", "--ro", ".ssh/id", cwd=sfw.home).stdout == "publicsecret"
 
 
+@pytest.mark.as_root
 def test_a_mount_of_the_root_hides_credentials_state_and_processes(sfw):
     sfw.write(sfw.home / ".aws/credentials", "secret")
     sfw.write("a", "public")
@@ -72,6 +75,7 @@ def test_a_mount_of_the_root_hides_credentials_state_and_processes(sfw):
     assert (done.stdout, done.stderr) == ("public", "")
 
 
+@pytest.mark.as_root
 def test_hide(sfw):
     sfw.write(".env", "secret")
     sfw.write("keys/a", "secret")
@@ -81,6 +85,7 @@ def test_hide(sfw):
     assert not (sfw.project / "missing").exists()
 
 
+@pytest.mark.as_root
 def test_a_hidden_file_stays_hidden_when_the_host_replaces_it(sfw):
     sfw.write(".env", "secret")
     read, write = os.pipe()
@@ -92,6 +97,7 @@ def test_a_hidden_file_stays_hidden_when_the_host_replaces_it(sfw):
     os.close(read)
 
 
+@pytest.mark.as_root
 def test_a_rename_does_not_defeat_a_guard(sfw):
     sfw.write("a/b/key", "secret")
     script = "mv a c || mv a/b a/c || mv a/b/key k || rm a/b/key || echo held; touch a/b/new"

@@ -7,8 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 import yaml
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from sfw_sandbox._config.text import parse_toml
 from sfw_sandbox._fs.redaction import without_credentials
@@ -237,9 +236,12 @@ PIECES = [*"\"'\\[]{}<>=:#;@/-$ \n\r", "token", "https://", "a", '"""', "<!--", 
 
 @settings(max_examples=60, deadline=None)
 @given(st.lists(st.sampled_from(PIECES), max_size=30))
-def test_no_file_makes_it_raise(pieces):
+def test_any_file_is_redacted_without_an_error(reached, pieces):
+    content = "".join(["token", *pieces]).encode("latin-1")
     for name in FILES:
-        without_credentials("/p/" + name, "".join(["token", *pieces]).encode("latin-1"))
+        kept = without_credentials("/p/" + name, content)
+        assert isinstance(kept, bytes)
+        reached("something was taken out", kept != content)
 
 
 KINDS = {

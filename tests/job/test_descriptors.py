@@ -19,6 +19,7 @@ for change in (
 """
 
 
+@pytest.mark.without_unshare
 def test_substitutions_and_passed_descriptors(own_sfw):
     own_sfw.write("in", "read\n")
     done = own_sfw.bash(
@@ -32,6 +33,8 @@ def test_substitutions_and_passed_descriptors(own_sfw):
 
 
 @pytest.mark.parametrize("size", [6, 17 << 20])
+@pytest.mark.without_unshare
+@pytest.mark.as_root
 def test_a_file_on_stdin_is_a_file_that_cannot_be_changed(sfw, size):
     path = sfw.write(sfw.home / "input", b"abcdef".ljust(size), 0o640)
     sfw.write("meddle.py", MEDDLE)
@@ -43,6 +46,7 @@ def test_a_file_on_stdin_is_a_file_that_cannot_be_changed(sfw, size):
     assert path.read_bytes() == b"abcdef".ljust(size)
 
 
+@pytest.mark.without_unshare
 def test_what_the_caller_has_read_is_neither_shown_nor_read_again(own_sfw):
     own_sfw.write("input", "secret\nrest\n")
     own_sfw.write("rewind.py", "import os; print(os.pread(0, 99, 0)); os.lseek(0, 0, 0)")
@@ -50,6 +54,7 @@ def test_what_the_caller_has_read_is_neither_shown_nor_read_again(own_sfw):
     assert done.stdout == repr(b"rest\n") + "\nrest\n"
 
 
+@pytest.mark.without_unshare
 def test_a_partly_read_file_is_its_rest(own_sfw):
     own_sfw.write("input", "header\nb\na\n")
     own_sfw.write("large", b"header\nb\n".ljust(7 + (17 << 20)))

@@ -22,6 +22,7 @@ def test_the_stop_signal_can_be_chosen(sfw):
     assert (done.returncode, done.stdout) == (124, "usr1\n")
 
 
+@pytest.mark.without_unshare
 def test_the_timeout_holds_when_the_worker_is_stopped(sfw):
     with sfw.start("run", "-t1", "--kill-after=0.1", "sh", "-c", "echo; sleep 600") as run:
         run.stdout.readline()
@@ -134,6 +135,7 @@ def test_total_memory_bounds_the_whole_sandbox(sfw, kind):
     assert report["peak_memory_mib"] > 300
 
 
+@pytest.mark.without_unshare
 def test_empty_files_count_as_memory(own_sfw):
     code = "import os\nfor n in range(400_000): os.mknod(f'/tmp/{n}')"
     report = own_sfw.report("-m", "64", "python3", "-c", code)
@@ -141,6 +143,7 @@ def test_empty_files_count_as_memory(own_sfw):
     assert report["status"] == "memory" or "or -m for more files" in report["hints"][0]
 
 
+@pytest.mark.without_unshare
 def test_cpu_time_counts_forked_children_but_not_sleep(sfw):
     spin = "while :; do (i=0; while [ $i -lt 20000 ]; do i=$((i+1)); done); done"
     report = sfw.report("--cpu-time=1s", "-t30", "sh", "-c", spin)
@@ -149,6 +152,7 @@ def test_cpu_time_counts_forked_children_but_not_sleep(sfw):
     assert sfw.report("--cpu-time=1s", "sleep", "1.5")["cpu_seconds"] < 0.7
 
 
+@pytest.mark.without_unshare
 def test_stats_and_report(sfw):
     done = sfw.sh("echo ab; echo c >&2; exit 3", "--stats", "--report=r")
     report = json.loads((sfw.project / "r").read_text())

@@ -25,6 +25,8 @@ def takes_short_cut(sfw, request):
     return bool(date and int(date[0]) <= 20260817) and (is_root or not restricted)
 
 
+@pytest.mark.without_unshare
+@pytest.mark.as_root
 def test_the_variants_really_differ(sfw, request):
     expected = takes_short_cut(sfw, request)
     words = sfw.json("run", "--dry-run", "--json")["runsc"]
@@ -53,6 +55,8 @@ def start_waiting(sfw, tools, *flags):
     return run
 
 
+@pytest.mark.without_unshare
+@pytest.mark.as_root
 def test_a_toolchain_of_any_name_shows_and_is_read_only_even_to_gvisor(sfw, tools, request):
     (tools / "new").write_text("there")
     with start_waiting(sfw, tools) as run:
@@ -71,6 +75,7 @@ def test_a_toolchain_on_a_noexec_mount_does_not_stop_the_boot(sfw, tools):
 
 
 @pytest.mark.parametrize("way", ["--ro", "--publish"])
+@pytest.mark.without_unshare
 def test_a_server_or_a_named_mount_sees_what_the_host_installs(sfw, tools, way):
     with start_waiting(sfw, tools, way, tools if way == "--ro" else "0:8000") as run:
         (tools / "new").write_text("there")

@@ -43,6 +43,7 @@ def test_an_unhandled_signal_is_the_verdict(sfw):
     assert (run.returncode, report["status"], report["signal"]) == (143, "signaled", 15)
 
 
+@pytest.mark.without_unshare
 def test_a_signal_during_boot_means_that_the_command_never_starts(sfw):
     slow = sfw.write(
         sfw.base / "slow-runsc",
@@ -63,6 +64,7 @@ def test_a_signal_during_boot_means_that_the_command_never_starts(sfw):
     assert (sfw.project / "ran").exists()
 
 
+@pytest.mark.without_unshare
 def test_nothing_survives_a_killed_launcher_and_a_later_run_clears_up(sfw):
     delays = random.Random(2)
     for _ in range(12):
@@ -88,7 +90,8 @@ def assert_a_frozen_sandbox_dies_with(owner, sfw):
     assert sentry in family
     try:
         sentry.suspend()
-        eventually(lambda: sentry.status() == psutil.STATUS_STOPPED)
+        # The watcher of masks takes an early stop for its own, and undoes it.
+        eventually(lambda: sentry.suspend() or sentry.status() == psutil.STATUS_STOPPED)
         assert not gone(sentry)
         owner.kill()
         eventually(lambda: all(map(gone, family)))
@@ -98,6 +101,7 @@ def assert_a_frozen_sandbox_dies_with(owner, sfw):
                 process.kill()
 
 
+@pytest.mark.without_unshare
 def test_a_frozen_sandbox_dies_with_its_launcher(sfw):
     with sfw.start("run", "sh", "-c", "echo; sleep 600") as run:
         run.stdout.readline()
@@ -113,6 +117,7 @@ def test_a_frozen_sandbox_dies_with_its_supervisor(sfw):
 
 
 @pytest.mark.parametrize("victim", ["boot", "gofer"])
+@pytest.mark.without_unshare
 def test_a_dead_sandbox_is_an_error_not_an_exit_code(sfw, victim):
     with sfw.start("run", "sh", "-c", "echo; sleep 600") as run:
         run.stdout.readline()

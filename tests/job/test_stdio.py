@@ -9,6 +9,7 @@ import pytest
 from harness import assert_refused
 
 
+@pytest.mark.without_unshare
 def test_streams_are_binary_safe_and_apart(sfw):
     data = os.fsdecode(random.Random(1).randbytes(3_000_000))
     done = sfw.sh("cat; printf 'e\\r\\n\\0' >&2", input=data)

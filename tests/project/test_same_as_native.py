@@ -43,13 +43,17 @@ def native_postgres():
         )
 
 
+@pytest.mark.as_root
 def test_postgresql(sfw, native_postgres):
     assert output(sfw("run", "sh", "-ec", POSTGRES)) == native_postgres == "SELECT 9\n45\n"
 
 
+@pytest.mark.as_root
 def test_tar_and_cp_keep_what_they_can(sfw):
     def foreign(member):
-        return member.replace(uid=4242, gid=4242, uname="", gname="", mtime=10**9, deep=False)
+        member.uid = member.gid = 4242
+        member.uname, member.gname, member.mtime = "", "", 10**9
+        return member
 
     sfw.write("source/sub/program", "a", 0o750)
     (sfw.project / "source/link").symlink_to("sub/program")
@@ -113,6 +117,7 @@ def test_an_agents_git_work(sfw, directory):
     assert state(copied) == state(native)
 
 
+@pytest.mark.as_root
 def test_a_setgid_project_takes_modes_on_directories_only(sfw):
     script = "mkdir d; chmod o-rx d; cp -a d e; stat -c %a d e"
     for name in ("native", "inside"):

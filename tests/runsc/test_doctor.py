@@ -7,6 +7,8 @@ from sfw_sandbox._runsc import boot, diagnosis, meter
 from sfw_sandbox._runsc.command import RunscCommand
 from sfw_sandbox._runsc.plan import Runsc
 
+pytestmark = pytest.mark.fresh_state
+
 DENIED = "re-executing self: fork/exec /proc/self/exe: operation not permitted"
 PANIC = """\
 for word; do case $word in --log=*) log=${word#--log=};; esac; done
@@ -37,6 +39,7 @@ def assert_both_say(sfw, env, *words):
     return done.stderr
 
 
+@pytest.mark.as_root
 def test_a_healthy_machine(sfw):
     report = sfw.json("doctor", "--json")
     assert report["ok"]
@@ -66,6 +69,7 @@ def test_the_logged_cause_is_shown_without_a_stack_trace(own_sfw):
     assert "goroutine" not in said
 
 
+@pytest.mark.as_root
 def test_user_namespaces_really_forbidden(sfw):
     # The limit is set in a namespace of the test's own, and binds nothing else.
     script = "echo 0 >/proc/sys/user/max_user_namespaces; sfw-sandbox run echo ran"
@@ -89,6 +93,7 @@ def test_each_obstacle_has_its_fix(tmp_path, file, text, words):
     assert words in str(diagnosis.explain(DENIED, "/runsc", str(tmp_path)))
 
 
+@pytest.mark.as_root
 def test_an_unusable_state_folder(sfw):
     blocked = sfw.write("file")
     assert_both_say(sfw, {"SFW_SANDBOX_STATE_DIR": f"{blocked}/state"}, "SFW_SANDBOX_STATE_DIR")

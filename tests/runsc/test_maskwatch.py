@@ -19,6 +19,7 @@ while not select.select([0], [], [], 0)[0]:
 """
 
 
+@pytest.mark.without_unshare
 def test_the_host_saves_adds_and_edits_secrets_beside_a_sandbox(sfw):
     sfw.write(".env", "K=canary\n")
     sfw.write(".npmrc", "a=1\n_authToken=canary\n")
@@ -106,6 +107,7 @@ def created(sfw, *flags):
     return inside
 
 
+@pytest.mark.without_unshare
 def test_a_file_is_the_commands_own_only_until_the_host_writes_it(own_sfw):
     own_sfw.write(".env.example", "K=sample\n")
     own_sfw.write("old.txt", "old\n")

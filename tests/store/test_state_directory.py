@@ -7,6 +7,8 @@ import shutil
 import pytest
 from harness import assert_refused, tree
 
+pytestmark = pytest.mark.fresh_state
+
 
 @pytest.fixture
 def inside(own_sfw):

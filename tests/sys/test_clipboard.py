@@ -3,8 +3,7 @@ import shlex
 
 import pytest
 from harness import eventually
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from sfw_sandbox._sys.clipboard import ClipboardGuard
 
@@ -64,9 +63,10 @@ SCRAPS = [*(bytes([n]) for n in b"\x1b]P52;0q\a\\\n\x18\xc2\x9d\x9c\x90"), b"\x1
 
 
 @given(st.lists(st.lists(st.sampled_from(SCRAPS)).map(b"".join), max_size=3))
-def test_what_is_left_never_joins_into_a_copy(streams):
+def test_what_is_left_never_joins_into_a_copy(reached, streams):
     assert [filtered(data, 1) for data in streams] == list(map(filtered, streams))
     left = b"".join(map(filtered, streams))
+    reached("something was dropped", left != b"".join(streams))
     skipped = rb"[\x00-\x17\x80-\xff]*"
     assert not re.search(
         rb"(\x1b%s\]|\x9d)(0|%s)*5%s2[^0-9]" % (skipped, b"[\n\x9c]", skipped), left

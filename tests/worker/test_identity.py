@@ -6,6 +6,7 @@ from harness import assert_refused
 IDS = "id -u; id -g; whoami >/dev/null && stat -c %u:%g . /tmp/home"
 
 
+@pytest.mark.as_root
 def test_the_command_has_an_ordinary_users_ids_in_every_kind_of_run(sfw):
     uid, gid = (sfw.uid,) * 2 if sfw.uid else (os.geteuid() or 1000, os.getegid() or 1000)
     expected = f"{uid}\n{gid}\n" + f"{uid}:{gid}\n" * 2
@@ -14,6 +15,7 @@ def test_the_command_has_an_ordinary_users_ids_in_every_kind_of_run(sfw):
 
 
 @pytest.mark.parametrize("user", ["0:0", "65533:7"])
+@pytest.mark.as_root
 def test_chosen_ids_gain_nothing_and_write_as_the_caller(sfw, user):
     tries = "kill -0 1 && echo worker; unshare -U true && echo namespace; touch made"
     done = sfw.sh(f"{IDS}; {tries}; grep CapEff /proc/self/status", "--user", user, "--rw=.")

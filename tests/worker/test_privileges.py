@@ -52,6 +52,7 @@ def test_the_command_runs_on_gvisor(sfw):
     assert "gVisor" in sfw("run", "dmesg").stdout
 
 
+@pytest.mark.as_root
 def test_gvisor_itself_runs_in_namespaces_under_seccomp(sfw):
     def filters(pid):
         status = Path(f"/proc/{pid}/status").read_text()
@@ -75,21 +76,25 @@ def test_gvisor_itself_runs_in_namespaces_under_seccomp(sfw):
 
 
 @pytest.mark.parametrize("flags", [[], ["--memory-mib=64"]], ids=["spawned", "forked"])
+@pytest.mark.as_root
 def test_no_capabilities_and_no_stray_descriptors(sfw, flags):
     done = sfw.sh("grep ^Cap /proc/self/status | cut -f2 | sort -u; ls /proc/self/fd", *flags)
     assert done.stdout.split() == ["0" * 16, "0", "1", "2", "3"]
 
 
+@pytest.mark.as_root
 def test_no_setuid_or_setgid_files(sfw):
     sfw.write("a")
     assert sfw.py(SET_ID, "--rw", ".").stdout == "n" * 10 + "y" * 5
     assert not any(path.stat().st_mode & 0o6000 for path in sfw.project.iterdir())
 
 
+@pytest.mark.as_root
 def test_no_user_namespaces(sfw):
     assert sfw.py(CLONE).stdout == "False False\nTrue True\n-1 Function not implemented\n"
 
 
+@pytest.mark.as_root
 def test_the_worker_cannot_be_signalled(sfw):
     # The loop waits out the instant in which the worker starts a job.
     script = "while kill -0 1; do sleep 0.02; done; kill -STOP 1 || kill -KILL 1 || echo safe"
@@ -116,6 +121,7 @@ def test_the_sandbox_has_a_loopback_of_its_own(sfw):
     assert sfw.py(code).returncode == 0
 
 
+@pytest.mark.as_root
 def test_a_host_socket_in_a_mount_is_unreachable(sfw):
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(str(sfw.project / "s"))
