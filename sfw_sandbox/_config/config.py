@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 
-from .._sys import system
+from .._sys import paths, system
 from . import checks
+from .caller import Caller
 from .errors import SandboxError
 from .limits import Limits, from_flags, parse_limit
 from .options import (
@@ -185,6 +186,10 @@ class Config(Value):
         False, "--clipboard", FOREGROUND, PROCESS,
         "Let the command set and read the terminal's clipboard.",
     )
+    project: StrPath | None = setting(
+        None, "--project DIR", SANDBOX, FILES, "Act as if this were the working directory.",
+        checks.path_text, is_path=True,
+    )
     # fmt: on
 
     def _compared(self) -> object:
@@ -259,6 +264,21 @@ def job_choices(config: Config) -> dict[str, Any]:
     if "stop_signal" in chosen:
         chosen["stop_signal"] = checks.signal_number(config.stop_signal, "--stop-signal")
     return chosen | config.limits._given()
+
+
+def caller_for(config: Config) -> Caller:
+    if config.project is None:
+        return Caller()
+    directory = os.path.expanduser(config.project)
+    if not os.path.isdir(directory):
+        raise SandboxError(f"--project {config.project} is not a directory; check the path")
+    here, (real, links) = Caller(), paths.trace(os.path.abspath(directory))
+    if here.in_project(*links) and not here.in_project(real):
+        raise SandboxError(
+            f"--project {config.project} follows an untrusted link to {real}; if you mean that, "
+            "name the target itself"
+        )
+    return Caller(real)
 
 
 def checked_config(config: Config | None) -> Config:

@@ -23,7 +23,7 @@ CODE_DEFAULTS, CODE_MEMORY_MIB = {"timeout": 30, "max_output": MIB}, 512
 LARGEST_POOL = 1024
 # gVisor gives no program a larger one.
 LARGEST_STACK_MIB = 128
-_DEFAULTED_BY_CALLS = ("timeout", "memory_mib", "total_memory_mib", "max_output")
+_DEFAULTED_BY_CALLS = ("timeout", "memory_mib", "total_memory_mib", "max_output", "disk")
 _LONGEST = 10 * 365 * 24 * 3600
 # Kind, least and most of each limit.
 _RANGES: dict[str, tuple[str, float, float]] = {
@@ -36,6 +36,7 @@ _RANGES: dict[str, tuple[str, float, float]] = {
     "max_open_files": ("count", 8, 1 << 30),
     "max_output": ("bytes", 1, 1 << 50),
     "stack_mib": ("mib", 1, LARGEST_STACK_MIB),
+    "disk": ("mib", 1, 1 << 40),
     # For other options that read the same way.
     "delay": ("duration", 0, _LONGEST),
     "offset": ("bytes", 0, 1 << 60),
@@ -77,7 +78,8 @@ class Limits(Value):
     Each field takes a number (seconds, MiB or bytes) or the text that its flag takes, such as
     "90s" or "2g". `memory_mib` and `total_memory_mib` default to 3/4 of the host's memory, but
     left unset, `memory_mib` applies only without the other. `stack_mib` defaults to the caller's.
-    Left unset, `max_output` is 100 MiB where output is captured or logged.
+    Left unset, `max_output` is 100 MiB where output is captured or logged, and `disk`, which is in
+    MiB, is half of the free space.
     """
 
     # fmt: off
@@ -117,6 +119,10 @@ class Limits(Value):
     stack_mib: int | None = setting(
         _STACK, "--stack-mib SIZE", SANDBOX, LIMITS, "Stack size, up to 128.",
         shown_default="yours", job_help="Stack size, up to 128.",
+    )
+    disk: int | None = setting(
+        None, "--disk SIZE", SANDBOX, LIMITS, "What --cow may hold, polled.",
+        shown_default="half of the free space",
     )
     # fmt: on
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 REPORT_VERSION = 1
 STREAMS = ("stdout", "stderr")
 CANNOT_EXECUTE, NOT_FOUND = 126, 127
-EXIT_CODES = {"timeout": 124, "error": 125, "memory": 137, "cpu": 152, "output": 153}
+EXIT_CODES = {"timeout": 124, "error": 125, "memory": 137, "cpu": 152, "output": 153, "disk": 153}
 
 
 class Verdict(Value):
@@ -44,7 +44,7 @@ class Fetched(bytes):
 class Result(Value):
     """The verdict on one command, under the names that `--report` uses.
 
-    status: "exited", "signaled", "timeout", "memory", "cpu", "output" or "error".
+    status: "exited", "signaled", "timeout", "memory", "cpu", "output", "disk" or "error".
     stdout, stderr: what was captured, as bytes, or as str after `text=True`.
     denied_hosts: with `allow_net`, each "host:port" that was refused.
     contacted_hosts: with `allow_net`, each "host:port" that was reached.

@@ -58,6 +58,10 @@ _WAYS_ROUND = (
         "a debugger can trace only what it starts; start the program under it, as in gdb --args",
     ),
     (
+        re.compile(r"hardlink different from source"),
+        "under --cow, git cannot clone by hard links; give `git clone` --no-hardlinks",
+    ),
+    (
         re.compile(r"(?i)(unshare|new namespace|user namespace).{0,60}not permitted"),
         "the command cannot make namespaces; turn its own sandboxing off",
     ),
@@ -114,6 +118,8 @@ def _about_network(plan: Plan, output: str) -> Iterator[str]:
 def _about_limits(plan: Plan, output: str) -> Iterator[str]:
     limits = plan.job.limits
     if re.search(r"No space left on device|ENOSPC|File too large|File size limit", output):
+        if plan.boot.workspace and "File " not in output:
+            yield "the project's changes are kept in the state directory; check its disk for room"
         is_counted = plan.boot.process.has_chosen_memory and "space left" in output
         more = ", or -m for more files" if is_counted else ""
         yield f"/tmp and each file are limited to {limits.tmp_mib} MiB; raise --tmp-mib{more}"

@@ -135,7 +135,7 @@ REDIRECTS = (
 KEPT = {"UV_LINK_MODE": "copy"}
 KEPT_REDIRECTS = {"CARGO_TARGET_DIR": _CACHE + "/cargo-target"}
 KEPT_BESIDE_COW = {"CARGO_BUILD_BUILD_DIR": _CACHE + "/cargo-build"}
-# Edits on the host raise no event inside, so a dev server's watcher must poll.
+# Without --cow, edits on the host raise no event inside, so a dev server's watcher must poll.
 POLLING = {
     "CHOKIDAR_USEPOLLING": "true",
     "WATCHPACK_POLLING": "true",

@@ -22,6 +22,8 @@ _OURS = (
     ("safe.directory", "*"),
     # Inode numbers and owners differ from the host's, which would make every file look changed.
     ("core.checkstat", "minimal"),
+    # Under --cow, that would change every branch, and none would follow the host any more.
+    ("gc.packrefs", "false"),
 )
 # Keys that name a file, with its default name in git's configuration directory.
 _FILES = {"core.excludesfile": "ignore", "core.attributesfile": "attributes"}

@@ -74,6 +74,29 @@ class Index:
             for name, at in entries.items()
         }
 
+    def with_changes(self, before: Index, after: Index) -> bytes | None:
+        """This index, with what another has staged. None for one that is split or unmerged."""
+        sides = (self, before, after)
+        if any(host.matches(self._directory, "sharedindex.*")) or not all(
+            len(side._entries()) == int.from_bytes(side._data[8:_FIRST_ENTRY], "big")
+            and side._data.startswith(b"DIRC")
+            and not any(name.endswith(b"/") for name in side._entries())
+            for side in sides
+        ):
+            return None
+        old, new = before._staged(), after._staged()
+        body = []
+        for name in sorted(self._entries().keys() | new):
+            source = self if old.get(name) == new.get(name) else after
+            if (at := source._entries().get(name)) is not None:
+                flags = at + _OBJECT_ID + self._id_size
+                entry = source._data[
+                    at : flags + (4 if source._data[flags] & _HAS_MORE_FLAGS else 2)
+                ]
+                body.append(entry + name + bytes(8 - len(entry + name) % 8))
+        start = b"DIRC\0\0\0\3" + len(body).to_bytes(4, "big")
+        return self._sealed(bytearray(b"".join([start, *body, bytes(self._id_size)])))
+
     def holds(self, name: str, content: bytes) -> bool:
         """Whether git's objects have this very content under this name."""
         import hashlib
@@ -114,8 +137,13 @@ class Index:
     def _sealed(self, copy: bytearray) -> bytes:
         import hashlib
 
+        if not self._is_index():
+            return self._data
         body = bytes(copy[: -self._id_size])
-        return body + hashlib.new(self._algorithm, body).digest() if self._entries() else self._data
+        return body + hashlib.new(self._algorithm, body).digest()
+
+    def _is_index(self) -> bool:
+        return bool(self._entries()) or self._data[8:_FIRST_ENTRY] == bytes(4)
 
     def _entries(self) -> dict[bytes, int]:
         if self._offsets is None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 
 from .._config.caller import Caller
-from .._config.config import Config, Mount
+from .._config.config import Config, Mount, caller_for
 from .._config.errors import SandboxError
 from .._config.value import Value
 from .._sys import paths
@@ -39,6 +39,9 @@ class Untrusted(Value):
 def untrusted_for(config: Config, caller: Caller) -> Untrusted:
     """A mount is as untrusted as the project if a command writes it, or it is a repository."""
     trees = []
+    if config.project is not None:
+        caller = caller_for(config)
+        trees += [caller.project] if caller.project else []
     for mount in config.mounts:
         if isinstance(mount, Mount):
             real = paths.trace(caller.absolute(str(mount.source)))[0]

@@ -65,7 +65,7 @@ class Mask(MountSpec):
         os.chmod(own_path, 0o600)
         fd = os.open(own_path, os.O_WRONLY)
         try:
-            write_all(fd, content := self._content())
+            write_all(fd, content := self.content())
             os.ftruncate(fd, len(content))
             # Git looks at the mode, and make at the time. An empty program would seem to succeed.
             status = os.stat(self.hides)
@@ -76,7 +76,7 @@ class Mask(MountSpec):
         finally:
             os.close(fd)
 
-    def _content(self) -> bytes:
+    def content(self) -> bytes:
         if self.form == EMPTY:
             return b""
         if self.form == INDEX:

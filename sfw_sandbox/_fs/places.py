@@ -16,7 +16,7 @@ from .view import View
 def is_reserved(destination: str) -> bool:
     if destination in ("/", "/tmp", "/dev/shm"):
         return True
-    provided = (*KERNEL_DIRECTORIES, layout.PRIVATE, layout.UPPER_LAYER)
+    provided = (*KERNEL_DIRECTORIES, layout.PRIVATE)
     return paths.within_any(destination, provided) and not paths.within(destination, "/dev/shm")
 
 

@@ -121,7 +121,7 @@ class QuickSearch(Search):
         if not status or status.st_ctime_ns >= self._settled:
             return None
         if status.st_dev not in self._is_dated:
-            self._is_dated[status.st_dev] = _file_system(directory) in _DATE_THEIR_DIRECTORIES
+            self._is_dated[status.st_dev] = raises_events(directory)
         return (status.st_ino, status.st_ctime_ns) if self._is_dated[status.st_dev] else None
 
     def keep(self) -> None:
@@ -129,13 +129,14 @@ class QuickSearch(Search):
             cache.store(*self._key, self._now)
 
 
-def _file_system(path: str) -> int:
+def raises_events(path: str) -> bool:
+    """Whether this is a local file system, on which no change goes without an event and a time."""
     answer = bytearray(256)
     try:
         libc.call("statfs", os.fsencode(path), answer)
     except OSError:
-        return 0
-    return int.from_bytes(answer[:4], sys.byteorder)
+        return False
+    return int.from_bytes(answer[:4], sys.byteorder) in _DATE_THEIR_DIRECTORIES
 
 
 def without_credentials(path: str, content: bytes) -> bytes:

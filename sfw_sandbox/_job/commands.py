@@ -105,7 +105,7 @@ class Command:
         return fill_private_directory(lease, spec, self.private_directory, files)
 
 
-# The resource, and its value for a limit. The worker counts as a process.
+# The resource, and its value for a limit. Some of the processes are ours.
 _RLIMITS = {
     "memory_mib": (resource.RLIMIT_AS, MIB, 0),
     "max_open_files": (resource.RLIMIT_NOFILE, 1, 0),
@@ -114,8 +114,9 @@ _RLIMITS = {
 
 
 def with_limits(spec: JobSpec, own: dict[str, Any], boot: BootSpec) -> JobSpec:
-    if own.get("tmp_mib", spec.limits.tmp_mib) != spec.limits.tmp_mib:
-        raise SandboxError("tmp_mib is fixed when a sandbox boots; set it in the config")
+    for name in ("tmp_mib", "disk"):
+        if name in own and own[name] != getattr(spec.limits, name):
+            raise SandboxError(f"{name} is fixed when a sandbox boots; set it in the config")
     rlimits = dict(spec.rlimits)
     for name, (number, unit, extra) in _RLIMITS.items():
         ceiling = getattr(boot.process.limits, name)
@@ -124,7 +125,7 @@ def with_limits(spec: JobSpec, own: dict[str, Any], boot: BootSpec) -> JobSpec:
                 raise SandboxError(
                     f"a job can only lower {name}, from {ceiling}; raise the config's"
                 )
-            rlimits[number] = value * unit + (extra and extra + boot.process.is_long_lived)
+            rlimits[number] = value * unit + extra * boot.own_tasks
     if own.get("memory_mib") and not own.get("stack_mib"):
         own = own | {"stack_mib": stack_within(own["memory_mib"], spec.limits.stack_mib or 8)}
     is_metered = spec.is_metered or bool(own.get("cpu_time") or own.get("total_memory_mib"))

@@ -56,12 +56,8 @@ class RunningJob:
         self._is_measuring = False
         self.could_not_start = False
         self.left_files = False
-        self.watchdog = Watchdog(handle.meter, spec.limits)
+        self.watchdog = Watchdog(handle.meter, spec)
         self._inputs = inputs
-        # The changes stay on this machine, and must be saved however the run ends.
-        self._lets_out: Callable[[], bool] = (
-            (lambda: True) if "changes" in spec.task[:1] else handle.lets_out
-        )
         self._budget = Budget(spec.limits.max_output, truncates=spec.on_max_output == "truncate")
         self._events = messages.EventDecoder()
         self._wake, self._abandoned = system.Flag(), system.Flag()
@@ -113,7 +109,7 @@ class RunningJob:
 
     def _pump(self, output: Output, pipe: int) -> system.Task:
         budget, abandoned = self._budget, self._abandoned
-        output.may_pass = self._lets_out
+        output.may_pass = self.handle.lets_out
 
         def work() -> None:
             try:
@@ -159,7 +155,7 @@ class RunningJob:
             if pump.error and not isinstance(pump.error, OSError):
                 raise pump.error
         verdict = self.cut_short or self._reported or verdicts.DIED
-        if not self._lets_out() and (reason := self.handle.reason_for_abort()):
+        if not self.handle.lets_out() and (reason := self.handle.reason_for_abort()):
             verdict = ended_by("error", reason)
         counts = {output.numbers[0]: output.count for output in self.outputs}
         return Result(
@@ -209,7 +205,7 @@ class RunningJob:
         broken = self.watchdog.check()
         if self.review:
             broken = self.review(broken)
-        if broken and self.spec.is_only_job:
+        if broken and (self.spec.is_only_job or broken.status == "disk"):
             self._enforce(broken)
         elif broken and self.spec.is_metered and not self._is_measuring:
             self._is_measuring = True  # The whole sandbox is over, but that may be other jobs.
@@ -228,7 +224,7 @@ class RunningJob:
     def _enforce(self, broken: Verdict) -> None:
         allowed = (self.spec.limits.total_memory_mib or 0) * MIB + self.memory_overrun
         gently = self.handle.boot.workspace and (
-            broken.status == "cpu" or self.watchdog.memory < allowed
+            broken.status != "memory" or self.watchdog.memory < allowed
         )
         if not self.cut_short:
             self._cut(broken, signal.SIGKILL)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 
 from .._config.caller import Caller
-from .._config.config import checked_config
+from .._config.config import caller_for, checked_config
 from .._config.errors import SandboxError
 from .._explain.hinting import Hints
 from .._runsc import cancellation, runsc
@@ -42,8 +42,9 @@ def prepare(
         raise SandboxError(
             "already inside a sandbox, and gVisor does not nest; run the command directly"
         )
-    caller = caller or Caller()
-    config, runtime = checked_config(config), runsc.find(caller)
+    config = checked_config(config)
+    caller = caller or caller_for(config)
+    runtime = runsc.find(caller)
     plan = Planner(config, caller, is_dry_run).plan(
         runtime, programs, is_long_lived=is_long_lived, waits=waits
     )
@@ -91,9 +92,8 @@ def _attachments(plan: Plan, command: Sequence[str], record: Record | None) -> I
 
         # Loaded now, not after a failure: by then an upgrade may have replaced the package.
         from .._explain import hints, keptout  # noqa: F401
-        from .tasks import run_task
 
-        yield Recorder(plan, run_task, command, record)
+        yield Recorder(plan, command, record)
     if writable := plan.boot.view().writable_mounts():
         from .._store.writers import Claim
 

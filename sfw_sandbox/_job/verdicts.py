@@ -36,6 +36,11 @@ def out_of_cpu_time(limits: Limits, who: str = "the sandbox") -> Verdict:
     return ended_by("cpu", f"out of CPU time: {who} used over {limit}; raise --cpu-time")
 
 
+def out_of_disk(most: float) -> Verdict:
+    limit = format_size(int(most) >> 20 << 20)
+    return ended_by("disk", f"out of disk: the changes went over {limit}; raise --disk")
+
+
 EVICTED = ended_by(
     "memory",
     "out of memory: this job took the sandbox over its limit and was ended; use less, or give a "

@@ -1,14 +1,14 @@
-"""Polling a sandbox's memory and CPU time against its limits."""
+"""Polling a sandbox's memory, CPU time and disk against its limits."""
 
 from __future__ import annotations
 
 import os
 import time
 
-from .._config.limits import Limits
 from .._config.result import Verdict
 from .._config.units import MIB
 from .._runsc.meter import Meter
+from .._runsc.plan import JobSpec
 from . import verdicts
 
 # Polls come closer together as the room runs out, on the assumption of this many bytes a second.
@@ -20,9 +20,13 @@ _CORES = os.cpu_count() or 1
 class Watchdog:
     """Measures from the moment it is made. Its owner calls `check` when `due` comes."""
 
-    def __init__(self, meter: Meter, limits: Limits) -> None:
+    def __init__(self, meter: Meter, spec: JobSpec) -> None:
         self._meter = meter
-        self._limits = limits
+        self._limits = spec.limits
+        # A job may run to make room. The one that keeps a sandbox open lets the others go first.
+        self._most_on_disk = max(meter.layer_limit, meter.layer_bytes() + MIB)
+        if spec.task[:1] == ("pause",):
+            self._most_on_disk = max(self._most_on_disk * 1.1, self._most_on_disk + 256 * MIB)
         self._cpu_at_start = meter.cpu_seconds(look_again=False)
         self._cpu = 0.0
         self.due = time.monotonic() + _IDLE_POLL
@@ -39,6 +43,8 @@ class Watchdog:
         self.due = now + min(max(room / _FASTEST_GROWTH, quickest), _SLOWEST_POLL)
         if room < 0:
             return verdicts.out_of_memory(limits)
+        if self._meter.layer_bytes() > self._most_on_disk:
+            return verdicts.out_of_disk(self._meter.layer_limit)
         if now >= self._cpu_due:
             left = (limits.cpu_time or 1e9) - self.cpu_seconds()
             # Also without a limit: a process that dies takes its clock with it.

@@ -41,7 +41,7 @@ class Network:
             self.env |= netrules.proxy_variables(self._rules)
         if names:
             self.files["/etc/resolv.conf"] = f"nameserver {layout.RESOLVER}\n"
-        if self._publish:
+        if self._publish and not config.cow:
             self.env |= ecosystems.POLLING
         if self.is_online:
             self._pass_certificates()

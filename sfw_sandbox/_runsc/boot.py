@@ -182,7 +182,7 @@ class RunscProcess:
     def _take_hold(self, channel: sockets.socket, directory: str) -> Handle:
         pid = int(host.read_text(directory + "/pid"))
         sentry = system.open_pidfd(pid)
-        gauge = meter.Meter(self._pid, meter.open_memory_files(pid))
+        gauge = meter.Meter(self._pid, meter.open_memory_files(pid, f"{directory}/{spec.LAYER}"))
         handle = Handle(self.id, self.boot, channel, sentry, gauge)
         handle.sink = self._sink
         processes = gauge.processes()

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _BUNDLE_FILES = (
     *("root", "config.json", "output", "errors", "debug", "pid", "fstab", "meminfo"),
-    *(TRACE_SETTINGS, TRACE_SOCKET, "suspended", "aborted"),
+    *(TRACE_SETTINGS, TRACE_SOCKET, "suspended", "aborted", spec.LAYER),
 )
 
 
@@ -55,6 +55,8 @@ class Bundle:
         for path, target in links.items():
             os.symlink(target, root + path)
         self._make_mounts(boot)
+        if boot.workspace:
+            os.mkdir(f"{self.directory}/{spec.LAYER}", 0o700)
         for name, text in command.files().items():
             files.write_new(f"{self.directory}/{name}", os.fsencode(text))
         oci_spec = spec.oci_spec(boot, self.directory, self._id, command)

@@ -74,10 +74,13 @@ class Handle:
     def is_alive(self) -> bool:
         return self._open and not system.readable(self.sentry)
 
+    def all_masks(self) -> dict[str, Mask]:
+        """By the path on the host, as far as this process knows."""
+        return dict(self.masks.masks) if self.masks else {m.hides: m for m in self.boot.masks()}
+
     def masks_in_force(self) -> list[Mask]:
-        """One for each thing that is kept out, as far as this process knows."""
-        masks = list(self.masks.masks.values()) if self.masks else self.boot.masks()
-        return list({m.hides: m for m in masks if m.keeps_out}.values())
+        """One for each thing that is kept out."""
+        return [mask for mask in self.all_masks().values() if mask.keeps_out]
 
     def catch_up(self) -> None:
         """Hide all that the host has brought so far, if this process is the one to."""

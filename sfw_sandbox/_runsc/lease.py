@@ -42,7 +42,7 @@ class Attachment:
         """The sandbox is ready, and no job has run yet."""
 
     def before_job(self) -> list[str]:
-        """Catch up with the host, and return any notices."""
+        """Catch up with the host, and return any notices. Raising refuses the job."""
         return []
 
     def asides(self) -> list[str]:
@@ -79,6 +79,8 @@ class Lease:
         self.exits = exits or ExitStack()
         self.is_shared = is_shared
         self.attachments: list[Attachment] = []
+        # Whether the sandbox stays, once its job is over, until its changes can be saved.
+        self.waits_for_room = False
         # The plan's notices, and those that hold for this moment only.
         self.notices = list(plan.advice.notices)
         # A long-lived sandbox may have gained some since its boot.

@@ -25,13 +25,15 @@ def is_stopped(pid: int) -> bool:
     return _status_fields(pid)[:1] in (["T"], ["t"])
 
 
-def open_memory_files(sentry: int) -> list[int]:
-    """The sentry's `statm`, and the file that backs all memory inside; or nothing."""
+def open_memory_files(sentry: int, layer: str) -> list[int]:
+    """The sentry's `statm`, the file that backs all memory, and any in `layer`; or nothing."""
     try:
         for name in sorted(os.listdir(f"/proc/{sentry}/fd"), key=int):
             path = f"/proc/{sentry}/fd/{name}"
             if os.path.islink(path) and os.readlink(path).startswith("/memfd:runsc-memory"):
-                return [os.open(f"/proc/{sentry}/statm", os.O_RDONLY), os.open(path, os.O_PATH)]
+                backing = [path, *(f"{layer}/{name}" for name in host.list_directory(layer))]
+                statm = os.open(f"/proc/{sentry}/statm", os.O_RDONLY)
+                return [statm, *(os.open(path, os.O_PATH) for path in backing)]
     except OSError:
         return []
     return []
@@ -41,6 +43,9 @@ class Meter:
     def __init__(self, runsc: int, memory_files: list[int]) -> None:
         self.runsc = runsc
         self.memory_files = memory_files
+        # The most that jobs may keep in the upper layer, and the host's files that are there too.
+        self.layer_limit = 1e30
+        self.delivered_bytes = 0
         self._lock = Lock()
         self._sessions: dict[int, bool] = {}
         self._cpu: dict[int, float] = {}
@@ -54,12 +59,24 @@ class Meter:
         """
         if not self.memory_files:
             return 0
-        statm, backing = self.memory_files
+        statm, backing, *_ = self.memory_files
         try:
             _, resident, shared, *_ = map(int, os.pread(statm, 256, 0).split())
         except (OSError, ValueError):
             return 0  # The sentry has gone.
         return os.fstat(backing).st_blocks * 512 + (resident - shared) * _PAGE
+
+    def layer_bytes(self) -> int:
+        """What jobs keep in the workspace."""
+        used = sum(os.fstat(fd).st_blocks * 512 for fd in self.memory_files[2:])
+        return max(0, used - self.delivered_bytes)
+
+    def room_for_layer(self) -> float:
+        """Half of the free space, since all that is in the layer is also saved."""
+        spaces = [os.fstatvfs(fd) for fd in self.memory_files[2:]]
+        return self.layer_bytes() + min(
+            (s.f_bavail * s.f_frsize // 2 for s in spaces), default=1e30
+        )
 
     def await_freed_memory(self) -> None:
         """gVisor frees memory in its own time, and the next job would be charged for it."""

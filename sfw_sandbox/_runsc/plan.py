@@ -87,6 +87,12 @@ class Workspace(Value):
         """By their names in a change set."""
         return {"": self.directory} | ({".git": self.git_directory} if self.git_directory else {})
 
+    def path_of(self, name: str) -> str:
+        top, _, below = name.partition("/")
+        if self.git_directory and top == ".git":
+            return f"{self.git_directory}/{below}".rstrip("/")
+        return f"{self.directory}/{name}".rstrip("/")
+
     def name_of(self, path: str) -> str | None:
         """Its name in a change set, if it lies in the workspace."""
         for name, top in reversed(self.tops().items()):
@@ -168,6 +174,11 @@ class BootSpec(Value):
         view = View(self.mounts)
         view.links = self.root.links
         return view
+
+    @property
+    def own_tasks(self) -> int:
+        """Ours that count as processes: the worker, and the job that keeps a sandbox open."""
+        return 1 + self.process.is_long_lived
 
     def is_in_workspace(self, path: str) -> bool:
         return self.workspace is not None and self.workspace.name_of(path) is not None

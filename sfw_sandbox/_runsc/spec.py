@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from .command import RunscCommand
     from .plan import BootSpec
 
+# In the bundle: the directory of the file that holds the upper layer.
+LAYER = "layer"
 _CAPABILITIES = {"KILL": 5, "SETUID": 7, "SETPCAP": 8}
 # For writing the id maps of the jobs' user namespace, after which the worker drops them.
 _MAPPING_CAPABILITIES = ("SETGID", "SETFCAP")
@@ -56,10 +58,10 @@ def _rlimits(boot: BootSpec) -> dict[str, int]:
     limits = boot.process.limits
     values = {
         "AS": limits.memory_mib and limits.memory_mib * MIB,
-        "FSIZE": limits.tmp_mib * MIB,
+        # A workspace has a limit of its own, but this is the only one that a writable mount has.
+        "FSIZE": limits.tmp_mib * MIB * bool(not boot.workspace or boot.view().writable_mounts()),
         "NOFILE": limits.max_open_files or min(limit_rules.host_open_files(), 1 << 20),
-        # The worker counts too, and so does the process that keeps a long-lived sandbox open.
-        "NPROC": limits.max_processes and limits.max_processes + 1 + boot.process.is_long_lived,
+        "NPROC": limits.max_processes and limits.max_processes + boot.own_tasks,
     }
     return {"CORE": 0} | {name: value for name, value in values.items() if value}
 
@@ -104,6 +106,12 @@ def oci_spec(
         for mount in (*FIRST_MOUNTS, *boot.mounts)
         if (place := mount.destination) not in command.in_root
     ]
+    hints = {}
+    if boot.workspace:
+        # With these hints, a bind becomes a tmpfs whose pages lie in a file in its source.
+        source = f"{directory}/{LAYER}"
+        mounts.append({"destination": layout.UPPER_LAYER, "type": "bind", "source": source})
+        hints = {"source": source, "type": "tmpfs", "share": "container"}
     mapping = _pinning_capabilities(boot) if boot.process.user == (0, 0) else _MAPPING_CAPABILITIES
     naming = _NAMING_CAPABILITIES if boot.network.names else ()
     names = dict.fromkeys((*_capabilities(boot), *mapping, *naming))
@@ -126,6 +134,7 @@ def oci_spec(
     return {
         "ociVersion": "1.0.2",
         "hostname": "sandbox",
+        "annotations": {f"dev.gvisor.spec.mount.layer.{key}": hints[key] for key in hints},
         "root": {"path": f"{directory}/root", "readonly": True},
         "mounts": mounts,
         "process": {

@@ -18,6 +18,15 @@ def write_new(path: str, data: bytes, mode: int = 0o600, *, durable: bool = Fals
         os.close(fd)
 
 
+def sync(path: str) -> None:
+    """Make a file's content, or a directory's names, outlast a power cut."""
+    fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
 def write_atomically(path: str, data: bytes, mode: int = 0o600, *, durable: bool = False) -> None:
     """Readers see the old content or the new, and a failure keeps the old."""
     temporary = os.path.join(os.path.dirname(path), f".sfw-{os.urandom(6).hex()}.tmp")

@@ -12,7 +12,7 @@ from .._wire import libc
 from . import forking
 
 MODIFY, ATTRIB, CLOSE_WRITE, CLOSE_NOWRITE, OPEN = 0x2, 0x4, 0x8, 0x10, 0x20
-MOVED_FROM, MOVED_TO, CREATE = 0x40, 0x80, 0x100
+MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x40, 0x80, 0x100, 0x200
 _DELETE_SELF, _MOVE_SELF, _OVERFLOW, _IGNORED = 0x400, 0x800, 0x4000, 0x8000
 _DONT_FOLLOW, _MASK_ADD = 0x2000000, 0x20000000
 # A new name in a directory; and a file being replaced, moved or removed.
@@ -32,7 +32,8 @@ Event = tuple[str, int, int]
 class Watches:
     """is_partial: something that was offered has no watch, so only a survey shows its changes."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int = MOST_WATCHES) -> None:
+        self._most = most
         flags = os.O_NONBLOCK | os.O_CLOEXEC
         with forking.lock:
             try:
@@ -60,7 +61,7 @@ class Watches:
 
     def offer(self, path: str, events: int) -> None:
         """Watch a path if there is room."""
-        if len(self._paths) >= MOST_WATCHES or not self.add(path, events):
+        if len(self._paths) >= self._most or not self.add(path, events):
             self.is_partial = True
             self._next_survey = min(
                 self._next_survey + _SECONDS_PER_OFFER, time.monotonic() + 30 * _SURVEY_SECONDS

@@ -11,7 +11,7 @@ MASK = PRIVATE + "/mask-%s"
 HOME = "/tmp/home"
 VAR_TMP = "/var/tmp"
 SHARED_SCRATCH = ("/tmp", "/dev/shm", VAR_TMP)
-UPPER_LAYER = "/tmp/.sfw-cow"
+UPPER_LAYER = PRIVATE + "/layer"
 PROXY_PORT = 61080
 RESOLVER = "127.0.0.53"
 # Each allowed name gets an address with these first two bytes, all of whose ports lead to this one.

@@ -23,6 +23,7 @@ ACCEPT = b"accept"
 DIAL = b"dial"
 PIN = b"pin"
 LOCK = b"lock"
+WORKSPACE = b"workspace"
 END_JOBS = b"end-jobs"
 # The first byte on a connection's pipes. The last two are followed by a port in two bytes, a length
 # byte, and that much of a name.

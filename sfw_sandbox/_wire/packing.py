@@ -51,10 +51,10 @@ class Packer:
             except OSError as error:
                 entry = failure(entry.name, error.errno)
             if entry.kind == entries.FILE:
-                yield from self._file(entry, fd)
+                yield from _with_content(entry, fd)
             else:
                 yield entry.encode() + (target if entry.kind == entries.LINK else b"")
-        yield from self._ending()
+        yield Entry(entries.END).encode()
 
     def _entries(self) -> "Iterator[tuple[Entry, int | None, bytes]]":
         return self._walk(None, self._path, b"", 0)
@@ -75,7 +75,6 @@ class Packer:
             if entry.kind == entries.DIRECTORY and level < self._depth:
                 fd = self._open(directory, leaf, posix.O_DIRECTORY)
                 children = sorted(posix.listdir(b"/proc/self/fd/%d" % fd))
-                self._on_directory(entry, fd)
         except OSError as error:
             entry, children = failure(name, error.errno), []
         try:
@@ -96,15 +95,6 @@ class Packer:
             kind = entries.UNREAD
         size = 0 if kind == entries.DIRECTORY else status.st_size
         return Entry(kind, name, status.st_mode, size, status.st_mtime_ns)
-
-    def _on_directory(self, entry: Entry, fd: int) -> None:
-        """A subclass may look at a directory before its entry is sent."""
-
-    def _file(self, entry: Entry, fd: int) -> "Iterator[bytes]":
-        return _with_content(entry, fd)
-
-    def _ending(self) -> "Iterator[bytes]":
-        yield Entry(entries.END).encode()
 
 
 def failure(name: bytes, code: int | None) -> Entry:

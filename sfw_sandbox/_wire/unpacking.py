@@ -30,10 +30,10 @@ class Tree:
         self.close()
 
     def close(self) -> None:
-        self._hold(None)
+        self.hold(None)
         posix.close(self._root)
 
-    def _hold(self, fd: int | None) -> None:
+    def hold(self, fd: int | None) -> None:
         if self._parent is not None:
             posix.close(self._parent)
         self._parent = fd
@@ -50,7 +50,7 @@ class Tree:
                     raise
                 posix.mkdir(directory, 0o777, dir_fd=fd)
                 inner = posix.open(directory, _DIRECTORY_FLAGS, dir_fd=fd)
-            self._hold(fd := inner)
+            self.hold(fd := inner)
         return fd, leaf
 
     def make_directory(self, name: bytes, mode: int) -> None:

@@ -12,7 +12,6 @@ from .streams import Streams
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._wire.shapes import Order, Setup
-    from .overlay import Overlays
     from .standby import Standby
     from .terminal import Terminal
     from .usage import MemoryHistory
@@ -24,7 +23,6 @@ class Context:
 
     def __init__(self, setup: "Setup") -> None:
         self.setup = setup
-        self.overlays: Overlays | None = None
         self.wiper: Wiper | None = None
         self.jobs: list[Job] = []
         self.standby: Standby | None = None
@@ -114,7 +112,7 @@ class Job:
         from .tasks import TIDY, start
 
         self._is_tidy = order["task"][0] in TIDY
-        return start(order["task"], self._streams.connect(order, None), self._context.overlays)
+        return start(order["task"], self._streams.connect(order, None))
 
     def _start_command(self, order: "Order") -> int:
         keyboard = None

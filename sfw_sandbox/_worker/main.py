@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from .forwarder import Forwarder
     from .locks import Locks
+    from .overlay import Overlays
 
 
 class Worker:
@@ -23,6 +24,7 @@ class Worker:
         self._loop = Loop()
         self._forwarder: Forwarder | None = None
         self._locks: Locks | None = None
+        self._overlays: Overlays | None = None
         self._channel = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, 0)
         self._channel.setblocking(True)
         self._context = Context(
@@ -42,7 +44,7 @@ class Worker:
         if setup["cow"]:
             from .overlay import Overlays
 
-            self._context.overlays = Overlays(setup["cow"], setup["keep"])
+            self._overlays = Overlays(setup["cow"], setup["keep"])
         for number, link in enumerate(setup["covers"]):
             mounts.cover_link(link, layout.COVER % number)
         if setup["proxy"] or setup["forwards"]:
@@ -52,8 +54,8 @@ class Worker:
         identity.take(*setup["user"])  # Its namespace has no right to any of the above.
         if setup["pins"]:
             mounts.take_namespace()
-        if self._context.overlays:
-            self._context.overlays.check_marks()
+        if self._overlays:
+            self._overlays.check_marks()
         elif setup["is_long_lived"]:
             from .wipe import Wiper
 
@@ -85,6 +87,10 @@ class Worker:
             self._context.jobs.append(Job(self._loop, descriptors, self._context))
         elif kind == messages.ACCEPT and self._forwarder:
             self._forwarder.accept_into(descriptors)
+        elif kind == messages.WORKSPACE and self._overlays:
+            from . import workspace
+
+            workspace.start(self._overlays, descriptors)
         elif kind == messages.PIN:
             mounts.pin(argument)
         elif kind == messages.LOCK:

@@ -1,7 +1,7 @@
 """Jobs that the worker does itself, in a fork: quicker than a program, and needing none.
 
 A task answers on stdout with a stream of entries. It keeps the worker's real user, so no job can
-signal it, and gives up the worker's capabilities unless it needs them.
+signal it, and gives up the worker's capabilities.
 """
 
 import errno
@@ -13,39 +13,32 @@ from .._wire.packing import Packer
 from .._wire.signals import signal
 from .._wire.writing import in_bulk, make_directories, write_all
 from . import privileges, spawn
-from .layer import LayerPacker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Sequence
     from typing import Any
 
-    from .overlay import Overlays
-
 _CHUNK = 256 * 1024
 # These are stopped by TERM and never by KILL, so that they can remove a half-written file.
 TIDY = ("write", "unpack")
 
 
-def start(task: "Sequence[Any]", streams: dict[int, int], overlays: "Overlays | None") -> int:
+def start(task: "Sequence[Any]", streams: dict[int, int]) -> int:
     verb, *arguments = task
 
     def child() -> int:
         for number, fd in streams.items():
             posix.dup2(fd, number)
-        if verb in ("changes", "restore") and overlays:
-            spawn.keep_only(*streams, *overlays.uppers.values())
-            arguments.append(overlays)
-        else:
-            spawn.keep_only(*streams)
-            privileges.keep_capabilities([])
+        spawn.keep_only(*streams)
+        privileges.keep_capabilities([])
         if verb in TIDY:
             signal.signal(signal.SIGTERM, _give_up)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         try:
             _TASKS[verb](*arguments)
         except OSError as error:
-            name = error.filename if verb in ("unpack", "restore") and error.filename else b""
+            name = error.filename if verb == "unpack" and error.filename else b""
             name = name if entries.is_safe_name(name) else b""
             _answer([Entry(entries.FAILURE, name, error.errno or errno.EIO).encode()])
         _answer([Entry(entries.END).encode()])
@@ -141,16 +134,6 @@ def _remove(path: bytes, recursive: bool, is_own: bool = False) -> None:
     posix.rmdir(path)
 
 
-def _changes(room: int, overlays: "Overlays") -> None:
-    _answer(LayerPacker(overlays, room).chunks())
-
-
-def _restore(overlays: "Overlays") -> None:
-    from .restoring import Restorer
-
-    Restorer(overlays.directories).restore(entries.Reader(lambda size: posix.read(0, _CHUNK)))
-
-
 _TASKS: "dict[str, Any]" = {
     "pause": _pause,
     "pack": _pack,
@@ -158,6 +141,4 @@ _TASKS: "dict[str, Any]" = {
     "unpack": _unpack,
     "write": _write,
     "remove": _remove,
-    "changes": _changes,
-    "restore": _restore,
 }
