@@ -28,28 +28,32 @@ class _Listing(NamedTuple):
     names: str
 
 
+def has_changed_since(status: os.stat_result, moment: int) -> bool:
+    # Some file systems round down to one or two seconds, which could hide an early edit.
+    rounding = 0 if status.st_ctime_ns % _SECOND else 2 * _SECOND
+    return status.st_ctime_ns + rounding > moment
+
+
 class Baseline:
-    def __init__(self, tree: HostTree) -> None:
+    def __init__(self, tree: HostTree, began: int) -> None:
         """Takes over the project's tree. The job may start once `wait_for_clock` returns."""
         self.tree = tree
         self.listings: dict[str, _Listing] = {}
         # The host may make a file, and delete it again after the command has changed it.
         self.seen_changed: set[str] = set()
-        self._began = time.time_ns()
+        self.began = began
         self._stopping = False
         self._walker = system.Task(self._walk)
 
     def wait_for_clock(self) -> None:
         """Files get their times from a clock that lags by up to a tick."""
         for _ in range(50):
-            if time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) > self._began:
+            if time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) > self.began:
                 return
             time.sleep(0.001)
 
     def is_untouched(self, status: os.stat_result) -> bool:
-        # Some file systems round down to one or two seconds, which could hide an early edit.
-        rounding = 0 if status.st_ctime_ns % _SECOND else 2 * _SECOND
-        return status.st_ctime_ns + rounding <= self._began
+        return not has_changed_since(status, self.began)
 
     def _walk(self) -> None:
         pending, count = deque([""]), 0

@@ -13,12 +13,20 @@ from .._config.errors import SandboxError
 from .._fs import guards
 from .._wire import entries
 
-VERSION = 2
+VERSION = 3
 DAMAGED = "the change set is damaged; discard it with `sfw-sandbox rm`"
 SPECIAL_FILE = "a special file"
 VERBS = ("added", "changed", "deleted")
 # Even `git status` rewrites this.
-GIT_INDEX = re.compile(r"\.git/(worktrees/[^/]+/)?index")
+GIT_INDEX = re.compile(r"(.*/)?\.git/((worktrees|modules)/.+/)?index")
+# What git keeps of its own work, as opposed to its settings and hooks.
+GIT_HISTORY = re.compile(
+    r"\.git/(worktrees/[^/]+/)?(index|sharedindex\.\w+|packed-refs|shallow|gc\.\w+|[A-Z_]+"
+    r"|(objects|refs|logs|reftable|rr-cache|rebase-merge|rebase-apply|sequencer)(/.*)?)|\.git/info/refs",
+    re.DOTALL,
+)
+GIT_REFERENCE = re.compile(r"\.git/(worktrees/[^/]+/)?(packed-refs|(refs|logs)(/.*)?)", re.DOTALL)
+LISTS = ("changes", "put_back", "touched")
 _MAKER = re.compile(r"[\w.-]{1,128}@\d{1,12}(\.\d{1,20})?", re.ASCII)
 _CONTENT = {
     kind: re.compile(pattern)
@@ -109,6 +117,8 @@ class ChangeSet(NamedTuple):
     touched: Sequence[Change] = ()
     # Those of `hidden` that are project secrets, which nothing makes `apply` write.
     secrets: Sequence[str] = ()
+    # From version 3 on, a set was saved as its run went along.
+    version: int = VERSION
 
     @classmethod
     def empty(cls, directory: str) -> ChangeSet:
@@ -170,11 +180,36 @@ class ChangeSet(NamedTuple):
         ]
 
     def encode(self) -> bytes:
-        lists = {
-            name: [_plain(change) for change in getattr(self, name)]
-            for name in ("changes", "put_back", "touched")
-        }
-        return json.dumps({"version": VERSION, **self._asdict(), **lists}).encode()
+        lists = {name: [_plain(change) for change in getattr(self, name)] for name in LISTS}
+        return json.dumps({**self._asdict(), **lists}).encode() + b"\n"
+
+    def encode_update(self, paths: Iterable[str]) -> bytes:
+        """A line to add to a listing. Of its changes, this set holds just those at `paths`."""
+        lists = {name: [_plain(change) for change in getattr(self, name)] for name in LISTS}
+        return json.dumps({**self._asdict(), **lists, "paths": list(paths)}).encode() + b"\n"
+
+
+def _latest(data: bytes) -> Any:
+    """The fields of a listing after its updates. A kill may have cut the last one short."""
+    first, *lines = data.split(b"\n")
+    fields = json.loads(first)
+    if not lines[:-1]:
+        return fields
+    lists = {name: {item["path"]: item for item in fields[name]} for name in LISTS}
+    for line in lines[:-1]:
+        try:
+            fields = json.loads(line)
+        except ValueError:
+            if line is not lines[-2]:
+                raise
+            break
+        for name, items in lists.items():
+            for path in fields["paths"]:
+                items.pop(path, None)
+            items |= {item["path"]: item for item in fields[name]}
+    for name, items in lists.items():
+        fields[name] = sorted(items.values(), key=lambda item: item["path"].split("/"))
+    return fields
 
 
 def _plain(change: Change) -> dict[str, Any]:
@@ -185,7 +220,7 @@ def _plain(change: Change) -> dict[str, Any]:
 def decode(data: bytes) -> ChangeSet:
     """Nothing in the listing is taken on trust."""
     try:
-        fields = json.loads(data)
+        fields = _latest(data)
         if fields["version"] > VERSION:
             raise SandboxError("the change set was stored by a newer sfw-sandbox; upgrade")
         changes = [_change(item) for item in fields["changes"]]
@@ -197,6 +232,7 @@ def decode(data: bytes) -> ChangeSet:
             str(fields["directory"]), str(fields["prefix"]), hidden, changes, left_out
         )
         found = found._replace(
+            version=int(fields["version"]),
             undone=tuple(map(str, fields.get("undone", ()))),
             secrets=tuple(map(str, fields.get("secrets", ()))),
             put_back=[_change(item) for item in fields.get("put_back", ())],
@@ -209,7 +245,7 @@ def decode(data: bytes) -> ChangeSet:
             gaps = [item["reason"] for item in left_out if item["reason"] != SPECIAL_FILE]
             return found.cut_off(gaps[0]) if gaps else found
         return found.cut_off(str(fields["incomplete"])) if fields["incomplete"] else found
-    except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         raise SandboxError(DAMAGED) from None
 
 

@@ -48,6 +48,12 @@ class HostTree(Tree):
             return self._git.locate(below or b".", create=create)
         return super().locate(name, create=create)
 
+    def real_path(self, path: str) -> str:
+        top, _, below = path.partition("/")
+        if self._git and top == ".git":
+            return self._git.real_path(below)
+        return os.path.join(os.readlink(f"/proc/self/fd/{self._root}"), path).rstrip("/")
+
     def listing(self, path: str) -> tuple[list[str], os.stat_result]:
         """The names in a directory, with a slash after those of directories, and its status."""
         fd = self._open(path or ".", os.O_DIRECTORY)
@@ -118,8 +124,19 @@ class HostTree(Tree):
             while chunk := file.read(_CHUNK):
                 yield chunk
 
+    def whole_chunks(self, path: str) -> Iterator[bytes]:
+        """The same, but it raises at once or not at all."""
+        file = open(self._open(path, os.O_RDONLY), "rb", 0)  # noqa: SIM115
+
+        def read() -> Iterator[bytes]:
+            with file, suppress(OSError):
+                while chunk := file.read(_CHUNK):
+                    yield chunk
+
+        return read()
+
     def children(self, path: str) -> list[str]:
-        fd = self._open(path, os.O_DIRECTORY)
+        fd = self._open(path or ".", os.O_DIRECTORY)
         try:
             return [f"{path}/{name}" for name in os.listdir(fd)]
         finally:

@@ -28,6 +28,7 @@ class Journal:
         applied = self._read(*_APPLIED)
         self.written = applied.get("written", {})
         self.unfinished = applied.get("unfinished", {})
+        self.was_applied = bool(self.written) or "absorbed" in applied
 
     def begin(self, changes: Iterable[Change]) -> None:
         self.unfinished |= contents_of(changes)
@@ -38,6 +39,12 @@ class Journal:
         self.written |= done
         self.unfinished = {path: node for path, node in self.unfinished.items() if path not in done}
         self._write(*_APPLIED, written=self.written, unfinished=self.unfinished)
+
+    def absorb(self) -> None:
+        """A live sandbox has taken what was written out of its set, and follows the host there."""
+        if (shown := self.reviewed()) is not None:
+            self.note_review({path: shown[path] for path in shown.keys() - self.written})
+        self._write(*_APPLIED, written={}, unfinished=self.unfinished, absorbed={})
 
     def accept_snapshot(self) -> None:
         self._write(*_ACCEPTED, snapshot={})

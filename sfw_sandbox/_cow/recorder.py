@@ -1,41 +1,39 @@
-"""Keeping a sandbox's copy-on-write changes in a record, however its run ends."""
+"""The attachment of a workspace: it saves what jobs write, and brings in the host's edits."""
 
 import errno
-import os
+import select
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
-from .._config.errors import SandboxError, TooLargeError, describe_failure
+from .._config.errors import SandboxError, describe_failure
 from .._config.result import Result, ended_by
 from .._config.units import MIB
-from .._fs import guards
-from .._fs.masks import Mask
-from .._fs.mounts import USER
-from .._runsc import cancellation
-from .._runsc.answers import Caps, FileError, expect_success
 from .._runsc.lease import STORE, Attachment, Ending, Lease
 from .._runsc.plan import Plan
 from .._store import unchanged
+from .._store.connection import Connection
 from .._store.records import Fields, Record
 from .._store.registry import Registry
-from .._sys import paths
-from .._wire import entries
-from .._wire.writing import in_bulk
+from .._store.server import Server
+from .._sys import system
 from .baseline import Baseline
-from .changeset import GIT_INDEX, Change, ChangeSet, essence, maker
-from .collect import Collector
+from .changeset import ChangeSet
+from .follower import Follower
 from .hosttree import HostTree
-from .indexmarks import IndexMarks
-from .journal import Journal
+from .link import BrokenLinkError, Link
+from .lookout import RELISTED
+from .saver import Saver
 from .stacking import Base
-from .storage import Storage
 
-_ATTEMPTS = 3
-_MOST_CHANGED_FILES = 2_000_000
-_MOST_IN_HOLES = 64 << 30
+# A run that is over sooner needs no watches, and no save but its last.
+_FIRST_PAUSE = 0.1
+# An editor's save is several steps, and a build's files are best taken many at a time.
+_SETTLING = 0.02
+_BETWEEN_SAVES, _BETWEEN_TRIES = 0.5, 0.25
+_MOST_TRIES = 5
 
 
 class Recorder(Attachment):
@@ -46,103 +44,140 @@ class Recorder(Attachment):
 
     order = STORE
 
-    def __init__(
-        self,
-        plan: Plan,
-        run_task: Callable[..., Any],
-        command: Sequence[str],
-        record: Record | None,
-    ) -> None:
+    def __init__(self, plan: Plan, command: Sequence[str], record: Record | None) -> None:
         assert plan.boot.workspace
         self._workspace = plan.boot.workspace
         self._plan = plan
-        self._run_task = run_task
         self._command = command
-        self._directory = self._workspace.directory
-        self._started_in = plan.advice.cwd or self._directory
+        self._started_in = plan.advice.cwd or self._workspace.directory
         self._given_record = record
-        self._owns_record = record is None
-        self._lock = threading.Lock()
-        self._is_final = True
-        self._base = base = Base(plan) if plan.base else None
-        self._earlier = base.changes if base else {}
-        self._put_back = base.put_back if base else {}
-        self._secrets = base.secrets if base else ()
-        self._undone = base.undone if base else ()
+        self._turn = threading.Lock()
+        self._stopping, self._wake = system.Flag(), system.Flag()
+        self._exits = ExitStack()
+        self._is_open = False
+        self._trouble: str | None = None
+        self._base = self._exits.enter_context(closing(Base(plan))) if plan.base else None
 
     def start(self, lease: Lease) -> None:
-        self._handle, self._beside = lease.handle, lease.bare(is_shared=True)
-        if base := self._base:
-            try:
-                feed = in_bulk(base.stream(), MIB)
-                self._run_task(lease, ("restore",), expect_success(""), feed=feed)
-            except FileError as error:
-                raise base.failure(error) from None
-            lease.notices += base.notices
-        self._baseline = Baseline(HostTree.open(self._directory, self._workspace.git_directory))
+        self._lease, workspace = lease, self._workspace
+        self._link = self._exits.enter_context(closing(Link(lease.handle)))
+        meter, job = lease.handle.meter, self._plan.job
+        if job.limits.disk or "disk" not in job.chosen:
+            meter.layer_limit = (job.limits.disk or 0) * MIB or meter.room_for_layer()
+        tree = HostTree.open(workspace.directory, workspace.git_directory)
+        began = self._base.began if self._base else time.time_ns()
+        self._baseline = self._exits.enter_context(closing(Baseline(tree, began)))
+        self._record = self._given_record or self._claim()
         try:
-            self._hidden = list(
-                dict.fromkeys(self._protected_paths() + (base.hidden if base else []))
+            self._saver = Saver(lease.handle, self._plan, self._record, self._link, self._baseline)
+            self._exits.callback(self._saver.close)
+            if self._base:
+                self._saver.go_on_from(self._base)
+                lease.notices += self._base.notices
+            self._follower = Follower(
+                lease.handle, self._link, self._baseline, self._saver.work, self._saver.blobs
             )
-            self._record = self._given_record or self._claim(self._command)
-            self._storage = Storage(self._record.path)
-            if base:
-                self._take_over(base)
         except BaseException:
-            self._baseline.close()
-            raise
-        self._is_final = False
-        self._baseline.wait_for_clock()
-
-    def _read_layer(self, consume: Callable[[entries.Reader], None]) -> bool:
-        """False if it was too large to be read in full. No cancellation may lose changes."""
-        tmp_bytes = self._plan.boot.process.limits.tmp_mib * MIB
-        room = tmp_bytes + _MOST_IN_HOLES
-        # Only a worker that lies goes over these sizes. Symlinks need the slack.
-        caps = Caps(4 * tmp_bytes + 256 * MIB, _MOST_CHANGED_FILES, room)
-        try:
-            with cancellation.Scope(None):
-                self._run_task(self._beside, ("changes", room), consume, caps)
-        except TooLargeError:
-            return False
-        return True
-
-    def _claim(self, command: Sequence[str]) -> Record:
-        fields: Fields = {"id": self._handle.id, "kind": "changes", "command": list(command)}
-        fields |= {"cow": True, "directory": self._started_in, "project": self._directory}
-        fields["base"] = self._plan.base
-        record = Registry().claim(fields | {"state": "running", "started_at": time.time()})
-        assert record
-        return record
-
-    def _take_over(self, base: Base) -> None:
-        try:
-            base.lend_blobs(self._storage)
-            base.lend_review(self._record)
-        except BaseException:
-            if self._owns_record:
+            if not self._given_record:
                 Registry().delete(self._record, tombstone=False)
                 self._record.release()
             raise
+        self._exits.callback(self._follower.close)
+        if lease.handle.standby:  # It may have listed the project long ago.
+            self._follower.lookout.add("", RELISTED)
+        self._is_open = True
+        self._task = system.Task(self._keep_up)
+        if not self._given_record:
+            self._server.start()
+        self._baseline.wait_for_clock()
 
-    def _protected_paths(self) -> list[str]:
-        """Mounts count too: what the host has under one is not what the command saw there."""
-        mounts = [bind.destination for bind in self._plan.boot.binds() if bind.origin == USER]
-        return [
-            os.path.relpath(path, self._directory)
-            for path in (*self._plan.untrusted.guarded, *mounts)
-            if paths.within(path, self._directory) and path != self._directory
-        ]
+    def _claim(self) -> Record:
+        fields: Fields = {"id": self._lease.handle.id, "kind": "changes", "cow": True}
+        fields |= {"command": list(self._command), "base": self._plan.base, "state": "running"}
+        fields |= {"directory": self._started_in, "project": self._workspace.directory}
+        self._server = self._exits.enter_context(closing(Server(self._answer)))
+        record = Registry().claim(fields | {"started_at": time.time()}, self._server.listen)
+        assert record
+        return record
 
-    def _masks(self) -> dict[str, Mask]:
-        """By their names in the set. Some may have come since the boot."""
-        masks = self._handle.masks_in_force()
-        return {name: mask for mask in masks if (name := self._workspace.name_of(mask.hides))}
+    def _answer(self, request: Sequence[object], connection: Connection, build: int) -> None:
+        """For `diff` and `apply`, in place of a supervisor."""
+        connection.reply({"too_late": request[0] == "save" and not self.save()})
+
+    def _keep_up(self) -> None:
+        lookout, warmer = self._follower.lookout, self._follower.warmer
+        next_save = next_try = 0.0
+        system.readable(self._stopping.fd, _FIRST_PAUSE)
+        while not self._stopping.is_set and not self._link.is_broken:
+            began = time.monotonic()
+            with self._turn, suppress(SandboxError, OSError):  # The next job or save tells of it.
+                if began >= next_save and (self._trouble or system.readable(self._link.bell)):
+                    try:
+                        self._save()
+                    finally:
+                        next_save = time.monotonic() + max(_BETWEEN_SAVES, time.monotonic() - began)
+                if began >= next_try and (self._follower.busy or self._follower.failed):
+                    next_try = began + _BETWEEN_TRIES
+                    self._follower.try_again()
+                    self._save()
+                self._follower.look(is_urgent=False)
+                if lookout.pending:
+                    self._follower.step()
+                elif warmer.is_due:
+                    warmer.step()
+            waited, wait = [self._stopping.fd, self._wake.fd, lookout.watches.fd], None
+            if time.monotonic() >= next_save:
+                waited.append(self._link.bell)
+            is_unsettled = self._trouble or self._follower.busy or self._follower.failed
+            if is_unsettled or lookout.watches.is_partial or self._link.bell not in waited:
+                wait = _BETWEEN_TRIES
+            if not (lookout.pending or self._saver.work.released or warmer.is_due):
+                system.poll(dict.fromkeys(waited, select.POLLIN), wait)
+                self._wake.clear()
+                system.readable(self._stopping.fd, _SETTLING)
+            time.sleep(0.001)  # So that a job which waits for its turn gets it.
+
+    def before_job(self) -> list[str]:
+        """Raises unless jobs see all that the host had done when this was called."""
+        follower = self._follower
+        with self._turn:
+            if not self._is_open or self._stopping.is_set:
+                return []
+            if isinstance(error := self._task.error, Exception):
+                raise SandboxError(f"the sandbox has stopped following the host ({_why(error)})")
+            with suppress(OSError):  # With a full disk, a job may be what makes room.
+                self._saver.absorb(follower)
+            follower.try_again()
+            follower.look(is_urgent=True)
+            for _ in range(_MOST_TRIES):
+                while follower.lookout.pending:
+                    follower.step()
+                refusal = follower.refusal
+                if not (follower.busy or follower.failed or self._saver.work.released):
+                    break
+                with suppress(OSError):
+                    self._save()
+                follower.try_again()
+                follower.look(is_urgent=False)
+            follower.warmer.pin_some()
+            self._wake.set()
+        if refusal:
+            raise SandboxError(refusal)
+        return []
+
+    def _save(self, *, is_final: bool = False) -> ChangeSet | None:
+        try:
+            found = self._saver.save(self._follower, is_final=is_final)
+        except (OSError, SandboxError) as error:
+            self._trouble = _why(error)
+            raise
+        self._trouble = None
+        return found
 
     def save(self) -> bool:
         """Store the changes so far, unless the run has ended. A failure keeps the earlier set."""
-        with self._lock:
-            if self._is_final or not self._handle.is_alive():
+        with self._turn:
+            if not self._is_open or not self._lease.handle.is_alive():
                 return False
             try:
                 self._save()
@@ -151,58 +186,67 @@ class Recorder(Attachment):
                     f"cannot save the changes: {_why(error)}; free some space, or remove large "
                     "files in the sandbox"
                 ) from None
+            finally:
+                self._wake.set()
         return True
 
-    def close(self, *, failed: bool) -> None:
-        """If the job never got its verdict, its changes are kept all the same."""
-        try:
-            self.finish(Result(**ended_by("error", "the run was interrupted")._asdict()))
-        finally:
-            if self._base:
-                self._base.close()
+    def status(self, since: float) -> dict[str, Any]:
+        return {"message": f"its changes are not saved: {self._trouble}"} if self._trouble else {}
 
     def finish(self, result: Result, ending: Ending | None = None) -> Result:
         """Store the final set, and add it to the result."""
-        with self._lock:
-            if self._is_final:
-                return result
-            self._is_final = True
-            self._baseline.stop()
-            self._storage.retained.clear()
+        if not self._is_open:
+            return result
+        self._follower.lookout.is_stopping = True
+        self._stopping.set()
+        self._baseline.stop()
+        self._task.join()
+        while not (outcome := self._finished(result)):
+            time.sleep(_BETWEEN_SAVES)
+        return outcome
+
+    def _finished(self, result: Result) -> Result | None:
+        """None while a supervisor's sandbox is to stay, because its work is not safe yet."""
+        with self._turn:
             try:
-                result = result.replace(changes=self._save())
+                found = self._save(is_final=True)
+                result = result.replace(changes=found and found.summary(self._record.id))
             except Exception as error:
+                if isinstance(error, OSError) and self._lease.waits_for_room:
+                    return None
                 result = self._after_failure(result, error)
-            finally:
-                self._baseline.close()
+            self._is_open = False
             self._end_record(result)
         return result
 
     def _after_failure(self, result: Result, error: Exception) -> Result:
-        why = _why(error)
-        kept = ChangeSet.empty(self._directory)
-        reason = f"nothing was saved: {why}"
-        with suppress(Exception):
-            if earlier := self._storage.load():
-                kept, reason = earlier, f"it is an older snapshot, as the last save failed: {why}"
-            elif isinstance(error, OSError) and self._save(skip_what_does_not_fit=True):
-                kept, reason = self._storage.load() or kept, f"only a part was saved: {why}"
-        message = "; ".join(filter(None, (result.message, f"the changes were not kept: {why}")))
+        """Every save before was whole, so a killed sandbox has lost only its last moment."""
+        why, kept = _why(error), self._saver.salvage()
+        if isinstance(error, BrokenLinkError) and not self._lease.handle.is_alive():
+            said = "the sandbox had to be killed at once, so its last few writes may be missing"
+            is_whole = not self._saver.is_behind
+        else:
+            said, is_whole = f"the changes were not kept: {why}", False
+        if not is_whole:
+            kept = (kept or ChangeSet.empty(self._workspace.directory)).cut_off(
+                f"only a part was saved: {why}" if kept else f"nothing was saved: {why}"
+            )
+        message = "; ".join(filter(None, (result.message, said)))
         verdict = ended_by("error", message)._asdict() if result.status == "exited" else {}
-        changes = kept.cut_off(reason).summary(self._record.id)
-        return result.replace(**{**verdict, "message": message}, changes=changes)
+        changes = kept and (kept.changes or kept.incomplete) and kept.summary(self._record.id)
+        return result.replace(**{**verdict, "message": message}, changes=changes or None)
 
     def _end_record(self, result: Result) -> None:
         record, is_needed = self._record, bool(result.changes)
         try:
             if not is_needed:
-                listing = found.encode().decode() if (found := self._storage.load()) else ""
-                for directory in {self._directory, self._started_in}:
+                listing = found.encode().decode() if (found := self._saver.stored()) else ""
+                for directory in {self._workspace.directory, self._started_in}:
                     run = unchanged.UnchangedRun(record.created_at, record.id, directory)
                     unchanged.note(run._replace(listing=listing))
         except (OSError, SandboxError):
             is_needed = True
-        if self._owns_record:
+        if not self._given_record:
             try:
                 if is_needed:
                     record.end(result)
@@ -211,79 +255,10 @@ class Recorder(Attachment):
             finally:
                 record.release()
 
-    def _save(self, *, skip_what_does_not_fit: bool = False) -> dict[str, Any] | None:
-        if not self._handle.is_alive():
-            raise SandboxError("the sandbox had to be killed at once")
-        try:
-            with ExitStack() as stack:
-                if skip_what_does_not_fit:
-                    stack.enter_context(self._storage.room_for_a_listing())
-                tree = stack.enter_context(self._baseline.tree.copy())
-                found = self._collect(tree, skip_what_does_not_fit)
-            is_empty = not found.left_out and all(
-                GIT_INDEX.fullmatch(c.path) for c in found.changes
-            )
-            if is_empty:  # New times alone are no work to review, but `apply` still sets them.
-                found = found._replace(changes=[], put_back=())
-            self._storage.commit(None if is_empty and not found.touched else found)
-        except BaseException:
-            self._storage.sweep(self._storage.load())
-            raise
-        return None if is_empty else found.summary(self._record.id)
-
-    def _collect(self, tree: HostTree, skip_what_does_not_fit: bool) -> ChangeSet:
-        for _ in range(_ATTEMPTS):
-            collector = Collector(
-                tree,
-                self._storage.blobs,
-                IndexMarks(self._workspace, self._plan.boot.masks()),
-                skip_what_does_not_fit=skip_what_does_not_fit,
-            )
-            if not self._read_layer(collector.read):
-                collector.miss("*", "there were too many bytes or files")
-            if not collector.met_changing_files:
-                break
-        top = self._directory
-        git = [os.path.relpath(p, top) for p in guards.git_directories(top) if paths.within(p, top)]
-        # Every `.git` is protected by its name, and its originals are no secret.
-        hidden = self._hidden + [path for path in git if not guards.guard_of(path, ())]
-        masks = self._masks()
-        hidden += [path for path in masks if path not in hidden]
-        journal = Journal(self._record.path)
-        # What has been applied from this very set starts anew, from the host's version.
-        applied = {*journal.written, *journal.unfinished}
-        earlier = {path: c for path, c in self._earlier.items() if path not in applied}
-        before = {path: c for path, c in self._put_back.items() if path not in applied} | earlier
-        changes = collector.changes(self._baseline, journal, hidden, earlier)
-        changes = [self._signed(change, before.pop(change.path, None)) for change in changes]
-        prefix = top[len(self._plan.advice.repository or top) + 1 :]
-        found = ChangeSet(
-            top, prefix, hidden, changes, collector.left_out, None, self._workspace.git_directory
-        )
-        found = found._replace(
-            secrets=sorted({*self._secrets, *(path for path in masks if masks[path].is_found)}),
-            undone=sorted({*self._undone} - {change.path for change in changes}),
-            put_back=[c for was in before.values() if (c := self._undoing(was, collector))],
-            touched=[change for change in collector.touched if not found.guard_of(change.path)],
-        )
-        return found.cut_off(collector.incomplete) if collector.incomplete else found
-
-    def _signed(self, change: Change, before: Change | None) -> Change:
-        """The change with its makers, of which this run is one unless it left the path alone."""
-        makers = before.makers if before else ()
-        if before is None or essence(before.new) != essence(change.new):
-            makers += (maker(self._record.id, self._record.created_at),)
-        return change._replace(makers=makers)
-
-    def _undoing(self, was: Change, collector: Collector) -> Change | None:
-        """For a path of the set before, where this one has no change: how it was put back."""
-        final = collector.final(was.path)
-        if was.path in self._put_back and (not final or essence(final.new) == essence(was.new)):
-            return was
-        final = final or Change(was.path, None, None)  # It was added, and has been removed.
-        if essence(final.new) == essence(was.new):
-            return None  # The host has it by now.
-        return self._signed(final._replace(old=essence(was.new)), was)
+    def close(self, *, failed: bool) -> None:
+        """If the job never got its verdict, its changes are kept all the same."""
+        with self._exits:
+            self.finish(Result(**ended_by("error", "the run was interrupted")._asdict()))
 
 
 def _why(error: Exception) -> str:

@@ -1,99 +1,21 @@
-"""A change set on disk: `changes.json`, and content under `blobs/` by SHA-256."""
+"""A change set on disk: `changes.json`, and its content under `blobs/`."""
 
 import fcntl
-import hashlib
-import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
 
-from .._config.errors import SandboxError
 from .._fs import state
 from .._sys import files, host
 from .._sys.files import remove
 from .._sys.forking import FileLock
-from .._wire.sparse import write_sparsely
+from .._wire.writing import write_all
 from . import changeset
+from .blobs import Blobs
 from .changeset import ChangeSet
 
-_CHUNK = 1 << 20
-_LARGEST_HELD = 32 << 20
 _SUPERSEDED = "superseded-"
-
-
-class Blobs:
-    def __init__(self, record_directory: str) -> None:
-        self.directory = record_directory + "/blobs"
-        # Those of the set that this one goes on from, which are linked and not stored again.
-        self.earlier: Blobs | None = None
-
-    def adopt(self, name: str) -> bool:
-        if not self.earlier:
-            return False
-        try:
-            os.link(
-                f"{self.earlier.directory}/{name}",
-                f"{self.directory}/{name}",
-                follow_symlinks=False,
-            )
-        except OSError as error:
-            return isinstance(error, FileExistsError)
-        return True
-
-    def add(self, chunks: Iterable[bytes | memoryview]) -> str:
-        """Content that is here already succeeds even on a full disk."""
-        state.make_directory(self.directory)
-        held: list[bytes | memoryview] = []
-        remaining, size = iter(chunks), 0
-        while self.earlier and size < _LARGEST_HELD:
-            if (chunk := next(remaining, None)) is None:
-                if self.adopt(name := hashlib.sha256(b"".join(held)).hexdigest()):
-                    return name
-                break
-            held.append(chunk)
-            size += len(chunk)
-        return self._write(itertools.chain(held, remaining))
-
-    def _write(self, remaining: Iterator[bytes | memoryview]) -> str:
-        digest, temporary = hashlib.sha256(), f"{self.directory}/.{host.new_id()}"
-
-        def hashed() -> Iterator[bytes | memoryview]:
-            for chunk in remaining:
-                digest.update(chunk)
-                yield chunk
-
-        try:
-            with open(temporary, "xb", 0) as file:
-                write_sparsely(file.fileno(), hashed())
-            os.rename(temporary, f"{self.directory}/{digest.hexdigest()}")
-        except OSError:
-            remove(temporary)
-            for chunk in remaining:
-                digest.update(chunk)
-            if not os.path.exists(f"{self.directory}/{digest.hexdigest()}"):
-                raise
-        return digest.hexdigest()
-
-    def chunks(self, name: str) -> Iterator[bytes]:
-        """Damage is reported before the end, so no file is ever finished from a bad blob."""
-        digest = hashlib.sha256()
-        try:
-            with open(f"{self.directory}/{name}", "rb", 0, opener=state.open_stored) as file:
-                while chunk := file.read(_CHUNK):
-                    digest.update(chunk)
-                    yield chunk
-        except FileNotFoundError:
-            digest.update(b"missing")
-        if digest.hexdigest() != name:
-            raise SandboxError("the change set's content is damaged; discard it with `rm`")
-
-    def disk_usage(self, name: str) -> int:
-        return os.lstat(f"{self.directory}/{name}").st_blocks * 512
-
-    def free_bytes(self) -> int:
-        space = os.statvfs(os.path.dirname(self.directory))
-        return space.f_bavail * space.f_frsize
 
 
 class Storage:
@@ -103,8 +25,9 @@ class Storage:
         self._directory = record_directory
         self._listing = record_directory + "/changes.json"
         self.blobs = Blobs(record_directory)
-        # Blobs that a later save may need.
-        self.retained: set[str] = set()
+        # The sizes of the listing as it was last written whole, and of all that was added since.
+        self._whole_bytes = self.appended_bytes = 0
+        self._swept_bytes = 0
 
     def borrow(self) -> tuple[ChangeSet, FileIO]:
         """The set, and a file to close when done with it. Raises FileNotFoundError."""
@@ -125,43 +48,55 @@ class Storage:
         except FileNotFoundError:
             return None
 
+    @property
+    def is_written(self) -> bool:
+        return bool(self._whole_bytes)
+
+    @property
+    def wants_rewriting(self) -> bool:
+        """Whether it is time for `commit`. That takes no longer than the saves since the last."""
+        is_long = self.appended_bytes > max(self._whole_bytes, 1 << 20)
+        is_wasteful = self.blobs.added_bytes > max(self._swept_bytes, 64 << 20)
+        return not self.is_written or is_long or is_wasteful
+
+    def append(self, update: bytes) -> None:
+        """Add a line to the listing. A reader takes no notice of half of one."""
+        self.blobs.sync()
+        whole_bytes, self._whole_bytes = self._whole_bytes, 0
+        with open(self._listing, "ab", 0, opener=state.open_stored) as file:
+            write_all(file.fileno(), update)
+            os.fdatasync(file.fileno())
+        self._whole_bytes = whole_bytes
+        self.appended_bytes += len(update)
+
     def commit(self, found: ChangeSet | None) -> None:
         """Put a new listing, or none, in place of the last. A failure keeps the last."""
+        self.blobs.sync()
+        data = found.encode() if found else b""
         with _locked_unless_borrowed(self._listing) as is_free:
             if not is_free:
                 with suppress(OSError):  # Not every file system has hard links.
                     os.link(self._listing, f"{self._directory}/{_SUPERSEDED}{host.new_id()}")
             if found:
-                files.write_atomically(self._listing, found.encode(), durable=True)
+                files.write_atomically(self._listing, data, durable=True)
+                files.sync(self._directory)
             else:
                 remove(self._listing)
-        self.sweep(found)
+        self._whole_bytes, self.appended_bytes = len(data), 0
+        self._swept_bytes = sum(c.new.size for c in found.changes if c.new) if found else 0
+        if not self._is_borrowed():
+            self.blobs.sweep(found.blob_names() if found else set())
+        self.blobs.added_bytes = 0
 
-    def sweep(self, current: ChangeSet | None) -> None:
-        """Remove every blob that neither the current set nor a borrowed one needs."""
-        needed = self.retained | (current.blob_names() if current else set())
+    def _is_borrowed(self) -> bool:
+        """Whether a reader still holds an earlier listing, and so needs its blobs."""
         for name in host.list_directory(self._directory):
             if name.startswith(_SUPERSEDED):
-                path = f"{self._directory}/{name}"
-                with _locked_unless_borrowed(path) as is_free:
-                    if is_free:
-                        remove(path)
-                    else:
-                        needed |= changeset.decode(state.read_stored(path)).blob_names()
-        for name in host.list_directory(self.blobs.directory):
-            if name not in needed:
-                remove(f"{self.blobs.directory}/{name}")
-
-    @contextmanager
-    def room_for_a_listing(self) -> Iterator[None]:
-        """Hold back part of a nearly full disk, so that blobs cannot take all of it."""
-        spacer = self._directory + "/spacer"
-        try:
-            with open(spacer, "xb", 0) as file, suppress(OSError):
-                os.posix_fallocate(file.fileno(), 0, min(self.blobs.free_bytes() // 4, 64 << 20))
-            yield
-        finally:
-            remove(spacer)
+                with _locked_unless_borrowed(f"{self._directory}/{name}") as is_free:
+                    if not is_free:
+                        return True
+                    remove(f"{self._directory}/{name}")
+        return False
 
 
 @contextmanager

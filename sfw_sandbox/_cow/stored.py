@@ -122,15 +122,16 @@ def _borrow(record: Record, fields: Fields) -> tuple[ChangeSet, FileIO | None]:
         if loss:
             earlier = fields.get("base")
             fix = f"go back to {earlier}, which it started from" if earlier else "run it again"
-            raise SandboxError(f"{record.id} was lost with its changes; {fix}") from None
+            raise SandboxError(f"{record.id} was lost before it saved any change; {fix}") from None
         return ChangeSet.empty(fields["directory"]), None
-    if loss and not Journal(record.path).is_snapshot_accepted():
+    is_up_to_date = fields["state"] == "lost" and found.version >= 3
+    if loss and not is_up_to_date and not Journal(record.path).is_snapshot_accepted():
         found = found.cut_off(loss)
     return completed(record, found), listing
 
 
 def _loss(fields: Fields) -> str | None:
-    """Why whatever is stored cannot be the run's last word, going by its record."""
+    """The reason that this record gives for its set being incomplete, or None."""
     if fields["state"] == "lost":
         return "its sandbox was lost, and this is an older snapshot"
     result = fields.get("result") or {}

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from .._config.caller import Caller
 from .._config.config import Config, job_choices, open_descriptors
@@ -19,10 +20,11 @@ from .._job.sources import Source
 from .._net.findings import with_hosts
 from .._runsc import cancellation
 from .._runsc.handle import Handle
-from .._runsc.lease import Attachment, Ending, Lease
+from .._runsc.lease import STORE, Attachment, Ending, Lease
 from .._runsc.plan import Plan
 from .._store.records import Record
 from .._sys.host import identity
+from .._sys.system import ExitStack
 from . import client
 from .messages import BUILD, Reply, other_build
 
@@ -60,8 +62,13 @@ class Attached(Source):
         return JobOptions(asked_for(config, Caller()), config.workdir, limits=config.limits)
 
     def acquire(self, command: Sequence[str] = (), record: Record | None = None) -> Lease:
-        lease = self.for_reading()
+        lease, refusal = self._lease()
         self._check_mounts()
+        if refusal:
+            raise SandboxError(refusal)
+        if self.plan.boot.workspace:
+            lease.attachments.append(saving := _Saving(self._record))
+            lease.exits.callback(partial(saving.close_on, lease.exits))
         return lease
 
     def _check_mounts(self) -> None:
@@ -78,26 +85,60 @@ class Attached(Source):
 
     def for_reading(self) -> Lease:
         """Files can be taken out even of a sandbox that may run no more jobs."""
+        return self._lease()[0]
+
+    def _lease(self) -> tuple[Lease, str | None]:
         if self.handle and self._process != os.getpid():
             self._attach()  # A forked child must not share its parent's locks.
         handle = self.handle
         if handle is None or not handle.is_alive():
             raise self._ended()
         lease = Lease(self.plan, handle, is_shared=True)
-        if self.plan.guards_locks or self.plan.boot.guards.hiding.is_watched:
-            reply, _ = client.ask(self._record, ("before-job",)) or (Reply(), [])
-            lease.notices += reply.get("notices", ())
-            lease.supervisors_masks = unpack(reply.get("masks", []))
+        boot, reply = self.plan.boot, Reply()
+        if self.plan.guards_locks or boot.guards.hiding.is_watched or boot.workspace:
+            patience = client.SAVING_PATIENCE if boot.workspace else client.PATIENCE
+            reply, _ = client.ask(self._record, ("before-job",), patience) or (reply, [])
+        lease.notices += reply.get("notices", ())
+        if "layer" in reply:
+            handle.meter.layer_limit, handle.meter.delivered_bytes = reply["layer"]
+        lease.supervisors_masks = unpack(reply.get("masks", []))
         lease.attachments += [Hints(), _SupervisorsView(self._record)]
         for attachment in lease.attachments:
             attachment.start(lease)
-        return lease
+        return lease, reply.get("refusal")
 
     def _ended(self) -> SandboxError:
         why = ""
         with suppress(SandboxError):
             why = f" ({client.wait(self._record, 5).status})"
         return SandboxError(f"the sandbox {self._record.id} has ended{why}; create a new one")
+
+
+class _Saving(Attachment):
+    """No result is out before the supervisor has stored what the job wrote."""
+
+    order = STORE
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._is_done = False
+
+    def _save(self) -> None:
+        self._is_done = True
+        client.ask(self._record, ("save",), client.SAVING_PATIENCE)
+
+    def finish(self, result: Result, ending: Ending) -> Result:
+        try:
+            self._save()
+        except SandboxError as error:
+            message = "; ".join(filter(None, (result.message, str(error))))
+            return result.replace(**ended_by("error", message)._asdict())
+        return result
+
+    def close_on(self, exits: ExitStack) -> None:
+        """For a file task, which has no result."""
+        if not (self._is_done or exits.failed):
+            self._save()
 
 
 class _SupervisorsView(Attachment):

@@ -14,11 +14,11 @@ from .._fs import state
 from .._job.report import ReportFile
 from .._runsc import cancellation
 from .._runsc.plan import Plan
+from .._store.connection import Connection
 from .._store.records import Fields, Record
 from .._store.registry import Registry
 from .._sys import host
 from . import detach, retries
-from .connection import Connection
 from .messages import BUILD, Reply, Request, Start
 
 PATIENCE = 15.0
@@ -62,7 +62,7 @@ def launch(
         "id": run_id,
         "kind": "run" if command else "sandbox",
         "command": command,
-        "directory": os.getcwd(),
+        "directory": os.getcwd() if sandbox else plan.advice.cwd or "/",
         "cow": bool(workspace),
         "project": workspace.directory if workspace else None,
         "base": plan.base,
@@ -166,7 +166,6 @@ def save_changes(record: Record) -> Fields:
     """Bring a live run's change set up to date, and return the record's fields as of then."""
     deadline = time.monotonic() + PATIENCE
     while (fields := record.read())["state"] in ("starting", "running") and fields.get("cow"):
-        require_supervisor(record, fields)
         # The short question comes first, so that a stopped supervisor does not hang us.
         if fields["state"] == "running" and progress(record, timeout=PATIENCE):
             answer = ask(record, ("save",), SAVING_PATIENCE)

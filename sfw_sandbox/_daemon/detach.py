@@ -7,10 +7,10 @@ import sys
 
 from .._config.errors import SandboxError, describe
 from .._fs import state
+from .._store.connection import Connection
 from .._sys import forking, system
 from .._sys.cpython import sockets
 from .._wire.signals import signal
-from .connection import Connection
 
 # It forks at once, so that the caller has no child to reap and no session in common with it.
 _START = (

@@ -5,11 +5,11 @@ import signal
 from contextlib import suppress
 
 from .._config.errors import SandboxError, UnknownIdError
+from .._store.connection import Connection
 from .._store.records import DamagedRecordError, Record
 from .._store.registry import Registry
 from .._sys import system
 from . import client
-from .connection import Connection
 
 
 def remove(registry: Registry, record: Record, *, force: bool) -> bool:

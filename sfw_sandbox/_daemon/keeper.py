@@ -16,13 +16,13 @@ from .._config.units import MIB
 from .._config.value import pack, unpack
 from .._job.reserve import Reserve
 from .._runsc.plan import BootSpec, Plan
+from .._store.connection import Connection
 from .._store.registry import Registry
+from .._store.server import Server
 from .._sys import system
 from .._sys.system import ExitStack
 from . import client, detach
-from .connection import Connection
 from .messages import Request
-from .server import Server
 
 IDLE_SECONDS = 300.0
 MAX_SPARES = 4

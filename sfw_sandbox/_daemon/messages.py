@@ -39,9 +39,12 @@ class Reply(TypedDict, total=False):
     contacted_hosts: list[str] | None
     trace: Plain | None
     ending: Plain | None
+    message: str
     # To "before-job", which comes once the guards have caught up with the host.
     notices: list[str]
     masks: list[Plain]
+    refusal: str
+    layer: tuple[float, int]
     # To "save": the run is ending, and its record will have the final set.
     too_late: bool
     # To "attach" and "take", with the handle's descriptors. `runsc` is a pid.

@@ -29,14 +29,14 @@ from .._job.sources import Cold
 from .._runsc import cancellation
 from .._runsc.lease import Lease
 from .._runsc.plan import Plan
+from .._store.connection import Connection
 from .._store.records import Fields
 from .._store.registry import Registry
+from .._store.server import Server
 from .._sys import system
 from . import detach, eviction
 from .attached import Attached
-from .connection import Connection
 from .messages import BUILD, Reply, Request, Start, other_build
-from .server import Server
 
 
 class Supervisor(Io):
@@ -95,7 +95,7 @@ class Supervisor(Io):
             plan = self._report.protect(plan)
         source = Attached(Registry().record(sandbox)) if sandbox else Cold(plan)
         with source.acquire(record=self._record) as lease:
-            self._lease = lease
+            self._lease, lease.waits_for_room = lease, True
             try:
                 if self._start["record"]["kind"] == "sandbox":
                     spec = plan.job.replace(task=("pause", plan.job.stop_signal))
@@ -154,6 +154,8 @@ class Supervisor(Io):
             if job and request[1] != signal.SIGKILL:
                 job.send_signal(request[1], "all")
             else:
+                if lease:
+                    lease.waits_for_room = False
                 self._stopping.set()
             connection.reply({})
         elif not (lease and job):
@@ -182,10 +184,14 @@ class Supervisor(Io):
 
 def _before_job(lease: Lease) -> Reply:
     lease.handle.catch_up()
-    return {
-        "notices": [notice for each in lease.attachments for notice in each.before_job()],
-        "masks": pack(lease.masks()),
-    }
+    reply = Reply(masks=pack(lease.masks()), notices=[])
+    for attachment in lease.attachments:
+        try:
+            reply["notices"] += attachment.before_job()
+        except SandboxError as error:
+            reply["refusal"] = str(error)
+    reply["layer"] = lease.handle.meter.layer_limit, lease.handle.meter.delivered_bytes
+    return reply
 
 
 def _progress(lease: Lease, job: RunningJob, since: float) -> Reply:

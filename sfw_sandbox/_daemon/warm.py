@@ -11,7 +11,7 @@ from .._fs import state
 from .._job.sources import Cold
 from .._runsc import meter
 from .._runsc.handle import Handle
-from .connection import Connection
+from .._store.connection import Connection
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -8,8 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from .. import Pool
-from .._config.caller import Caller
-from .._config.config import Config
+from .._config.config import Config, caller_for
 from .._config.errors import SandboxError
 from .._config.value import Value
 from .._fs import environment
@@ -46,8 +45,8 @@ class ClusterExecutor:
                 "--scheduler needs Dask; install sfw-sandbox with its [dask] extra"
             ) from None
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
-        caller = Caller()
-        config = environment.settled(config, caller)
+        caller = caller_for(config)
+        config = environment.settled(config, caller).replace(project=None)
         self._recipe = _Recipe(host.new_id(), config, settings, caller.cwd, size, reuse)
         connect: Any = distributed.Client
         try:

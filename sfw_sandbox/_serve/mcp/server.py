@@ -31,7 +31,7 @@ def _server(workspace: Workspace) -> MCPServer:
             open_world_hint=is_online and tool in running,
         )
         server.add_tool(
-            tools.served(tool, is_read_only=tool in reading),
+            tools.served(tool),
             description=" ".join((inspect.getdoc(tool) or "").split()),
             annotations=annotations,
             structured_output=False,

@@ -43,7 +43,7 @@ class Tools:
         self._workspace = workspace
         self._shell = "bash" if shutil.which("bash", path="/usr/bin:/bin") else "sh"
 
-    def served(self, tool: Tool, *, is_read_only: bool) -> Tool:
+    def served(self, tool: Tool) -> Tool:
         """The tool with its failures as replies, and any news ahead of its own text."""
 
         @functools.wraps(tool)
@@ -52,9 +52,6 @@ class Tools:
                 reply = await tool(**arguments)
             except SandboxError as error:
                 reply = _reply(str(error), is_error=True)
-            finally:
-                if not is_read_only:
-                    await self._workspace.save()
             news, self._workspace.news = self._workspace.news, []
             if news:
                 reply.content[:0] = _reply(" ".join(news)).content
@@ -148,8 +145,6 @@ class Tools:
         with suppress(WaitTimeoutError):
             await job.wait(min(wait, _LONGEST_WAIT), output=False)
         status = await job.status()
-        if status.status != "running":
-            await self._workspace.save()
         start = self._workspace.offsets[job_id] if offset is None else offset
         end, half = status.stdout_bytes, wording.ROOM // 2
         if end - start <= wording.ROOM:

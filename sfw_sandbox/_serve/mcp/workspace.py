@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -13,8 +12,6 @@ from . import wording
 _T = TypeVar("_T")
 
 _MOST_JOBS = 32
-# A reply waits for the changes to be saved, unless that takes longer than this.
-_QUICK_SAVE = 1.0
 _LEAST_CPU_SECONDS = 0.1
 
 
@@ -41,9 +38,6 @@ class Workspace:
         self._cpu_left = config.limits.cpu_time
         self._sessions: dict[str, aio.Session] = {}
         self._turn = asyncio.Lock()
-        self._saving: asyncio.Task[None] | None = None
-        self._is_unsaved = False
-        self._is_quick_to_save = True
         self._unfinished: set[asyncio.Task[Any]] = set()
 
     async def _to_the_end(self, work: Coroutine[Any, Any, _T]) -> _T:
@@ -95,11 +89,7 @@ class Workspace:
             self.news += await asyncio.to_thread(self._set_aside, str(self._base["from_id"]))
         config = self.config.replace(limits=limits, **self._base)
         box = await aio.Sandbox(config, id=name, on_notice=self._on_notice)
-        if self._base["continue_"]:
-            # This is now the latest run here, so the next could not go on from it if it had no set.
-            with suppress(SandboxError):
-                await asyncio.to_thread(Changes, box.id)
-        elif self._was_reviewed and not self._base["from_id"]:
+        if self._was_reviewed and not (self._base["from_id"] or self._base["continue_"]):
             # No set hands the review on, and all that the model writes from now on is unseen.
             with suppress(SandboxError):
                 await asyncio.to_thread(lambda: Changes(box.id).mark_reviewed())
@@ -188,7 +178,6 @@ class Workspace:
             await self._make_room_for_a_job()
             await box.start(argv, id=job_id, timeout=timeout)
             self.offsets[job_id] = 0
-            self._keep(asyncio.create_task(self._save_after(job_id)))
 
         try:
             await self._to_the_end(start())
@@ -218,31 +207,6 @@ class Workspace:
             known = ", ".join(self.offsets) or "none; start one with run_command(background=true)"
             raise SandboxError(f"there is no such job. The jobs are: {known}")
         return aio.Run(job_id)
-
-    async def save(self) -> None:
-        """So that a sandbox that is killed outright takes no finished work with it."""
-        if not self.config.cow:
-            return
-        self._is_unsaved = True
-        if not self._saving or self._saving.done():
-            self._saving = asyncio.create_task(self._keep_saving())
-        if self._is_quick_to_save:
-            await asyncio.wait([self._saving], timeout=_QUICK_SAVE)
-
-    async def _save_after(self, job_id: str) -> None:
-        with suppress(SandboxError):
-            await aio.Run(job_id).wait(output=False)
-        await self.save()
-
-    async def _keep_saving(self) -> None:
-        while self._is_unsaved and self._box:
-            self._is_unsaved, began = False, time.monotonic()
-            with suppress(SandboxError):  # The next call finds out why.
-                await asyncio.to_thread(Changes, self._box.id)
-            spent = time.monotonic() - began
-            self._is_quick_to_save = spent < _QUICK_SAVE
-            if not self._is_quick_to_save:
-                await asyncio.sleep(3 * spent)  # The model's commands need the machine too.
 
     async def close(self) -> list[dict[str, Any] | None]:
         """Returns what each report says of the changes that are kept."""

@@ -12,10 +12,8 @@ from .._wire import messages
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Mapping, Sequence
     from typing import Any
-
-    from .messages import Reply, Request
 
 
 class Connection:
@@ -57,11 +55,11 @@ class Connection:
             for message in decoder.feed(data):
                 return message, descriptors
 
-    def ask(self, request: Request, build: int = 0) -> tuple[Reply, list[int]]:
+    def ask(self, request: tuple[Any, ...], build: int = 0) -> tuple[Any, list[int]]:
         self.send((build, *request))
         return self.receive()
 
-    def reply(self, reply: Reply, descriptors: Sequence[int] = ()) -> None:
+    def reply(self, reply: Mapping[str, object], descriptors: Sequence[int] = ()) -> None:
         self.send(reply, descriptors)
 
     def wait_for_end(self) -> None:
