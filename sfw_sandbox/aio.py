@@ -19,7 +19,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 from ._api import background, calls, files, pool, sandbox, session
 from ._config.caller import Caller
 from ._config.checks import check_id
-from ._config.config import Config, checked_config
+from ._config.config import Config, caller_for, checked_config
 from ._config.errors import SandboxError
 from ._config.limits import pool_size
 from ._config.types import Argv, Notifier, StrPath
@@ -255,7 +255,8 @@ class Pool(_Wrapper[pool.Pool]):
     ) -> None:
         self._size = pool_size(size, reuse)
         # The variables and the directory are those of this moment, not of the thread's.
-        config, caller = checked_config(config), Caller(os.fspath(directory) if directory else None)
+        config = checked_config(config)
+        caller = Caller(os.fspath(directory)) if directory else caller_for(config)
 
         def make() -> None:
             made = pool.Pool.__new__(pool.Pool)

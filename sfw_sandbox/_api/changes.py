@@ -4,15 +4,20 @@ import os
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
-from .._config.caller import Caller
+from .._config.config import Config, caller_for
 from .._config.errors import ConflictError, SandboxError, describe, printable
 from .._config.result import REPORT_VERSION
+from .._config.types import StrPath
 from .._cow import apply, patch, stacking, stored, summary, times
-from .._cow.changeset import Change, ChangeSet, Node, is_directory
+from .._cow.changeset import Change, ChangeSet, Node, essence, is_directory
+from .._cow.commits import Commit, History, Tip
 from .._cow.hosttree import HostTree
 from .._cow.journal import Journal, contents_of
+from .._cow.merging import Merged
+from .._cow.preflight import Preflight
 from .._cow.selection import Selection
 from .._cow.standing import Standing
 from .._cow.storage import Storage
@@ -25,15 +30,16 @@ _TAKEN_BACK = "it was applied before, and has changed on the host since; --force
 
 
 class Changes:
-    """A change set: that of `id`, or else that of the latest `cow` run in the working directory.
+    """A change set: that of `id`, or else that of the latest `cow` run in the working directory,
+    or in `project`.
 
     For a live sandbox it holds the changes up to the moment when this object is made.
 
     incomplete: None, or why the set is not all that the run did. Such a set deletes nothing.
     """
 
-    def __init__(self, id: str | None = None) -> None:
-        caller = Caller()
+    def __init__(self, id: str | None = None, *, project: StrPath | None = None) -> None:
+        caller = caller_for(Config(project=project))
         self._record = Registry().record(stored.latest(caller.cwd) if id is None else id)
         self.id = self._record.id
         self._storage = Storage(self._record.path)
@@ -46,9 +52,40 @@ class Changes:
         may_be_planted = caller.in_project(os.path.realpath(state.path()))
         if may_be_planted and not caller.in_project(self.directory):
             raise SandboxError(f"{self.id} is for {self.directory}; change to that directory")
-        if self._set.put_back:
-            with suppress(SandboxError, OSError), self._tree() as tree:
+        with suppress(SandboxError, OSError), self._tree() as tree:
+            if self._set.put_back:
                 self._set = self._standing().with_put_back(tree)
+            self._set = self._standing().with_late_secrets(tree)
+
+    @cached_property
+    def _history(self) -> History:
+        return History(self._set, self._storage.blobs)
+
+    def _commits(self) -> list[Commit]:
+        """None are listed if they cannot be read. `apply` then says why."""
+        with suppress(SandboxError, OSError):
+            tips = self._history.tips(self._standing().is_written, with_tags=True)
+            with self._history.opened(tips):
+                return self._history.listed(tips)
+        return []
+
+    def _merges(
+        self, changes: list[Change], standing: Standing, tree: HostTree
+    ) -> dict[str, Merged]:
+        edits = [c for c in changes if c.old and c.new and not self._set.guard_of(c.path)]
+        edits = [change for change in edits if essence(change.old) != essence(change.new)]
+        checked = Preflight(tree, edits)
+        conflicts = set(checked.conflicts(standing.journal))
+        found = standing.merges([c for c in checked.pending if c.path in conflicts], tree)
+        # What was applied before, and has been taken out again, does not come back unasked.
+        repeats = {change.path for change in edits if standing.journal.has_written(change)}
+        return {p: m for p, m in found.items() if p not in repeats or m.content == m.hosts}
+
+    def _would_merge(self, shown: ChangeSet) -> list[str]:
+        with suppress(SandboxError, OSError), self._tree() as tree:
+            standing = self._standing()
+            return _merged_paths(self._merges(standing.rebased(shown.changes), standing, tree))
+        return []
 
     def _standing(self) -> Standing:
         return Standing(self._record, self._set)
@@ -62,7 +99,7 @@ class Changes:
     def already_applied(self) -> bool:
         """Whether `apply` has written all that it would take from this set."""
         standing = self._standing()
-        has_begun = any(map(standing.is_written, self._set.changes)) or standing.journal.written
+        has_begun = any(map(standing.is_written, self._set.changes)) or standing.journal.was_applied
         return bool(has_begun) and all(map(standing.is_written, self._unprotected()))
 
     def _unprotected(self) -> list[Change]:
@@ -80,6 +117,8 @@ class Changes:
             "incomplete": self.incomplete,
             "already_applied": self.already_applied,
             "left_out": self._set.left_out,
+            "merged": self._would_merge(shown),
+            "commits": self._commits(),
         }
 
     def summary(self, only: Sequence[str] = (), *, exclude: Sequence[str] = ()) -> dict[str, Any]:
@@ -104,6 +143,7 @@ class Changes:
                 "old": side(change.old),
                 "new": side(change.new),
                 "protected": self._set.guard_of(change.path) is not None,
+                "history": change.path in self._history.changes,
             }
             for change in shown.significant()
         ]
@@ -159,10 +199,10 @@ class Changes:
 
     @property
     def outdated(self) -> list[str]:
-        """The paths that the host has changed too, which keep a run from going on from this set."""
+        """The paths that cannot be merged with the host's, so that no run can go on from here."""
         try:
             with self._tree() as tree:
-                return self._standing().outdated(tree)
+                return self._standing().go_on(tree, self._set.secrets.__contains__)[2]
         except OSError as error:
             raise SandboxError(f"cannot read the project ({printable(describe(error))})") from None
 
@@ -206,13 +246,15 @@ class Changes:
         force: bool = False,
         digest: str | None = None,
         exclude: Sequence[str] = (),
+        commits: bool = True,
     ) -> dict[str, Any]:
         """Write the changes, or those that match a glob in `only` and none in `exclude`.
 
         Raises `ConflictError`, having written nothing, if the set has another digest than
-        `digest`; and, unless `force` is true, if it is incomplete or a target has changed since
-        the run began. Returns the paths `applied`, those `left_out` with reasons, and whether the
-        set was `already_applied`.
+        `digest`; and, unless `force` is true, if it is incomplete or a target has changed on the
+        host in a way that cannot be merged. Returns the paths `applied`, those of them that were
+        `merged`, those `left_out` with reasons, the `commits` that were brought, and whether it
+        was `already_applied`.
         """
         if digest is not None and digest != self.digest:
             raise ConflictError(
@@ -226,46 +268,101 @@ class Changes:
                 "file of the same name",
                 [item["path"] for item in self._set.left_out],
             )
-        selection = Selection(only, exclude)
-        selected, guarded = apply.select(self._set, selection)
         try:
             with self._one_at_a_time(), self._tree() as tree:
-                already_applied, standing = self.already_applied, self._standing()
-                guarded += [
-                    {"path": path, "reason": "a later run undid what an applied set wrote there"}
-                    for path in standing.left_undone(tree)
-                ]
-                selected = standing.rebased(selected)
-                if not force:
-                    taken_back = dict.fromkeys(standing.taken_back(selected, tree), _TAKEN_BACK)
-                    selected = [change for change in selected if change.path not in taken_back]
-                    guarded += [{"path": path, "reason": why} for path, why in taken_back.items()]
-                    selected, spared = apply.spare_moved_files(self._set, selected, tree)
-                    guarded += spared
-                application = apply.Application(
-                    tree,
-                    self.directory,
-                    self._storage.blobs,
-                    standing.journal,
-                    times.past_host_builds(selected, self._set, tree),
-                    self._touched(only, exclude),
-                    force=force,
-                )
-                application.write()
-                put_back = [change for change in self._set.put_back if selection.takes(change.path)]
-                standing.ledger.note([*selected, *put_back])
+                outcome = self._apply(tree, Selection(only, exclude), force=force, commits=commits)
         except OSError as error:
             raise SandboxError(
                 f"cannot apply ({printable(describe(error))}); fix that, and apply again to finish"
             ) from None
+        with suppress(SandboxError):  # A live sandbox then follows the host in all of that.
+            client.save_changes(self._record)
+        return outcome
+
+    def _apply(
+        self, tree: HostTree, selection: Selection, *, force: bool, commits: bool
+    ) -> dict[str, Any]:
+        history, standing = self._history, self._standing()
+        already_applied = self.already_applied
+        selected, left_out = apply.select(self._set, selection, history.changes)
+        is_whole = all(selection.takes(change.path) for change in self._unprotected())
+        left_out += [
+            {"path": path, "reason": "a later run undid what an applied set wrote there"}
+            for path in standing.left_undone(tree)
+        ]
+        selected = standing.rebased(selected)
+        if not force:
+            taken_back = dict.fromkeys(standing.taken_back(selected, tree), _TAKEN_BACK)
+            selected = [change for change in selected if change.path not in taken_back]
+            left_out += [{"path": path, "reason": why} for path, why in taken_back.items()]
+            selected, spared = apply.spare_moved_files(self._set, selected, tree)
+            left_out += spared
+        merges = self._merges(selected, standing, tree)
+        for merged in merges.values():
+            self._storage.blobs.hold(merged.content)
+        written = [merges[c.path].change if c.path in merges else c for c in selected]
+        application = apply.Application(
+            tree,
+            self.directory,
+            self._storage.blobs,
+            standing.journal,
+            times.past_host_builds(written, self._set, tree),
+            [c for c in self._touched((), ()) if selection.takes(c.path)],
+            force=force,
+        )
+        is_named = selection.names(".git/refs", ".git")
+        takes_commits = (
+            commits and (is_whole or selection.takes(".git/refs")) and not self.incomplete
+        )
+        takes_commits = takes_commits and not selection.excludes(".git/refs")
+        tips = self._tips(standing, left_out, takes_commits=takes_commits, with_tags=is_named)
+        with history.opened(tips):
+            self._fetch(tips)
+            application.write([change for change in selected if change.path in merges])
+            brought = history.bring(tips, self.id, moves_current=is_whole or is_named)
+        is_finished = takes_commits and (is_whole or is_named)
+        if references := history.settled_by(tips, with_tags=is_named) if is_finished else []:
+            standing.journal.finish(references)
+        left_out += history.left_behind(standing.is_written, selected, with_tags=is_named)
+        put_back = [change for change in self._set.put_back if selection.takes(change.path)]
+        standing.ledger.note([*selected, *put_back, *references])
         kept = {item["path"] for item in application.left_out}
         counted = {change.path for change in self._set.significant()} - kept
         return {
             "id": self.id,
             "applied": [change.path for change in application.pending if change.path in counted],
-            "left_out": [*self._set.left_out, *guarded, *application.left_out],
+            "merged": _merged_paths(merges),
+            "commits": brought,
+            "left_out": [*self._set.left_out, *left_out, *application.left_out],
             "already_applied": already_applied,
         }
+
+    def _tips(
+        self,
+        standing: Standing,
+        left_out: list[dict[str, str]],
+        *,
+        takes_commits: bool,
+        with_tags: bool,
+    ) -> list[Tip]:
+        """Those to bring. Any that stay behind get an entry in `left_out`."""
+        try:
+            tips = self._history.tips(standing.is_written, with_tags=with_tags)
+        except SandboxError as error:
+            if takes_commits:
+                raise _without_commits(error) from None
+            return []
+        if tips and not takes_commits:
+            branches = ", ".join(tip.label for tip in tips[:5])
+            why = f"the run's commits on {branches} stay in the set; a plain apply brings them"
+            left_out.append({"path": ".git", "reason": why})
+        return tips if takes_commits else []
+
+    def _fetch(self, tips: list[Tip]) -> None:
+        try:
+            self._history.fetch(tips)
+        except SandboxError as error:
+            raise _without_commits(error) from None
 
     @contextmanager
     def _one_at_a_time(self) -> Iterator[None]:
@@ -275,3 +372,14 @@ class Changes:
         with FileLock(self._record.path + "/lock", os.O_RDWR | os.O_CREAT) as lock:
             lock.acquire()
             yield
+
+
+def _merged_paths(merges: dict[str, Merged]) -> list[str]:
+    return [path for path, merged in merges.items() if merged.content != merged.hosts]
+
+
+def _without_commits(error: SandboxError) -> SandboxError:
+    return SandboxError(
+        f"cannot bring the run's commits, as {error}, so nothing was written; put that right, "
+        "or add --no-commits"
+    )

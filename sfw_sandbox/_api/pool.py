@@ -13,7 +13,7 @@ from .._code.preloading import Preloaded, checked_modules
 from .._code.results import CodeResult
 from .._code.snippets import chosen_program, for_snippets
 from .._config.caller import Caller
-from .._config.config import Config, checked_config
+from .._config.config import Config, caller_for, checked_config
 from .._config.errors import SandboxError
 from .._config.limits import pool_size
 from .._config.options import EXCLUSIVE, in_scope
@@ -51,7 +51,7 @@ class Pool:
         python: StrPath | None = None,
         preload: Sequence[str] = (),
     ) -> None:
-        caller = Caller(os.fspath(directory) if directory else None)
+        caller = Caller(os.fspath(directory)) if directory else caller_for(checked_config(config))
         self._set_up(checked_config(config), size, reuse, caller, interpreters, python, preload)
 
     def _set_up(

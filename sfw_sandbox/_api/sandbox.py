@@ -12,9 +12,9 @@ from .._config.result import Result
 from .._config.types import Argv, JobLimits, Notifier, StrPath, Variables
 from .._daemon import client
 from .._daemon.attached import Attached
-from .._daemon.connection import Connection
 from .._job.commands import JobOptions
 from .._job.sources import prepare
+from .._store.connection import Connection
 from .._store.registry import Registry
 from .background import Run, start_job
 from .calls import CodeCall, CodeKeywords, CommandCall, JobKeywords, RunKeywords

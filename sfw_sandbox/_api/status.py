@@ -13,7 +13,7 @@ from .._store.records import Record
 
 _FIGURES = (
     *("cpu_seconds", "peak_memory_mib", "memory_mib"),
-    *("denied_hosts", "contacted_hosts", "trace"),
+    *("denied_hosts", "contacted_hosts", "trace", "message"),
 )
 
 

@@ -6,22 +6,30 @@ looks as it should is skipped, so an interrupted apply is finished by running it
 
 import errno
 import os
+from collections.abc import Container
 
-from .._config.errors import ConflictError, SandboxError, printable
+from .._config.errors import SandboxError, printable
 from . import times
+from .blobs import Blobs
 from .changeset import Change, ChangeSet, Node, is_directory
 from .hosttree import HostTree
 from .journal import Journal
 from .preflight import Preflight, above
 from .selection import Selection
-from .storage import Blobs
 
 
-def select(changes: ChangeSet, selection: Selection) -> tuple[list[Change], list[dict[str, str]]]:
-    """The changes to apply, and the guarded paths that were left out."""
+def select(
+    changes: ChangeSet, selection: Selection, history: Container[str] = ()
+) -> tuple[list[Change], list[dict[str, str]]]:
+    """The changes to apply, and the guarded paths that were left out.
+
+    Git's `history` is neither, since commits come back in their own way.
+    """
     chosen, guarded = set(), {}
     for change in selection.among(changes.changes):
         guard = changes.guard_of(change.path)
+        if change.path in history:
+            continue
         if guard and guard in changes.secrets:
             guarded[guard] = (
                 f"the run did not see its secrets; to change it, run with --show {guard}"
@@ -45,13 +53,6 @@ def spare_moved_files(
     """Take out the deletions whose content the run put only in a protected path that stays out."""
     chosen = {change.path for change in selected}
     withheld = [c for c in changes.changes if c.path not in chosen and changes.guard_of(c.path)]
-    for change in withheld:
-        if change.new and change.path.endswith(".git/refs/stash") and selected:
-            raise ConflictError(
-                "the run stashed work in git's directory, which is protected, so nothing was "
-                f"written; add --only . --only {changes.guard_of(change.path)}, or --force",
-                [change.path],
-            )
     written = {change.new.content for change in selected if change.new}
     hiding: dict[int, dict[str, str]] = {}
     for path, new in ((change.path, change.new) for change in withheld):
@@ -88,10 +89,12 @@ class Application:
         self._journal = journal
         self._changes = changes
         self._checked = Preflight(tree, changes)
-        self._link_groups: dict[str, str] = {}
+        self._link_groups: dict[Node, str] = {}
         self.pending = self._checked.pending
         self.left_out: list[dict[str, str]] = []
-        if not force:
+        if force:
+            self._checked.refuse_overwritten_history(journal)
+        else:
             self._checked.refuse_conflicts(journal)
         self._checked.refuse_obstacles(directory)
         self._checked.check_content(blobs)
@@ -107,8 +110,11 @@ class Application:
         self._times = times.of_directories([*changes, *there], tree)
         self._times |= {c.path: c.mtime for c in self._retimed if c.mtime is not None}
 
-    def write(self) -> None:
-        """Deletions come last, so that a file that was moved is never in neither place."""
+    def write(self, merged: list[Change]) -> None:
+        """Deletions come last, so that a file that was moved is never in neither place.
+
+        `merged` has the set's own versions of the files that were merged, for the journal.
+        """
         self._journal.begin(self.pending)
         before = self._checked.node
         for change in self.pending:
@@ -142,7 +148,7 @@ class Application:
         for path, time in self._times.items():
             self._tree.set_time(path, time)
         # A live sandbox must not take a new time for a change by the host.
-        self._journal.finish([*self._changes, *self._retimed])
+        self._journal.finish([*self._changes, *self._retimed, *merged])
 
     def _put(self, path: str, new: Node, mtime: int | None, *, is_cleared: bool) -> None:
         name = os.fsencode(path)
@@ -158,12 +164,12 @@ class Application:
         elif not self._link_to_twin(path, new):
             self._tree.write_file(name, self._blobs.chunks(new.content), new.mode, mtime)
             if new.link_group:
-                self._link_groups[new.link_group] = path
+                self._link_groups[new] = path
 
     def _link_to_twin(self, path: str, new: Node) -> bool:
-        if new.link_group not in self._link_groups:
+        if new not in self._link_groups:
             return False
-        twin = self._link_groups[new.link_group]
+        twin = self._link_groups[new]
         try:
             self._tree.make_hard_link(os.fsencode(path), os.fsencode(twin))
         except OSError:

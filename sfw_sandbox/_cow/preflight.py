@@ -6,10 +6,10 @@ import stat
 
 from .._config.errors import ConflictError, SandboxError, printable
 from .._sys import paths
-from .changeset import Change, Node, in_order, is_directory
+from .blobs import Blobs
+from .changeset import GIT_HISTORY, Change, Node, in_order, is_directory
 from .hosttree import HostTree
 from .journal import Journal
-from .storage import Blobs
 
 
 def above(path: str) -> list[str]:
@@ -55,7 +55,22 @@ class Preflight:
         found = self.conflicts(journal)
         is_repeat = any(map(journal.has_written, self.pending))
         since = "it was already applied" if is_repeat else "the run began"
-        _refuse(found, f"changed on the host since {since}", "review, then add --force")
+        fix = (
+            "leave it out with --exclude PATH and take what you need from `sfw-sandbox diff --only "
+            "PATH`, or write over your version with --force"
+        )
+        _refuse(found, f"changed on the host since {since}", fix)
+
+    def refuse_overwritten_history(self, journal: Journal) -> None:
+        """In a repository within the project. No flag may drop a commit of the host's."""
+        found = [
+            path
+            for path in self.conflicts(journal)
+            if GIT_HISTORY.fullmatch(
+                re.sub(r".*\.git/(modules/.+?/(?=[a-z-]+s/|\w+$))?", ".git/", path)
+            )
+        ]
+        _refuse(found, "has moved on in git on the host", "leave that repository out")
 
     def _conflicts(self, change: Change, journal: Journal) -> bool:
         now, old = self.node(change.path), change.old

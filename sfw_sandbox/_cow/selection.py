@@ -46,6 +46,9 @@ class Selection:
         is_named = not self._only.globs or self._only.matching(path)
         return bool(is_named) and not self._exclude.matching(path)
 
+    def excludes(self, path: str) -> bool:
+        return bool(self._exclude.matching(path))
+
     def names(self, path: str, guard: str) -> bool:
         """Naming a guard means spelling it out: a wildcard that happens to match does not count."""
         starts = (re.split(r"[*?\[]", glob)[0] for glob in self._only.matching(path))

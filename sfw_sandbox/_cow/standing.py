@@ -1,18 +1,22 @@
 """Where a stored set stands now: what of it has been applied, and what the host has overtaken."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from .._config.errors import SandboxError
-from .._fs import gitindex
+from .._fs import secretnames
+from .._fs.hiding import Hiding, Judge
 from .._store.records import Record
 from .._sys import paths
-from . import stored
-from .changeset import GIT_INDEX, Change, ChangeSet, essence, in_order
+from . import merging, stored
+from .blobs import Blobs
+from .changeset import GIT_HISTORY, GIT_INDEX, GIT_REFERENCE, Change, ChangeSet, essence, in_order
 from .hosttree import HostTree
 from .journal import Journal
 from .ledger import Ledger
+from .merging import Merged
 from .preflight import Preflight
-from .storage import Blobs, Storage
+from .storage import Storage
 
 
 class Standing:
@@ -76,37 +80,69 @@ class Standing:
         """What a run that goes on from this set starts with. All else follows the host."""
         changes = [change for change in self._set.changes if not self.is_written(change)]
         in_git = [change for change in changes if paths.within(change.path, ".git")]
-        indexes = [change for change in in_git if GIT_INDEX.fullmatch(change.path)]
-        refreshed = {c.path for c in indexes if indexes == in_git or self._is_refreshed(c)}
-        return [change for change in changes if change.path not in refreshed]
+        if all(GIT_INDEX.fullmatch(change.path) for change in in_git) and self._set.version < 3:
+            return [change for change in changes if change not in in_git]  # It was only refreshed.
+        return changes
 
-    def _is_refreshed(self, index: Change, tree: HostTree | None = None) -> bool:
-        """Whether the run's index, or with `tree` the host's, stages what the original did."""
-        old, new = index.old, tree.node(index.path) if tree else index.new
-        if not (old and new and old.content and old.type == new.type == "file"):
-            return False
-        chunks = tree.chunks(index.path) if tree else self._blobs.chunks(new.content)
-        directory = gitindex.git_directory(self._set.directory)
-        original = gitindex.Index(directory, b"".join(self._blobs.chunks(old.content)))
-        return original.stages_the_same_as(gitindex.Index(directory, b"".join(chunks)))
+    def merges(self, changes: list[Change], tree: HostTree) -> dict[str, Merged]:
+        """For each of these that can be merged with what the host has now."""
+        stack = [Blobs(record.path) for record, _ in stored.stack(self._record)[:-1]]
+        own = {change.path for change in self._set.changes if not self.is_written(change)}
 
-    def outdated(self, tree: HostTree) -> list[str]:
-        """Paths where such a run would get an old copy of what the host has changed."""
+        def read(name: str) -> bytes:
+            return next((blobs for blobs in stack if blobs.has(name)), self._blobs).content(name)
+
+        found = {change.path: merging.merge(change, tree, read, own) for change in changes}
+        return {path: merged for path, merged in found.items() if merged}
+
+    def with_late_secrets(self, tree: HostTree) -> ChangeSet:
+        """The host may have put a secret into a file since the run changed it."""
+        found, judge = self._set, Judge(Hiding([tree.real_path(""), tree.real_path(".git")]))
+        shown = (self._record.read().get("reach") or {}).get("masks", ())
+        late = [
+            change.path
+            for change in found.changes
+            if secretnames.kind_of("/" + change.path) and not found.guard_of(change.path)
+            if not self.is_written(change)
+            if not tree.matches(change.path, tree.node(change.path), change.old)
+            if f"show {(real := tree.real_path(change.path))}" not in shown and judge.mask_for(real)
+        ]
+        return found._replace(hidden=[*found.hidden, *late], secrets=[*found.secrets, *late])
+
+    def go_on(
+        self, tree: HostTree, is_hidden: Callable[[str], object]
+    ) -> tuple[list[Change], dict[str, Merged], list[str]]:
+        """For a run that starts from this set: its changes, the merges among them, and conflicts.
+
+        Git's own files stay the run's, as they would in a sandbox that had never ended. So does
+        a file that `is_hidden`, since a merge would show the host's.
+        """
+        carried = {change.path: change for change in self.carried()}
+        checked = Preflight(tree, self.rebased(list(carried.values())))
+        conflicts = dict.fromkeys(checked.conflicts(self.journal))
+        conflicts = {path: None for path in conflicts if not is_hidden(path)}
+        clashing = [change for change in checked.pending if change.path in conflicts]
+        merged = self.merges(clashing, tree) if clashing else {}
+        changes = [
+            merged[c.path].change if c.path in merged else carried[c.path] for c in checked.pending
+        ]
+        outdated = [
+            path for path in conflicts if not (path in merged or GIT_HISTORY.fullmatch(path))
+        ]
         changes = [
             change
-            for change in self.rebased(self.carried())
-            # An editor's `git status` is no change.
-            if change.stale
-            or not (GIT_INDEX.fullmatch(change.path) and self._is_refreshed(change, tree))
+            for change in changes
+            if essence(change.old) != essence(change.new) or change.stale
         ]
-        checked = Preflight(tree, changes)
-        return list(dict.fromkeys([*checked.conflicts(self.journal), *checked.obstacles()]))
+        return changes, merged, list(dict.fromkeys([*outdated, *checked.obstacles()]))
 
     def unapplied(self) -> list[Change]:
+        """Of git's own files, only a branch is work: objects and logs go with those."""
         return [
             change
             for change in self.carried()
-            if not GIT_INDEX.fullmatch(change.path) and not self.ledger.is_superseded(change)
+            if not GIT_HISTORY.fullmatch(change.path) or GIT_REFERENCE.fullmatch(change.path)
+            if not self.ledger.is_superseded(change)
         ]
 
 

@@ -2,10 +2,12 @@
 
 import itertools
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -66,6 +68,10 @@ def _show_on_terminal(changes: Changes, facts: dict[str, Any], globs: dict[str, 
     show(itertools.chain([summary], first, drawn))
 
 
+def _commit_line(commit: dict[str, str]) -> str:
+    return f"{commit['id'][:10]} on {commit['branch']}: {commit['subject']}"
+
+
 def remark_on(facts: dict[str, Any]) -> None:
     """Say what the list of changes does not show by itself."""
     if facts["incomplete"]:
@@ -80,21 +86,22 @@ def remark_on(facts: dict[str, Any]) -> None:
 @options.flag("--stat", help="List the changed paths only.")
 @options.flag("--summary", help="Fit a screen: what could run later first, and bulk as counts.")
 @options.selection
+@options.named("project")
 @options.as_json
 @options.optional_id
 def diff_command(
-    run_id: str | None, stat: bool, summary: bool, as_json: bool, **globs: Any
+    run_id: str | None, project: str | None, stat: bool, summary: bool, as_json: bool, **globs: Any
 ) -> None:
     """Show what a --cow run changed.
 
     Without ID, it takes the latest --cow run in this directory. On a terminal it is coloured,
     with control characters escaped; a long one starts with the summary, in your PAGER. Piped, it
-    is a patch for git apply. Changes to .git and to hidden paths are only listed, by --stat and
-    --json.
+    is a patch for git apply. Commits are listed on stderr. Other changes to .git, and those to
+    hidden paths, are only listed, by --stat and --json.
     """
     if stat and summary:
         raise SandboxError("--stat lists what --summary would fold; give only one of them")
-    changes = Changes(run_id)
+    changes = Changes(run_id, project=project)
     facts = changes.summary(**globs) if summary else changes.to_dict(**globs)
     if as_json:
         printing.print_json(facts)
@@ -107,6 +114,7 @@ def diff_command(
         rows = [
             [tables.Styled(item["change"], _COLOURS[item["change"]]), item["path"], _describe(item)]
             for item in facts["changes"]
+            if not item["history"]
         ]
         tables.show(["CHANGE", "PATH", "DETAIL"], rows)
         print(", ".join(f"{facts[verb]} {verb}" for verb in ("added", "changed", "deleted")))
@@ -118,10 +126,12 @@ def diff_command(
             with open(1, "wb", 1 << 16, closefd=False) as stdout:
                 for _, lines in changes.patches(**globs):
                     stdout.writelines(lines)
-        if protected := sum(item["protected"] for item in facts["changes"]):
+        if protected := sum(i["protected"] and not i["history"] for i in facts["changes"]):
             unshown.append(f"{protected} in .git or hidden paths: --stat lists them")
     changes.mark_reviewed(**globs)
     sys.stdout.flush()
+    printing.say_some("commit", [_commit_line(commit) for commit in facts["commits"]])
+    printing.say_some("apply will merge", [f"{p} with your edits" for p in facts["merged"]])
     printing.say_some("left out", unshown)
     remark_on(facts)
 
@@ -132,6 +142,8 @@ def diff_command(
     "-f", "--force", help="Overwrite what changed on the host, or write an incomplete set."
 )
 @click.option("--digest", metavar="DIGEST", help="Apply only the set that diff --json gave this.")
+@options.flag("--no-commits", help="Write the files, and leave git's branches as they are.")
+@options.named("project")
 @options.as_json
 @options.optional_id
 def apply_command(
@@ -140,30 +152,47 @@ def apply_command(
     exclude: tuple[str, ...],
     force: bool,
     digest: str | None,
+    no_commits: bool,
+    project: str | None,
     as_json: bool,
 ) -> None:
     """Write a --cow run's changes to the host.
 
-    Without ID, it takes the latest --cow run in this directory. After a conflict nothing is
-    written. An interrupted apply can be run again. Changes to .git and to hidden paths are left
-    out unless --only spells them out. Files get the times that the run gave them.
+    Without ID, it takes the latest --cow run in this directory. Edits are merged with your own,
+    and the run's commits come to your branches. After a conflict nothing is written. An interrupted
+    apply can be run again. Other changes to .git, and those to hidden paths, are left out unless
+    --only spells them out.
     """
-    changes = Changes(run_id)
+    changes = Changes(run_id, project=project)
     if digest is None and (os.isatty(0) or os.isatty(1)) and changes.changed_since_review:
         raise ConflictError(
             f"{changes.id} has changed since the last diff, so nothing was written; "
             f"see `sfw-sandbox diff {changes.id}` first"
         )
-    outcome = changes.apply(only, force=force, digest=digest, exclude=exclude)
+    outcome = changes.apply(
+        only, force=force, digest=digest, exclude=exclude, commits=not no_commits
+    )
     if as_json:
         printing.print_json(outcome)
         return
-    remark_on(changes.to_dict() | {"already_applied": outcome["already_applied"]})
+    if not outcome["applied"] or changes.incomplete:
+        remark_on(changes.to_dict() | {"already_applied": outcome["already_applied"]})
+    printing.say_some("merged", [f"{path} with your edits" for path in outcome["merged"]])
     printing.say_some("left out", [f"{i['path']}: {i['reason']}" for i in outcome["left_out"]])
     count = len(outcome["applied"])
     print(
         f"Applied {count} {'change' if count == 1 else 'changes'} to {printable(changes.directory)}"
     )
+    for branch, count in Counter(commit["branch"] for commit in outcome["commits"]).items():
+        print(_brought(printable(branch), count))
+
+
+def _brought(branch: str, count: int) -> str:
+    if re.fullmatch(r"sandbox/[^/]+/stash(-\d+)?", branch):
+        return f"Brought a stash; take it with `git stash apply {branch}`"
+    said = f"Brought {count} {'commit' if count == 1 else 'commits'} to {branch}"
+    why = ", since no branch of yours can simply move there; merge it, or pick from it"
+    return said + why if branch.startswith("sandbox/") else said
 
 
 _NOT_FOUND = 127

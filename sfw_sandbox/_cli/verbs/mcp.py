@@ -1,13 +1,12 @@
 """`sfw-sandbox mcp`."""
 
-import os
 from functools import cache, partial
 from typing import Any
 
 import click
 
 from ... import dry_run
-from ..._config.config import config_from
+from ..._config.config import caller_for, config_from
 from ..._config.errors import require_extra
 from ..._config.options import Options
 from ..._sys import paths
@@ -32,7 +31,8 @@ def command(**given: Any) -> int:
     """
     chosen = with_profile(Options(**given, detach=True))
     facts = dry_run(None, config_from(chosen))
-    if chosen.cow is None and any(map(_is_read_only_project, facts["mounts"])):
+    here = caller_for(config_from(chosen)).cwd
+    if chosen.cow is None and any(_is_read_only_project(here, mount) for mount in facts["mounts"]):
         chosen = chosen.replace(cow=True)
     if chosen.dry_run:
         return show_plan(chosen, None)
@@ -46,9 +46,9 @@ def command(**given: Any) -> int:
     return 0
 
 
-def _is_read_only_project(mount: dict[str, str]) -> bool:
+def _is_read_only_project(workdir: str, mount: dict[str, str]) -> bool:
     return (
         mount["origin"] == "project"
         and mount["mode"] == "ro"
-        and paths.within(os.getcwd(), mount["destination"])
+        and paths.within(workdir, mount["destination"])
     )

@@ -56,6 +56,8 @@ def ps_command(as_json: bool) -> None:
     for entry in found:
         if entry.status == "damaged":
             printing.say(str(entry.message))
+        elif entry.status == "running" and entry.message:
+            printing.say(f"{entry.id}: {entry.message}")
 
 
 @click.command("status")
