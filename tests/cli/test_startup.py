@@ -13,7 +13,8 @@ ALLOWED = {"__future__", "_ctypes", "_socket", "errno", "fcntl", "gc", "pwd", "r
 ON_THE_WAY = {
     "_cli": "entry jobs printing profiled recall verbs verbs.run",
     "_api": "foreground",
-    "_daemon": "connection detach warm",
+    "_daemon": "detach warm",
+    "_store": "connection",
     "_job": "commands execute inputs io orders outputs passthrough planner running sources "
     "verdicts watchdog",
     "_explain": "hinting",

@@ -52,8 +52,8 @@ def test_a_change_on_the_host_is_never_undone(files, when, inside, outside, path
 
 def test_a_directory_moved_into_one_that_the_run_replaced_is_kept(files):
     during(files, "rm -r d; mkdir d", "mv ../other d/")
-    assert_refused(files("apply"), "d/other")
-    assert (files.project / "d/other/sub/b").exists()
+    assert files("apply").returncode == 0
+    assert sorted(tree(files.project / "d")) == ["other", "other/a", "other/sub", "other/sub/b"]
 
 
 def test_other_work_in_the_same_directories_is_no_conflict(files):
@@ -127,7 +127,8 @@ def test_what_apply_wrote_is_no_conflict_for_a_live_sandbox(files):
         files("exec", "box", "sh", "-c", script)
         assert files("apply").returncode == 0, script
     (files.project / "n/b").unlink()
-    assert_refused(files("apply"), "n/b")
+    assert files.json("apply", "--json")["applied"] == []
+    assert files("exec", "box", "ls", "n").stdout == "a\n"
 
 
 def test_a_file_that_the_host_made_and_deleted_is_not_brought_back(files):
@@ -150,7 +151,6 @@ def test_a_file_that_was_moved_into_a_protected_path_is_kept(files):
 def test_work_is_not_applied_away_without_its_stash(files):
     git = "git -c user.name=Test -c user.email=test@example.com"
     files.bash(f"git init -q; {git} commit -q --allow-empty -m first")
-    files.sh(f"{git} stash -u", "--cow")
-    assert_refused(files("apply"), "stashed", "--only . --only .git")
-    assert files("apply", "--only=.", "--only=.git").returncode == 0
-    assert files.bash("test ! -e top && git stash pop >&2 && cat top").stdout == "top"
+    stash = f"sandbox/{files.report('--cow', 'sh', '-c', f'{git} stash -u')['id']}/stash"
+    assert f"git stash apply {stash}" in files("apply").stdout
+    assert files.bash(f"test ! -e top && git stash apply {stash} >&2 && cat top").stdout == "top"

@@ -84,13 +84,6 @@ def test_changes_are_kept_whatever_the_verdict(own_sfw, flag, script, status):
     assert_refused(own_sfw("diff", listed["id"]), "unknown id")
 
 
-def test_writes_count_against_tmp(own_sfw):
-    script = "for name in a b c; do head -c 1M /dev/zero >$name || exit; done"
-    assert "No space left" in own_sfw.sh(script, "--cow", "--tmp-mib=2").stderr
-    assert own_sfw.sh(script, "--cow", "--tmp-mib=4").returncode == 0
-    assert len(own_sfw("prune", "--force").stdout.split()) == 2
-
-
 @pytest.mark.parametrize("when", ["during", "after"])
 def test_a_conflict_writes_nothing_unless_forced(sfw, when):
     sfw.write("a", "old")

@@ -36,6 +36,13 @@ def test_a_later_run_sees_what_the_earlier_one_left(project):
     (project / "closed").chmod(0o700)
 
 
+def test_a_restored_file_is_saved_when_it_is_written_by_another_name(project):
+    step("mkdir -p d/e; echo 1 | tee d/e/a d/e/b", cow=True)
+    step("ln d/e/a twin; echo 2 >>twin; rm d/e/b")
+    sfw.Changes().apply()
+    assert (os.listdir(project / "d/e"), (project / "d/e/a").read_text()) == (["a"], "1\n2\n")
+
+
 def test_no_run_goes_on_with_an_old_copy_of_what_the_host_has_changed(project):
     (project / "d").mkdir()
     for name in ("edited", "deleted", "gone", "later", "d/old"):
@@ -47,7 +54,7 @@ def test_no_run_goes_on_with_an_old_copy_of_what_the_host_has_changed(project):
     for name in ("edited", "deleted", "added"):
         (project / name).write_text("host\n")
     (project / "gone").unlink()
-    with pytest.raises(sfw.ConflictError, match=r"old copy.*--exclude") as conflict:
+    with pytest.raises(sfw.ConflictError, match=r"cannot be merged.*--exclude") as conflict:
         step("true")
     assert conflict.value.paths == sfw.Changes().outdated == ["added", "deleted", "edited", "gone"]
     sfw.Changes().apply(exclude=conflict.value.paths)
@@ -57,7 +64,7 @@ def test_no_run_goes_on_with_an_old_copy_of_what_the_host_has_changed(project):
 
 
 @pytest.mark.parametrize("version", [2, 4])
-def test_staging_on_the_host_stops_a_run_but_a_refreshed_index_does_not(project, version):
+def test_a_run_that_has_committed_keeps_its_own_index(project, version):
     git = "git -c user.name=a -c user.email=a"
     host(f"git init -q; touch a b; git add .; git update-index --index-version {version}")
     step(f"{git} commit -qm inside; echo 1 >a; git add a", cow=True)
@@ -66,8 +73,7 @@ def test_staging_on_the_host_stops_a_run_but_a_refreshed_index_does_not(project,
     assert (project / ".git/index").read_bytes() != before
     assert step("git log --format=%s").stdout == "inside\n"
     host("git rm -q --cached b")
-    with pytest.raises(sfw.ConflictError, match=r"\.git/index"):
-        step("true")
+    assert step("git status -s").stdout == "M  a\n"
 
 
 @pytest.mark.parametrize("removal", ["none", "rm", "prune"])
@@ -162,7 +168,8 @@ def test_a_set_that_cannot_be_gone_on_from(own_sfw):
     assert_refused(own_sfw("run", "--from", first, "true", cwd=other), str(own_sfw.project))
     own_sfw("create", "--id=box", "--continue")
     assert own_sfw("exec", "box", "ls", "build").stdout == "a\n"
-    assert_refused(own_sfw("run", "--continue", "true"), "still running", f"--from {first}")
+    own_sfw("exec", "box", "touch", "build/b")
+    assert own_sfw("run", "--from=box", "ls", "build").stdout == "a\nb\n"
 
 
 def test_a_commit_in_a_worktree_is_carried_on(own_sfw):

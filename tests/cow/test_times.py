@@ -67,7 +67,7 @@ def test_a_time_that_apply_set_is_no_conflict_for_a_live_sandbox(project):
 
 def test_a_time_in_whole_seconds_from_just_before_the_run_may_be_an_edit(project):
     second = time.time_ns() // 10**9 * 10**9
-    baseline = Baseline(HostTree.open(str(project), None))
+    baseline = Baseline(HostTree.open(str(project), None), time.time_ns())
     baseline.close()
     times = (second, second - 1, second - 3 * 10**9)
     found = [baseline.is_untouched(SimpleNamespace(st_ctime_ns=each)) for each in times]

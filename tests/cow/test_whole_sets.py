@@ -78,13 +78,15 @@ def test_the_latest_run_counts_even_if_it_changed_nothing(own_sfw):
 def test_the_latest_run_counts_while_it_runs_and_if_it_was_killed(own_sfw):
     own_sfw.sh("touch older", "--cow")
     with own_sfw.start("run", "--cow", "sh", "-c", "touch a; echo; sleep 600") as run:
-        run.stdout.readline()
-        run_id = own_sfw.json("ps", "--json")[-1]["id"]
-        for args in (["apply"], ["rm", "-f", run_id], ["kill", run_id]):
-            assert_refused(own_sfw(*args), "foreground")
-        run.kill()
-    assert_refused(own_sfw("apply"), "lost")
-    assert tree(own_sfw.project) == {}
+        try:
+            run.stdout.readline()
+            run_id = own_sfw.json("ps", "--json")[-1]["id"]
+            assert own_sfw.json("diff", "--json")["id"] == run_id
+            for args in (["rm", "-f", run_id], ["kill", run_id]):
+                assert_refused(own_sfw(*args), "foreground")
+        finally:
+            run.kill()
+    assert own_sfw.json("apply", "--json")["applied"] == ["a"]
 
 
 def test_changes_are_kept_when_the_caller_fails(project):
@@ -135,8 +137,10 @@ def lose_a_sandbox(sfw, written):
     eventually(lambda: not sfw.processes())
 
 
-def test_the_snapshot_of_a_lost_sandbox_is_marked(own_sfw):
+def test_the_snapshot_of_a_sandbox_that_an_earlier_release_lost_is_marked(own_sfw):
     lose_a_sandbox(own_sfw, "a")
+    listing = own_sfw.state / "runs/lost/changes.json"
+    listing.write_text(json.dumps(json.loads(listing.read_text()) | {"version": 2}))
     assert "lost, and this is an older snapshot" in own_sfw("diff").stderr
     assert_refused(own_sfw("apply"), "incomplete")
     assert own_sfw.json("apply", "--force", "--json")["applied"] == ["a"]
@@ -198,46 +202,58 @@ def test_no_answer_is_an_error(project, state, monkeypatch):
         assert sfw_sandbox.Changes().to_dict()["added"] == 1
 
 
-def test_a_failed_save_keeps_the_earlier_set_and_the_sandbox(own_sfw):
+def test_a_failed_save_is_told_at_once_and_the_sandbox_stays_until_it_is_safe(own_sfw):
     script = """
-        sfw-sandbox create --id box --cow
-        sfw-sandbox exec box sh -c 'head -c 5M /dev/urandom >a'
-        sfw-sandbox diff --stat | tail -1; sfw-sandbox diff --stat | tail -1
-        sfw-sandbox exec box sh -c 'echo b >b; head -c 9M /dev/urandom >big'
-        sfw-sandbox rm --force box; echo $?; ls -A $SFW_SANDBOX_STATE_DIR/runs/box/blobs | wc -l
-        sfw-sandbox kill -s KILL box; sfw-sandbox wait box
-        sfw-sandbox apply; echo $?; sfw-sandbox apply --force >/dev/null; ls
+        sfw-sandbox create --id box --cow --disk 1g
+        sfw-sandbox exec box sh -c 'echo a >a; head -c 5M /dev/urandom >big'; echo $?
+        sfw-sandbox rm --force box; echo $?
+        sfw-sandbox kill box; sleep 1; sfw-sandbox ps 2>&1 | grep -c 'not saved'
+        mount -o remount,size=20m "$SFW_SANDBOX_STATE_DIR"; sfw-sandbox wait box
+        sfw-sandbox apply >/dev/null; wc -c <big
     """
     done = on_a_small_disk(own_sfw, script)
-    summary = "1 added, 0 changed, 0 deleted"
-    assert done.stdout.splitlines() == ["box", summary, summary, "125", "1", "125", "a"]
+    assert done.stdout.split() == ["box", "125", "125", "1", str(5 << 20)], done.stderr
+    assert "cannot save the changes: No space left" in done.stderr
     assert "sfw-sandbox kill -s KILL box" in done.stderr
-    assert "older snapshot" in done.stderr
+
+
+def test_a_sandbox_whose_work_does_not_fit_can_be_given_up(own_sfw):
+    script = """
+        sfw-sandbox create --id box --cow --disk 1g
+        sfw-sandbox exec box touch a; sfw-sandbox exec box sh -c 'head -c 5M /dev/urandom >big'
+        sfw-sandbox kill -s KILL box; sfw-sandbox wait box
+        sfw-sandbox apply; echo $?; sfw-sandbox apply --force >/dev/null; ls a
+    """
+    assert on_a_small_disk(own_sfw, script).stdout.split() == ["box", "125", "a"]
 
 
 def test_a_full_disk_keeps_what_fits_of_a_run(own_sfw):
     own_sfw.write("old", "precious")
     script = """
-        sfw-sandbox run --cow sh -c 'head -c 9M /dev/urandom | cat - old >big; rm old; touch a z'
-        echo $?; sfw-sandbox apply; echo $?; sfw-sandbox apply --force >/dev/null; ls
+        sfw-sandbox run --cow --disk 1g sh -c \
+            'head -c 5M /dev/urandom | cat - old >big; rm old; touch a z'
+        echo $?; sfw-sandbox apply; echo $?; sfw-sandbox apply --force >/dev/null; ls a old z
     """
     done = on_a_small_disk(own_sfw, script)
     assert done.stdout.split() == ["125", "125", "a", "old", "z"]
     assert "INCOMPLETE" in done.stderr
 
 
-def test_superseded_content_goes_once_nobody_holds_it(own_sfw, monkeypatch):
-    monkeypatch.setenv("SFW_SANDBOX_STATE_DIR", str(own_sfw.state))
-    own_sfw("create", "--id=box", "--cow")
-    own_sfw("exec", "box", "sh", "-c", "echo 0 >a")
-    held = sfw_sandbox.Changes("box")
-    for number in (1, 2):
-        own_sfw("exec", "box", "sh", "-c", f"echo {number} >a")
-        own_sfw("diff")
-    assert (blobs(own_sfw), b"+0\n" in held.patch()) == ([b"0\n", b"2\n"], True)
-    del held
-    own_sfw("diff")
-    assert blobs(own_sfw) == [b"2\n"]
+def test_superseded_content_goes_once_nobody_holds_it(project, state):
+    def stored():
+        return {path.read_bytes()[:1] for path in state.glob("runs/*/blobs/*")}
+
+    def write(letter):
+        box.run(["sh", "-c", f"yes {letter} | head -c 70M >b; mv b a"], check=True)
+
+    with sfw_sandbox.Sandbox(sfw_sandbox.Config(cow=True)) as box:
+        box.files.write("a", "0\n")
+        held = sfw_sandbox.Changes(box.id)
+        write("x")
+        assert (b"0" in stored(), b"+0\n" in held.patch()) == (True, True)
+        del held
+        box.files.write("a", "1\n")
+    assert stored() == {b"1"}
 
 
 def test_hidden_originals_are_never_copied(own_sfw):

@@ -34,7 +34,7 @@ def test_every_path_option_is_covered():
     commands = [group.get_command(click.Context(group), verb) for verb in VERBS]
     named = {p.name for c in commands for p in c.params if isinstance(p.type, click.Path)}
     # Hiding or showing the target of a link is what the user asked for, wherever it is.
-    assert named - {"hide", "show", "tmpfs"} <= USES.keys() | {"token_file"}
+    assert named - {"hide", "show", "tmpfs"} <= USES.keys() | {"token_file", "project"}
 
 
 def test_a_link_does_not_choose_the_token(own_sfw):

@@ -109,7 +109,7 @@ def test_boot_is_bounded(project, tmp_path, monkeypatch):
 
 
 def test_a_limit_that_cannot_be_measured_refuses_to_run(project, monkeypatch):
-    monkeypatch.setattr(meter, "open_memory_files", lambda sentry: [])
+    monkeypatch.setattr(meter, "open_memory_files", lambda *arguments: [])
     with pytest.raises(sfw_sandbox.SandboxError, match="cannot measure memory"):
         sfw_sandbox.run(["true"])
     unlimited = sfw_sandbox.Config(limits=sfw_sandbox.Limits(total_memory_mib=None))

@@ -6,6 +6,7 @@ import json
 import os
 import socket
 import struct
+import time
 
 from harness import tree
 from hypothesis import given, settings, strategies as st
@@ -14,12 +15,13 @@ from sfw_sandbox import SandboxError
 from sfw_sandbox._config.text import parse_json
 from sfw_sandbox._cow import apply, changeset
 from sfw_sandbox._cow.baseline import Baseline
+from sfw_sandbox._cow.blobs import Blobs
 from sfw_sandbox._cow.collect import Collector
 from sfw_sandbox._cow.hosttree import HostTree
 from sfw_sandbox._cow.indexmarks import IndexMarks
 from sfw_sandbox._cow.journal import Journal
 from sfw_sandbox._cow.selection import Selection
-from sfw_sandbox._cow.storage import Blobs
+from sfw_sandbox._cow.work import Work
 from sfw_sandbox._explain import events
 from sfw_sandbox._job.destination import Destination
 from sfw_sandbox._net import exchange, netrules
@@ -126,15 +128,21 @@ def test_change_sets(tmp_path_factory, reached, reader, force):
     with beside_a_victim(tmp_path_factory) as target, HostTree(os.open(target, os.O_PATH)) as host:
         store = str(target.parent / "store")
         blobs, journal = Blobs(store), Journal(store)
-        collector = Collector(host, blobs, IndexMarks(Workspace("/"), []))
-        with contextlib.suppress(messages.ProtocolError, entries.TooLarge):
-            collector.read(reader)
-        with contextlib.closing(Baseline(host.copy())) as baseline:
-            changes = collector.changes(baseline, journal, [], {})
+        with (
+            contextlib.closing(Baseline(host.copy(), time.time_ns())) as baseline,
+            contextlib.closing(Work(baseline, blobs, "run", 1.0)) as work,
+        ):
+            collector = Collector(blobs, IndexMarks(Workspace("/"), []), work.seen_below)
+            with contextlib.suppress(messages.ProtocolError, entries.TooLarge):
+                collector.read(reader)
+            work.take(collector, lambda path, status: False)
+        changes = changeset.in_order(work.changes.values())
         listing = changeset.ChangeSet(str(target), "", [], changes, []).encode()
         selected, _ = apply.select(changeset.decode(listing), Selection([], []))
         with contextlib.suppress(SandboxError):
-            apply.Application(host, str(target), blobs, journal, selected, [], force=force).write()
+            apply.Application(host, str(target), blobs, journal, selected, [], force=force).write(
+                []
+            )
             reached("something was applied", selected)
         assert os.listdir(target / ".git") == []
 
