@@ -28,6 +28,11 @@ class _Listing(NamedTuple):
     names: str
 
 
+def coarse_now() -> int:
+    """Files get their times from this clock, which lags by up to a tick."""
+    return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+
+
 def has_changed_since(status: os.stat_result, moment: int) -> bool:
     # Some file systems round down to one or two seconds, which could hide an early edit.
     rounding = 0 if status.st_ctime_ns % _SECOND else 2 * _SECOND
@@ -46,9 +51,8 @@ class Baseline:
         self._walker = system.Task(self._walk)
 
     def wait_for_clock(self) -> None:
-        """Files get their times from a clock that lags by up to a tick."""
         for _ in range(50):
-            if time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) > self.began:
+            if coarse_now() > self.began:
                 return
             time.sleep(0.001)
 

@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Callable, Iterable
 
+from .._sys import paths
 from .._wire import entries
 from .blobs import Blobs
 from .changeset import SPECIAL_FILE, Node, is_directory
@@ -96,9 +97,7 @@ class Collector:
         self.wanted[path] = node
         self.retimed.discard(path)
         self.left_out.pop(path, None)
-        while path and path not in self._children.setdefault(parent, set()):
-            self._children[parent].add(path)
-            path, parent = parent, parent.rpartition("/")[0]
+        paths.note_below(self._children, path)
 
     def _empty(self, top: str) -> None:
         """All that was below it has gone, whether it was there before or came in this stream."""

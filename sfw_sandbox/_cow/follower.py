@@ -25,11 +25,10 @@ from .indexmarks import IndexMarks
 from .journal import Contents
 from .link import Link, Order, file_orders
 from .lookout import IN_PLACE, RELISTED, REPLACED, Lookout
+from .seen import Seen, Status, stamp
 from .veil import Veil
 from .warmer import Warmer
 from .work import IsStale, Work
-
-Status = os.stat_result | None
 
 _AT_ONCE = 500
 # A path that comes up this often with no news from the host will never come right.
@@ -37,12 +36,6 @@ _MOST_ROUNDS = 250
 # Beyond these, a file is not copied merely to raise an event.
 _LARGEST_FOR_EVENT, _MOST_FOR_EVENTS = 8 << 20, 10_000
 _LARGEST_SUSPECT = 64 << 20
-
-
-def _stamp(status: Status) -> object:
-    if status and stat.S_ISDIR(status.st_mode):
-        return status.st_ino, status.st_mode
-    return status and (status.st_ino, status.st_ctime_ns, status.st_size)
 
 
 def _facts(status: Status) -> tuple[int, ...] | None:
@@ -60,7 +53,6 @@ class Follower:
     ) -> None:
         assert handle.boot.workspace
         self._workspace: Workspace = handle.boot.workspace
-        self._meter = handle.meter
         self._link = link
         self._baseline = baseline
         self._tree = baseline.tree.copy()
@@ -69,17 +61,12 @@ class Follower:
         self._marks = IndexMarks(self._workspace, handle.boot.masks())
         self._veil = Veil(handle, self._workspace)
         self.lookout = Lookout(self._workspace, baseline, self._veil.is_closed)
-        # The host's version that jobs were last known to see; and directories that it made anew.
-        self._followed: dict[str, object] = {}
-        self._renewed: set[str] = set()
-        # Versions of the host's that are the same as what the upper layer has.
-        self._equal: dict[str, object] = {}
+        self._seen = Seen(handle.meter)
         # Paths that wait for the sandbox's own changes to go, and those that were sent masked.
         self._blocked: set[str] = set()
         self._masked: set[str] = set()
-        self._sizes: dict[str, int] = {}
         self._rounds = Counter[str]()
-        self.warmer = Warmer(handle, link, self._tree, self.lookout, self._veil, self._note_size)
+        self.warmer = Warmer(handle, link, self._tree, self.lookout, self._veil, self._seen)
         self.veiled: set[str] = set()
         # Files with other names, through which the host may write them with no event for this one.
         self._linked: set[str] = set()
@@ -91,29 +78,16 @@ class Follower:
 
     def judge_of_staleness(self) -> IsStale:
         """It remembers its answers, so take one for each save."""
-        since_start = HostChanges(self._baseline, self._tree)
-
-        def is_stale(path: str, status: Status) -> bool:
-            if path in self._followed:
-                return self._followed[path] != _stamp(status)
-            above = path
-            while status is None and self._renewed and (above := above.rpartition("/")[0]):
-                if above in self._renewed:
-                    return False
-            return since_start.include(path, status)
-
-        return is_stale
+        return self._seen.judge_of_staleness(HostChanges(self._baseline, self._tree))
 
     def look(self, *, is_urgent: bool) -> None:
         """Bring `lookout.pending` up to date."""
         add, work = self.lookout.add, self._work
         self._rounds.clear()
-        self.lookout.look(
-            lambda path, now: self._followed.get(path) == _stamp(now), is_urgent=is_urgent
-        )
+        self.lookout.look(self._seen.has, is_urgent=is_urgent)
         for path in list(self._linked) if is_urgent else ():
             with suppress(PermissionError):
-                if self._followed.get(path) != _stamp(self._tree.status(path)):
+                if not self._seen.has(path, self._tree.status(path)):
                     self._linked.remove(path)
                     add(path)
         for path in self._veil.refresh():
@@ -172,7 +146,7 @@ class Follower:
             for path, found in self.lookout.explore(directory, status):
                 is_plain = directory in plain and not self._veil.was_hidden(found)
                 if is_plain and not stat.S_ISDIR(found.st_mode):
-                    self._followed[path] = _stamp(found)
+                    self._seen.note(path, found)
                     self._note_index(path)
                 else:
                     self.lookout.add(path)
@@ -186,8 +160,11 @@ class Follower:
         """
         wanted = {path: statuses[path] for path in due}
         wanted |= {path: status for path, (_, _, status) in self._merges.items()}
+        grown = {
+            p for p, now in wanted.items() if now and self._seen.has_inode(p, now)
+        } - self._masked
         orders = [
-            ("vouch", os.fsencode(path), _facts(status), self._has_only_grown(path, status))
+            ("vouch", os.fsencode(path), _facts(status), path in grown)
             for path, status in wanted.items()
             if status
         ]
@@ -204,11 +181,6 @@ class Follower:
             statuses.pop(path, None)
             self._arrived.pop(path, None)
         return [path for path in due if path in statuses]
-
-    def _has_only_grown(self, path: str, status: os.stat_result) -> bool:
-        before = self._followed.get(path)
-        is_same_file = isinstance(before, tuple) and before[0] == status.st_ino
-        return is_same_file and path not in self._masked
 
     def _relist(self, kinds: dict[str, int]) -> None:
         named = {path for path, kind in kinds.items() if kind}
@@ -239,10 +211,9 @@ class Follower:
         is_folder = bool(status and stat.S_ISDIR(status.st_mode))
         if not path or self._veil.is_closed(path):
             return False
-        if status and is_folder and kind & REPLACED:
-            is_suspect = self._veil.is_suspect(path, is_directory=True)
-            if not (is_suspect and self._veil.mask_for(path, is_directory=True)):
-                self._arrived[path] = status
+        is_new = is_folder and kind & REPLACED
+        if status and is_new and not self._veil.mask_for(path, is_directory=True):
+            self._arrived[path] = status
         if self._work.hides(path):
             self._blocked.add(path)
             return False
@@ -250,7 +221,7 @@ class Follower:
             return False
         self._work.unmerged.pop(path, None)
         if status and not is_folder and self._is_there_already(path, status):
-            self._followed[path] = _stamp(status)
+            self._seen.note(path, status)
             return False
         if not is_folder and self._work.has_work_below(path):
             self._blocked.add(path)
@@ -261,7 +232,7 @@ class Follower:
 
     def _is_there_already(self, path: str, status: os.stat_result) -> bool:
         if path not in self._work.indexes:
-            return self._equal.get(path) == _stamp(status)
+            return self._seen.has_in_layer(path, status)
         # A `git status` on the host must not cost git inside all that it has noted of its files.
         real = self._workspace.path_of(os.path.dirname(path))
         with suppress(OSError):
@@ -283,7 +254,7 @@ class Follower:
         if not self._tree.matches(path, status and self._tree.node(path, status), change.new):
             return False
         self._work.hand_back(path)
-        self._followed[path] = self._equal[path] = _stamp(status)
+        self._seen.note(path, status, is_in_layer=True)
         self._work.released.add(path.rpartition("/")[0])
         self._note_index(path)
         return True
@@ -301,14 +272,12 @@ class Follower:
             return False
         if change and GIT_INDEX.fullmatch(path) and self._hand_back_if_equal(change, status):
             return False
-        if self._veil.is_suspect(path, is_directory=False):
-            mask = self._veil.mask_for(path, is_directory=False)
-            if mask and mask.keeps_out:
-                return False
+        if (mask := self._veil.mask_for(path, is_directory=False)) and mask.keeps_out:
+            return False
         for own in candidates:
             merged = merging.merge(own, self._tree, self._blobs.content, work.changes)
             # The verdict is on this very version only if the host has not saved since.
-            if merged and _stamp(self._tree.status(path)) == _stamp(status):
+            if merged and stamp(self._tree.status(path)) == stamp(status):
                 is_same = change and essence(change.new) == essence(merged.change.new)
                 if not (is_same and merged.content == merged.hosts):
                     self._merges[path] = merged, own, status
@@ -323,7 +292,7 @@ class Follower:
 
     def _check(self, path: str, status: Status, kind: int, wants_events: bool) -> Order:
         is_folder = bool(status and stat.S_ISDIR(status.st_mode))
-        is_news = self._followed.get(path, 0) != _stamp(status) and kind != RELISTED
+        is_news = not self._seen.has(path, status) and kind != RELISTED
         is_small = not status or status.st_size < _LARGEST_FOR_EVENT
         wants_event = wants_events and is_news and is_small and not path.startswith(".git/")
         if is_folder:
@@ -357,19 +326,18 @@ class Follower:
     def _content(self, path: str, status: os.stat_result) -> Chunks | None:
         """None if the host is saving it again just now."""
         self._masked.discard(path)
-        is_suspect = self._veil.is_suspect(path, is_directory=False)
-        mask = self._veil.mask_for(path, is_directory=False) if is_suspect else None
+        mask = self._veil.mask_for(path, is_directory=False)
         if mask or path in self.veiled:
             self._masked.add(path)
             return [mask.content() if mask else b""]
         chunks = self._tree.whole_chunks(path)
-        if not is_suspect:
+        if not self._veil.is_suspect(path, is_directory=False):
             return (
                 chunks if (now := self._tree.status(path)) and now.st_ino == status.st_ino else None
             )
         if status.st_size <= _LARGEST_SUSPECT:
             chunks = iter([*chunks])
-        return chunks if _stamp(self._tree.status(path)) == _stamp(status) else None
+        return chunks if stamp(self._tree.status(path)) == stamp(status) else None
 
     def _settle(
         self, kinds: dict[str, int], statuses: dict[str, Status], outcomes: dict[str, int]
@@ -391,28 +359,10 @@ class Follower:
                     gone.append(path)
                 if kinds[path] != RELISTED or not is_folder:
                     self._work.hand_back(path)
-                self._followed[path] = _stamp(status)
+                self._seen.note(path, status)
                 self._note_index(path)
-                self._note_size(path, self._sent.get(path, 0) if status else 0)
-        self._forget_below(gone, statuses)
-
-    def _note_size(self, path: str, size: int) -> None:
-        """A copy of the host's file does not count against the limit of the jobs' own."""
-        self._meter.delivered_bytes += size - self._sizes.pop(path, 0)
-        self._sizes |= {path: size} if size else {}
-
-    def _forget_below(self, directories: list[str], current: dict[str, Status]) -> None:
-        new = [
-            path
-            for path in directories
-            if path.rpartition("/")[0] not in self._renewed or not current[path]
-        ]
-        self._renewed.update(directories)
-        if starts := tuple(path + "/" for path in new):
-            for path in [p for p in self._followed if p.startswith(starts) and p not in current]:
-                del self._followed[path]
-                self._equal.pop(path, None)
-                self._note_size(path, 0)
+                self._seen.note_size(path, self._sent.get(path, 0) if status else 0)
+        self._seen.forget_below(gone, statuses)
 
     def _note_index(self, path: str, content: bytes | None = None) -> None:
         """A checkout writes it last, and until then a tracked key passes for a secret."""

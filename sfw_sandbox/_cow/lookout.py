@@ -2,7 +2,6 @@
 
 import os
 import stat
-import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,7 +9,7 @@ from contextlib import suppress
 from .._fs.search import raises_events
 from .._runsc.plan import Workspace
 from .._sys import host, inotify
-from .baseline import Baseline, has_changed_since
+from .baseline import Baseline, coarse_now, has_changed_since
 
 # What is known of a change: the name may lead to another file now; its listing may differ.
 IN_PLACE, REPLACED, RELISTED = 0, 1, 2
@@ -57,7 +56,7 @@ class Lookout:
             self._survey(is_known)
 
     def _survey(self, is_known: Callable[[str, os.stat_result], bool]) -> None:
-        since, self._surveyed_at = self._surveyed_at or self._baseline.began, _coarse_now()
+        since, self._surveyed_at = self._surveyed_at or self._baseline.began, coarse_now() - 1
         self.watches.begin_survey()
         self.watches.is_partial = not raises_events(self._workspace.directory)
         directories = [""]
@@ -111,8 +110,3 @@ class Lookout:
     def forget(self, path: str) -> bool:
         """Whether it was a directory."""
         return self._inodes.pop(path, None) is not None
-
-
-def _coarse_now() -> int:
-    """Files get their times from a clock that lags by up to a tick."""
-    return time.time_ns() - 20_000_000

@@ -73,7 +73,8 @@ class Veil:
         return not any(search.is_skipped(*os.path.split(directory)) for directory in above)
 
     def mask_for(self, path: str, *, is_directory: bool) -> Mask | None:
-        """For a suspect that is a file or a directory."""
+        if not self.is_suspect(path, is_directory=is_directory):
+            return None
         real = self._workspace.path_of(path)
         mask = self.masks.get(path) or self._judge.mask_for(real)
         if not mask and paths.within_any(real, self._rules.hidden.paths):

@@ -8,7 +8,6 @@ import os
 import resource
 import stat
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 
 from .._fs import search
@@ -18,6 +17,7 @@ from .._wire import entries
 from .hosttree import HostTree
 from .link import Link, Order
 from .lookout import Lookout
+from .seen import Seen
 from .veil import Veil
 
 _PINS_AT_ONCE, _COPIES_AT_ONCE = 50, 40
@@ -28,8 +28,6 @@ _PINS_PER_MIB, _COPIES_PER_MIB = 4, 8
 
 
 class Warmer:
-    """`note_size` is told of each copy."""
-
     def __init__(
         self,
         handle: Handle,
@@ -37,11 +35,11 @@ class Warmer:
         tree: HostTree,
         lookout: Lookout,
         veil: Veil,
-        note_size: Callable[[str, int], None],
+        seen: Seen,
     ) -> None:
         assert handle.boot.workspace
         self._workspace, process = handle.boot.workspace, handle.boot.process
-        self._link, self._tree, self._veil, self._note_size = link, tree, veil, note_size
+        self._link, self._tree, self._veil, self._seen = link, tree, veil, seen
         self._directories = lookout.found
         self._skipped: set[str] = set()
         memory = process.limits.total_memory_mib or 1 << 20
@@ -91,7 +89,7 @@ class Warmer:
                     self._room -= sizes[path]
         _, copied = self._link.give([("keep_copies", [*map(os.fsencode, sizes)])])
         for path in sizes.keys() & copied:
-            self._note_size(path, sizes[path])
+            self._seen.note_size(path, sizes[path])
 
     def _is_shown(self, path: str, *, is_directory: bool) -> bool:
         veil = self._veil

@@ -69,13 +69,7 @@ class Work:
             kept.pop(path, None)
         else:
             kept[path] = change
-            self._index(path)
-
-    def _index(self, path: str) -> None:
-        parent = path.rpartition("/")[0]
-        while path and path not in self._children.setdefault(parent, set()):
-            self._children[parent].add(path)
-            path, parent = parent, parent.rpartition("/")[0]
+            paths.note_below(self._children, path)
 
     def has_work_below(self, directory: str) -> bool:
         return any(
@@ -121,7 +115,7 @@ class Work:
             except PermissionError:
                 collector.left_out[path] = "it cannot be read on the host"
         for path in collector.left_out:
-            self._index(path)
+            paths.note_below(self._children, path)
             self.unsaved.add(path)
         self.left_out |= collector.left_out
         self._absent.clear()

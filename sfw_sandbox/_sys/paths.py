@@ -79,3 +79,11 @@ def trace(
             resolved = "" if target.startswith("/") else resolved
             pending += target.split("/")[::-1]
     return resolved or "/", links
+
+
+def note_below(children: dict[str, set[str]], path: str) -> None:
+    """Enter a relative path under its directory, and so on up to ""."""
+    parent = path.rpartition("/")[0]
+    while path and path not in children.setdefault(parent, set()):
+        children[parent].add(path)
+        path, parent = parent, parent.rpartition("/")[0]
