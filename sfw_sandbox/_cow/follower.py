@@ -217,6 +217,8 @@ class Follower:
         if self._work.hides(path):
             self._blocked.add(path)
             return False
+        if status and self._work.has_only_packed(path):
+            self._work.hand_back(path)
         if self._merge(path, status) or path in self._work.changes:
             return False
         self._work.unmerged.pop(path, None)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
+from .._config.errors import SandboxError
 from .._fs import guards
 from .._sys import paths
 from .._wire import entries
@@ -193,6 +194,19 @@ class Work:
             return old
         # An edit as it was read would pass for the original.
         return old._replace(content=content, stamp="") if self._tree.node(path) == old else old
+
+    def has_only_packed(self, path: str) -> bool:
+        """Whether git has moved this reference into its list, with the value that it had."""
+        change, packed = self.changes.get(path), self.changes.get(".git/packed-refs")
+        if not (change and change.old and change.old.content and packed and packed.new):
+            return False
+        if change.new or not path.startswith(".git/refs/") or packed.new.size > _KEPT_ORIGINAL:
+            return False
+        with suppress(SandboxError):
+            name = os.fsencode(path.removeprefix(".git/"))
+            line = b"%s %s\n" % (self._blobs.content(change.old.content).strip(), name)
+            return packed.new.type == "file" and line in self._blobs.content(packed.new.content)
+        return False
 
     def hand_back(self, path: str) -> None:
         """The host has this change by now, or its own newer time for the path."""

@@ -166,8 +166,9 @@ def test_a_visit_to_another_branch_takes_nothing_of_a_jobs_work(inside):
     assert inside("ls; grep '[a-z]' n") == ["n", "src", "same", "job"]
 
 
-def test_branches_follow_the_host_after_a_gc_inside_and_after_apply(inside):
-    inside("git gc -q")
+@pytest.mark.parametrize("tidying", ["git gc -q", "git pack-refs --all"])
+def test_branches_follow_the_host_after_a_gc_inside_and_after_apply(inside, tidying):
+    inside(tidying)
     host(f"{GIT} commit --allow-empty -m host")
     assert inside("git log -1 --format=%s") == ["host"]
     inside(f"touch n; git add n; {GIT} commit -qm job")
