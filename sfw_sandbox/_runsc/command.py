@@ -67,7 +67,7 @@ class RunscCommand:
             "--overlay2=none",
             f"--network={self._boot.network.mode}",
         ]
-        if self._boot.network.names:
+        if self._boot.network.has_proxy:
             options.append("--net-raw")  # Only a raw socket can set a rule. No job may open one.
         if self._boot.process.is_traced:
             options.append(f"--pod-init-config={TRACE_SETTINGS}")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .plan import JobSpec, Plan
 
 # The order in which attachments add to a result.
-EXPLAIN, COLLECT, OBSERVE, STORE = range(4)
+NETWORK, EXPLAIN, COLLECT, OBSERVE, STORE = range(5)
 
 
 class Ending(Value):

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 # The dates of the releases of runsc that the test suite has passed on.
 TESTED_RELEASES = (20240729, 20260817)
+# Anything shorter would turn up in other text by chance.
+SHORTEST_SECRET = 6
 SUPPORTED_FROM, NEWEST_TESTED = min(TESTED_RELEASES), max(TESTED_RELEASES)
 
 
@@ -59,6 +61,8 @@ class Root(Value):
     generated: dict[str, str] = {}
     # Files that the worker puts in `/tmp`, each with the path inside that it is copied from.
     scratch_copies: Mapping[str, str] = {}
+    # The same for the home, by their text. In a kept one they replace only our own earlier ones.
+    home_files: Mapping[str, str] = {}
 
     def contents(self) -> dict[str, bytes]:
         return {path: os.fsencode(text) for path, text in self.generated.items()}
@@ -108,6 +112,41 @@ class NetworkSpec(Value):
     names: Sequence[str] = ()
     forwards: Sequence[int] = ()
     publishes: bool = False
+    # The addresses and ports of the loopback that lead to the host's, unless a job listens there.
+    loopback: Sequence[tuple[str, int]] = ()
+    # Whether its allow-list can change while it runs.
+    is_adjustable: bool = False
+
+
+class Swap(Value):
+    """Where the proxy puts a secret or a login into requests. `places` are as for `--allow-net`.
+
+    A secret replaces its placeholder. A login is added to each read of a path below `path`.
+    """
+
+    name: str
+    placeholder: str
+    places: Sequence[str]
+    is_login: bool = False
+    path: str = "/"
+    is_for_any_port: bool = False
+
+    def port_for(self, port: int) -> int:
+        return 443 if self.is_for_any_port else port
+
+
+class Vault(Value):
+    """The values of secrets, and the authority's key. It has no field, so it packs as empty."""
+
+    __slots__ = ("_contents",)
+
+    @classmethod
+    def holding(cls, contents: Mapping[str, Any]) -> Vault:
+        object.__setattr__(vault := cls(), "_contents", contents)
+        return vault
+
+    def opened(self) -> Mapping[str, Any]:
+        return getattr(self, "_contents", {})
 
 
 class ProcessSpec(Value):
@@ -250,6 +289,8 @@ class Advice(Value):
     remarks: Sequence[str] = ()
     # For each tool, the names of the user's settings that do not apply inside.
     left_out: Mapping[str, list[str]] = {}
+    # The allowed places for which the user has a login that is not used.
+    unused_logins: Sequence[str] = ()
 
 
 class Plan(Value):
@@ -264,9 +305,25 @@ class Plan(Value):
     upstream: Mapping[str, str] = {}
     forward: Sequence[Link] = ()
     publish: Sequence[Link] = ()
+    swaps: list[Swap] = []
+    vault: Vault = Vault()
     # The host directory that is mounted as the home, if this run gets to hold it.
     home: str | None = None
     # The id of the change set to start from.
     base: str | None = None
     # Whether the databases and locked files in its writable mounts are guarded.
     guards_locks: bool = False
+
+    @property
+    def placeholders(self) -> dict[str, str]:
+        """By the names of their variables."""
+        return {swap.name: swap.placeholder for swap in self.swaps if not swap.is_login}
+
+    def without_values(self, argv: Sequence[str]) -> list[str]:
+        """The user's shell may have expanded a secret's variable in a command."""
+        words, values = list(argv), self.vault.opened().get("values", {})
+        for name, placeholder in self.placeholders.items():
+            value = values.get(placeholder, [os.environ.get(name, "").strip()])[0]
+            if len(value) >= SHORTEST_SECRET:
+                words = [word.replace(value, placeholder) for word in words]
+        return words

@@ -113,7 +113,7 @@ def oci_spec(
         mounts.append({"destination": layout.UPPER_LAYER, "type": "bind", "source": source})
         hints = {"source": source, "type": "tmpfs", "share": "container"}
     mapping = _pinning_capabilities(boot) if boot.process.user == (0, 0) else _MAPPING_CAPABILITIES
-    naming = _NAMING_CAPABILITIES if boot.network.names else ()
+    naming = _NAMING_CAPABILITIES if boot.network.has_proxy else ()
     names = dict.fromkeys((*_capabilities(boot), *mapping, *naming))
     capabilities = [f"CAP_{name}" for name in names]
     rlimits = {name: max(n, _floors(boot).get(name, 0)) for name, n in _rlimits(boot).items()}
@@ -174,6 +174,7 @@ def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
             if paths.within_any(path, tmpfs)
         },
         "copies": {os.fsencode(to): os.fsencode(of) for to, of in boot.root.scratch_copies.items()},
+        "home_files": {os.fsencode(p): os.fsencode(t) for p, t in boot.root.home_files.items()},
         "mounts": [os.fsencode(m.destination) for m in boot.mounts if not isinstance(m, Scratch)],
         "scratch": [os.fsencode(path) for path in tmpfs],
         "closed": [os.fsencode(path) for path in _closed_directories(boot)],
@@ -184,13 +185,14 @@ def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
         "proxy": boot.network.has_proxy,
         "forwards": list(boot.network.forwards),
         "names": [name.encode() for name in boot.network.names],
-        "nat_table": _nat_table() if boot.network.names else b"",
+        "nat_table": _nat_table(boot) if boot.network.has_proxy else b"",
+        "loopback": list(boot.network.loopback),
         "signals_resize": (boot.runsc.date or 0) >= _SIGNALS_RESIZE_FROM,
         "probe": not boot.runsc.is_supported,
     }
 
 
-def _nat_table() -> bytes:
+def _nat_table(boot: BootSpec) -> bytes:
     from .redirect import nat_table
 
-    return nat_table()
+    return nat_table(boot.network.loopback)

@@ -9,11 +9,15 @@ PROGRAM = PRIVATE + "/worker"
 COVER = PRIVATE + "/cover-%d"
 MASK = PRIVATE + "/mask-%s"
 HOME = "/tmp/home"
+# The first line of each file that we put there.
+OUR_MARK = "# From sfw-sandbox, which rewrites this file for as long as this line is here.\n"
 VAR_TMP = "/var/tmp"
 SHARED_SCRATCH = ("/tmp", "/dev/shm", VAR_TMP)
 UPPER_LAYER = PRIVATE + "/layer"
 PROXY_PORT = 61080
 RESOLVER = "127.0.0.53"
+# The worker dials from here, so that its own connections are not led back to it.
+DIALLER = "127.0.0.54"
 # Each allowed name gets an address with these first two bytes, all of whose ports lead to this one.
 NAMES_NETWORK, NAMES_PORT = bytes([127, 128]), 61081
 

@@ -14,6 +14,7 @@ class Setup(TypedDict):
     rlimits: dict[int, int]
     links: dict[bytes, bytes]
     copies: dict[bytes, bytes]
+    home_files: dict[bytes, bytes]
     mounts: list[bytes]
     scratch: list[bytes]
     closed: list[bytes]
@@ -25,6 +26,7 @@ class Setup(TypedDict):
     forwards: list[int]
     names: list[bytes]
     nat_table: bytes
+    loopback: list[tuple[str, int]]
     probe: bool
     signals_resize: bool
 

@@ -4,7 +4,7 @@ import _socket
 import errno
 import posix
 
-from .._wire import messages
+from .._wire import layout, messages
 from .loop import Loop
 from .relay import Relay
 
@@ -44,12 +44,16 @@ class Connection:
             self._loop.close(self._socket.detach())
 
 
-def dial(loop: Loop, port: int, addresses: list[bytes], pipes: list[int]) -> None:
+def dial(
+    loop: Loop, port: int, addresses: list[bytes], pipes: list[int], is_redirected: bool = False
+) -> None:
     """Join the pipes to a server at the first address that has one, or else close them."""
     try:
         if not addresses or len(pipes) != 2:
             raise OSError
         sock = _socket.socket(_socket.AF_INET6 if b":" in addresses[0] else _socket.AF_INET)
+        if is_redirected and b":" not in addresses[0]:
+            sock.bind((layout.DIALLER.encode(), 0))
     except OSError:
         for pipe in pipes:
             posix.close(pipe)
@@ -58,7 +62,7 @@ def dial(loop: Loop, port: int, addresses: list[bytes], pipes: list[int]) -> Non
     def go_on(failure: int) -> None:
         if failure:
             sock.close()
-            dial(loop, port, addresses[1:], pipes)
+            dial(loop, port, addresses[1:], pipes, is_redirected)
         else:
             Connection(loop, sock, *pipes).begin(messages.JOINED)
 

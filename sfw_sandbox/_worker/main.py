@@ -87,6 +87,10 @@ class Worker:
             self._context.jobs.append(Job(self._loop, descriptors, self._context))
         elif kind == messages.ACCEPT and self._forwarder:
             self._forwarder.accept_into(descriptors)
+        elif kind == messages.RULES and self._forwarder:
+            self._forwarder.change_rules(*marshal.loads(argument))
+        elif kind == messages.LOOKUPS and self._forwarder:
+            self._forwarder.report_lookups(descriptors)
         elif kind == messages.WORKSPACE and self._overlays:
             from . import workspace
 
@@ -104,7 +108,10 @@ class Worker:
             from .connections import dial
 
             port, *addresses = argument.split()
-            dial(self._loop, int(port), addresses, descriptors)
+            if self._forwarder:
+                self._forwarder.dial(int(port), addresses, descriptors)
+            else:
+                dial(self._loop, int(port), addresses, descriptors)
 
     def _reap(self) -> None:
         try:

@@ -61,8 +61,26 @@ def fill_scratch(setup: "Setup") -> None:
             _copy(source, path)
         except OSError:
             continue  # The tool starts afresh, as it would without that file.
+    for path, text in setup["home_files"].items():
+        try:
+            _renew(path, text)
+        except OSError:
+            continue
     for directory in setup["closed"]:
         posix.chmod(directory, 0o555)
+
+
+def _renew(path: bytes, text: bytes) -> None:
+    """Without a text, an earlier file of ours only goes."""
+    mark = layout.OUR_MARK.encode()
+    if posix.access(path, posix.F_OK):
+        with open(posix.open(path, posix.O_RDONLY | posix.O_NONBLOCK), "rb") as file:
+            if file.read(len(mark)) != mark:
+                return
+        posix.unlink(path)
+    if text:
+        with open(path, "xb") as new:
+            new.write(mark + text)
 
 
 def _copy(source: bytes, path: bytes) -> None:

@@ -1,5 +1,7 @@
 """The name server inside. It asks nobody: each allowed name gets a loopback address of its own."""
 
+import time
+
 from .._wire import layout
 
 _HEADER = 12
@@ -9,17 +11,36 @@ _ADDRESS_QUESTION = b"\0\1\0\1"  # Type A, class IN.
 _ADDRESS_ANSWER = b"\xc0\x0c" + _ADDRESS_QUESTION + b"\0\0\0\x3c\0\4"
 _NAME_BYTES = b"abcdefghijklmnopqrstuvwxyz0123456789-_"
 _LONGEST_LABEL, _LONGEST_NAME = 63, 253
-MOST_NAMES = 65534
+MOST_NAMES, _MOST_REFUSED = 65534, 100
+# No rule would help with these.
+_NOBODYS = (b".arpa", b".invalid", b".localhost", b".sandbox")
 
 
 class Resolver:
     """A pattern is a name, `*.name` or `*`. The host checks each connection again."""
 
     def __init__(self, patterns: list[bytes]) -> None:
-        self._patterns = set(patterns)
-        self._endings = tuple(pattern[1:] for pattern in patterns if pattern.startswith(b"*"))
+        self.allow(patterns)
+        # The latest names that were refused, each with the time.
+        self._refused: dict[bytes, float] = {}
         self._addresses: dict[bytes, bytes] = {}
         self.names: dict[bytes, bytes] = {}
+
+    def allow(self, patterns: list[bytes]) -> None:
+        self._patterns = set(patterns)
+        self._endings = tuple(pattern[1:] for pattern in patterns if pattern.startswith(b"*"))
+
+    def take_refused(self) -> bytes:
+        """A line for each, with its age in milliseconds."""
+        refused, self._refused, now = self._refused, {}, time.monotonic()
+        return b"".join(b"%d %s\n" % ((now - refused[name]) * 1000, name) for name in refused)
+
+    def _note_refusal(self, name: bytes) -> None:
+        self._refused.pop(name, None)
+        if not (b"." + name).endswith(_NOBODYS):
+            self._refused[name] = time.monotonic()
+        if len(self._refused) > _MOST_REFUSED:
+            del self._refused[next(iter(self._refused))]
 
     def answer(self, query: bytes) -> bytes | None:
         if len(query) < _HEADER or query[2] & 0x80:
@@ -32,6 +53,8 @@ class Resolver:
         question, name = query[_HEADER : end + 4], b".".join(labels)
         is_plain = name and not any(label.strip(_NAME_BYTES) for label in labels)
         if not is_plain or not (name in self._patterns or name.endswith(self._endings)):
+            if is_plain:
+                self._note_refusal(name)
             return _reply(query, _NO_SUCH_NAME, question)
         if not question.endswith(_ADDRESS_QUESTION):
             return _reply(query, 0, question)
