@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from ._api.status import Status as Status
     from ._code.artifacts import Artifact as Artifact, ArtifactRules as ArtifactRules
     from ._code.results import CodeResult as CodeResult
-    from ._config.config import Config as Config, Mount as Mount
+    from ._config.config import Config as Config, Mount as Mount, Secret as Secret
     from ._config.errors import (
         ConflictError as ConflictError,
         LauncherError as LauncherError,
@@ -58,7 +58,7 @@ _HOMES = {
     "_api.status": "Status",
     "_code.artifacts": "Artifact ArtifactRules",
     "_code.results": "CodeResult",
-    "_config.config": "Config Mount",
+    "_config.config": "Config Mount Secret",
     "_config.errors": "ConflictError LauncherError SandboxError TooLargeError UnknownIdError "
     "WaitTimeoutError",
     "_config.limits": "Limits",

@@ -71,12 +71,55 @@ def _as_mount(item: Any) -> Mount:
     return parse_mount(checks.path_text(item, "entry of mounts"), writable=False)
 
 
+class Secret(Value):
+    """A variable whose value stays outside, and goes only into requests to these `hosts`.
+
+    Without a `value`, it has that of the caller's variable, or one from `env_files`.
+    """
+
+    name: str
+    hosts: Sequence[str]
+    value: str | None = None
+
+    def _checked(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The name is not quoted until it is known to be one: it may be a value, typed in error."""
+        name, hosts = given["name"], given["hosts"]
+        if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
+            raise SandboxError(
+                "a secret needs a variable's name, and never its value; write --secret NAME@HOST"
+            )
+        hosts = hosts.split(",") if isinstance(hosts, str) else checks.text_list(hosts, "hosts")
+        given["hosts"] = tuple(filter(None, map(str.strip, hosts)))
+        if not given["hosts"]:
+            raise SandboxError("a secret needs the host that it is for; write --secret NAME@HOST")
+        if not isinstance(given.get("value"), str | None):
+            raise SandboxError(f"the value of the secret {name} must be a string")
+        return given
+
+    def __str__(self) -> str:
+        return f"{self.name}@{','.join(self.hosts)}"
+
+    def __repr__(self) -> str:
+        return f"Secret({self.name!r}, {list(self.hosts)!r})"
+
+
+def _as_secret(item: Any) -> Secret:
+    return item if isinstance(item, Secret) else Secret(*str(item).partition("@")[::2])
+
+
+def _secret_list(items: Any, what: str) -> tuple[Secret, ...]:
+    if isinstance(items, str | bytes | dict | Secret):  # The usual message would quote it.
+        raise SandboxError(f"{what} must be a list, such as ['NAME@HOST']")
+    return tuple(map(_as_secret, checks.as_list(items, what)))
+
+
 class Config(Value):
     """What a sandbox can see and use. Each field means what its flag does in `sfw-sandbox run`.
 
     mounts: `Mount`s, or paths and "SRC:DST" strings, which are read-only.
     cwd: whether the caller's directory is mounted. By default it is, except for snippets.
     env: a mapping, or a list of "NAME" (the caller's value) and "NAME=VALUE".
+    secrets: `Secret`s, or "NAME@HOST" strings.
     toolchains: whether the installations on the caller's PATH are mounted.
     pass_fds: descriptors of this process that the command gets under the same numbers.
     """
@@ -190,6 +233,14 @@ class Config(Value):
         None, "--project DIR", SANDBOX, FILES, "Act as if this were the working directory.",
         checks.path_text, is_path=True,
     )
+    secrets: Sequence[Secret | str] = setting(
+        (), "--secret NAME@HOST[:PORT][,...]", SANDBOX, NETWORK,
+        "Let it use your variable NAME at these hosts, and see only a placeholder.", _secret_list,
+    )
+    index_credentials: bool = setting(
+        False, "--index-credentials", SANDBOX, NETWORK,
+        "Let it read from allowed package indexes with your logins, which stay outside.",
+    )
     # fmt: on
 
     def _compared(self) -> object:
@@ -203,8 +254,11 @@ class Config(Value):
         checks.boolean(given.get("toolchains", True), "toolchains")
         if not isinstance(given.get("limits", self.limits), Limits):
             raise SandboxError("limits must be a Limits object, such as Limits(timeout=30)")
-        if given.get("network") == "host" and given.get("allow_net"):
-            raise SandboxError("--network host would bypass --allow-net; give only one of them")
+        for name in ("allow_net", "secrets", "index_credentials"):
+            if given.get("network") == "host" and given.get(name):
+                raise SandboxError(
+                    f"--network host would bypass --{TABLE[name].key}; give only one of them"
+                )
         if given.get("network") == "host" and (given.get("forward") or given.get("publish")):
             raise SandboxError("--network host shares all ports; drop --forward and --publish")
         for name in ("cow", "repo"):
@@ -221,10 +275,15 @@ class Config(Value):
 
     def _shown(self) -> dict[str, Any]:
         """The fields, with only the names of variables."""
-        return self._asdict() | {"env": [entry.partition("=")[0] for entry in self.env]}
+        names = [entry.partition("=")[0] for entry in self.env]
+        return self._asdict() | {"env": names, "secrets": list(map(str, self.secrets))}
 
     def __repr__(self) -> str:
         return f"Config({', '.join(f'{name}={value!r}' for name, value in self._shown().items())})"
+
+
+def secrets_of(config: Config) -> list[Secret]:
+    return list(map(_as_secret, config.secrets))
 
 
 def config_from(options: Options, environ: Mapping[str, str] = os.environ) -> Config:
@@ -237,6 +296,12 @@ def config_from(options: Options, environ: Mapping[str, str] = os.environ) -> Co
     for name, implied in _IMPLIED.items():
         if given.get(name) and given.get(implied) is False:
             raise SandboxError(f"--{TABLE[name].key} needs --{implied}; drop --no-{implied}")
+    for name in (_as_secret(text).name for text in options.secrets):
+        if any(entry.startswith(name + "=") for entry in options.env):
+            raise SandboxError(
+                f"-e puts the value of the secret {name} where other users can read it; export "
+                "it, or use --env-file"
+            )
     parts = {"toolchains": not options.no_toolchains, "limits": from_flags(given, environ)}
     return Config._from_fields(given, mounts=mounts, **parts)
 

@@ -46,13 +46,16 @@ class Result(Value):
 
     status: "exited", "signaled", "timeout", "memory", "cpu", "output", "disk" or "error".
     stdout, stderr: what was captured, as bytes, or as str after `text=True`.
-    denied_hosts: with `allow_net`, each "host:port" that was refused.
+    denied_hosts: with `allow_net`, each "host:port" that was refused. The port is 0 for a name
+        that was only looked up.
     contacted_hosts: with `allow_net`, each "host:port" that was reached.
     changes: with `cow`, the change set's `id` and counts, if anything changed.
     trace: with `trace`, the lists `refused`, `programs`, `connections` and `summary`.
     truncated: whether output was dropped, under `on_max_output="truncate"`.
     files: with `fetch`, the content of each file by its path. It can be passed on as `files`.
     kept_out: the host's paths that were hidden, or shown without their credentials, if any.
+    secrets: for each, how often it was `used` at each place, and where its placeholder was
+        `also_sent_to`.
     """
 
     status: str
@@ -76,6 +79,7 @@ class Result(Value):
     truncated: bool = False
     files: dict[str, Fetched] | None = None
     kept_out: Sequence[str] | None = None
+    secrets: dict[str, Any] | None = None
 
     @property
     def ok(self) -> bool:
@@ -127,7 +131,7 @@ class CommandError(SandboxError):
 def without_absent_parts(report: dict[str, Any]) -> dict[str, Any]:
     """A feature's part is there only if the feature was used."""
     optional = {"denied_hosts", "contacted_hosts", "changes", "trace", "ports", "files"}
-    optional |= {"sandbox", "kept_out"}
+    optional |= {"sandbox", "kept_out", "secrets", "allow_net"}
     return {name: part for name, part in report.items() if part is not None or name not in optional}
 
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+
+from .._config.config import secrets_of
 from .._config.errors import SandboxError
 from .._wire import layout
 from .hostpath import HostPath, untrusted_for
@@ -45,25 +48,35 @@ def chosen(entries: Iterable[str], environ: Mapping[str, str]) -> dict[str, str]
     return variables
 
 
-def asked_for(config: Config, caller: Caller) -> dict[str, str]:
+def asked_for(config: Config, caller: Caller) -> tuple[dict[str, str], list[str]]:
+    """The variables, and those of the env files that have the value of a `--secret`."""
     variables: dict[str, str] = {}
+    starts, secret_files = tuple(secret.name + "=" for secret in secrets_of(config)), []
     for path in map(str, config.env_files):
-        from . import envfile
-
-        named = HostPath(path, "--env-file", untrusted_for(config, caller), caller)
-        with named.open_for_reading() as file:
-            entries = envfile.read(file, path)
-        # A bare name in the project's own file would let it choose among the caller's secrets.
-        bare = [entry for entry in entries if "=" not in entry]
-        if bare and caller.in_project(named.real):
-            raise SandboxError(
-                f"--env-file {path} is in the project and asks for your {bare[0]}; "
-                f"give it a value there, or pass it with -e {bare[0]}"
-            )
+        real, entries = _read(path, config, caller)
         variables |= chosen(entries, caller.environ)
-    return variables | chosen(config.env, caller.environ)
+        if os.path.isfile(real) and any(entry.startswith(starts) for entry in entries):
+            secret_files.append(real)
+    return variables | chosen(config.env, caller.environ), secret_files
+
+
+def _read(path: str, config: Config, caller: Caller) -> tuple[str, list[str]]:
+    from . import envfile
+
+    named = HostPath(path, "--env-file", untrusted_for(config, caller), caller)
+    with named.open_for_reading() as file:
+        entries = envfile.read(file, path)
+    # A bare name in the project's own file would let it choose among the caller's secrets.
+    bare = [entry for entry in entries if "=" not in entry]
+    if bare and caller.in_project(named.real):
+        raise SandboxError(
+            f"--env-file {path} is in the project and asks for your {bare[0]}; "
+            f"give it a value there, or pass it with -e {bare[0]}"
+        )
+    return named.real, entries
 
 
 def settled(config: Config, caller: Caller) -> Config:
     """The config with its variables read now, for use later or on another machine."""
-    return config.replace(env=asked_for(config, caller), env_files=())
+    variables, secret_files = asked_for(config, caller)
+    return config.replace(env=variables, env_files=secret_files)  # Those must still be hidden.

@@ -69,6 +69,17 @@ class Bind(MountSpec):
         return super().oci(self.source, scratch_bytes)
 
 
+class Generated(MountSpec):
+    """A file of our own making, in place of one in another mount."""
+
+    content: bytes
+    is_directory = False
+
+    def make(self, own_path: str) -> None:
+        with open(own_path, "xb") as file:
+            file.write(self.content)
+
+
 class Scratch(MountSpec):
     """A private, empty directory in memory."""
 

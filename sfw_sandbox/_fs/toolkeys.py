@@ -45,7 +45,7 @@ _REFUSED = {
 _IDLE = {
     # npm sets most of these for the scripts that it runs.
     "npm": """cache global-prefix globalconfig init-module local-prefix node-gyp noproxy npm-version
-        prefix user-agent userconfig *proxy""",
+        prefix user-agent userconfig *proxy //*:-auth* //*:-password //*:username""",
     "go": "goenv goroot gomodcache",
     "git": """include.* includeif.* safe.* core.checkstat core.excludesfile core.attributesfile
         filter.lfs.* git-config-count git-config-global git-config-system git-config-nosystem

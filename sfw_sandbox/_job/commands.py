@@ -67,8 +67,8 @@ class JobOptions:
         """`workdir` is where it starts unless one was given."""
         defaults = plan.job
         spec = defaults.replace(
-            argv=argv,
-            env={**defaults.env, **self._env},
+            argv=plan.without_values(argv),
+            env={**defaults.env, **self._env, **plan.placeholders},
             workdir=os.path.normpath(os.path.join(defaults.workdir, self.workdir or workdir)),
             on_max_output=self._on_max_output or defaults.on_max_output,
         )

@@ -35,7 +35,7 @@ from .._runsc.plan import (
 from .._sys import host, paths
 from .._sys.host import identity
 from .._tools.toolcache import without_network
-from .._tools.toolsettings import ToolSettings
+from .._tools.toolsettings import HOME_FILES, ToolSettings
 from .._wire import layout
 
 TYPE_CHECKING = False
@@ -78,19 +78,27 @@ class Planner:
             self._home = home_for(caller, config.cache_key)
 
     def plan(
-        self, runsc: Runsc, programs: Sequence[str], *, is_long_lived: bool, waits: bool
+        self,
+        runsc: Runsc,
+        programs: Sequence[str],
+        *,
+        is_long_lived: bool,
+        waits: bool,
+        is_supervised: bool,
     ) -> Plan:
         """`programs` are host paths to make runnable besides the toolchains, such as interpreters.
 
         `waits` is for a sandbox in which an interpreter starts long before its job comes.
+        One that `is_supervised` has an id, by which its allow-list can be changed.
         """
         config, caller, view = self._config, self._caller, self._view
         self._check_open_files()
-        self._find_secrets()
+        self._asked_env, secret_files = environment.asked_for(config, caller)
+        self._find_secrets(secret_files)
         system.expose(view)
         toolchains = Toolchains(view, caller)
         python = toolchains.expose_worker_python()
-        online = config.network == "host" or bool(config.allow_net)
+        online = config.network == "host" or bool(config.allow_net or config.secrets)
         if config.toolchains:
             projects = [] if config.cwd is False else [self._top, caller.cwd]
             self._env |= toolchains.expose_all(projects, offline=not online, kept_home=self._home)
@@ -109,9 +117,9 @@ class Planner:
         if config.cow:
             top = places.checked_for_cow(view, self._top)
             workspace = Workspace(top, places.git_for_cow(view, top))
-        network = self._set_up_network()
+        network = self._set_up_network(is_supervised)
         tools = self._tool_settings(network)
-        self._finish_environment()
+        self._finish_environment(network)
         copied = [path for path in system.copied_files(config.network) if view.is_free(path)]
         user = system.default_user() if config.user is None else parse_user(config.user)
         git_settings = self._git_settings()
@@ -124,7 +132,7 @@ class Planner:
         self._mount_home()
         identities = {path: identity(path) for path in watched}
         read = [*copied, *git_settings.watched, *self._scratch_copies.values()]
-        read += [*tools.read, *(network.read if network else ())]
+        read += [*tools.read, *(network.trust.read if network else ())]
         identities |= {path: identity(path, by_content=True) for path in read}
         # A long-lived sandbox must see what the host installs between its jobs. A dev server or a
         # waiting interpreter must at least see a toolchain's new packages.
@@ -135,7 +143,7 @@ class Planner:
         has_chosen_memory = bool(limits.chosen_in(config.limits).get("total_memory_mib"))
         boot = BootSpec(
             runsc,
-            HostRoot(links, generated, self._scratch_copies, copied),
+            HostRoot(links, generated, self._scratch_copies, self._home_files(tools), copied),
             view.in_order(),
             ProcessSpec(
                 python, user, self._boot_limits(), has_chosen_memory, is_long_lived, config.trace
@@ -161,9 +169,8 @@ class Planner:
         found = [path for path in self._masking.masks if path not in self._guarded]
         untrusted = Untrusted(self._untrusted.trees_of(self._caller), [*self._guarded, *found])
         advice = advice.replace(remarks=tools.remarks, left_out=tools.left_out_with(git_settings))
-        plan = Plan(
-            boot, job, advice, self._asked(), untrusted, list(config.allow_net), home=self._home
-        )
+        advice = advice.replace(unused_logins=tools.unused_logins)
+        plan = Plan(boot, job, advice, self._asked(), untrusted, home=self._home)
         plan = plan.replace(guards_locks=bool(view.writable_mounts()) and not config.ignore_locks)
         return network.added_to(plan) if network else plan
 
@@ -238,6 +245,8 @@ class Planner:
             described.append(f"from {config.from_id or 'the latest'}")
         ports = [f"forward {text}" for text in config.forward]
         ports += [f"publish {text}" for text in config.publish]
+        ports += [f"secret {secret}" for secret in config.secrets]
+        ports += ["index credentials"] * config.index_credentials
         rules = self._masking.rules
         masks = {path for path in self._guarded if paths.within_any(path, sources)}
         masks |= {f"show {path}" for path in rules.shown.paths}
@@ -254,10 +263,11 @@ class Planner:
                 f"--max-open-files {wanted} is more than this host allows; the most is {allowed}"
             )
 
-    def _find_secrets(self) -> None:
+    def _find_secrets(self, env_files: list[str]) -> None:
         stores = dict.fromkeys(credential_stores(self._caller), "credentials")
         stores[state.directory()] = "the launcher's state"
         stores |= ownfiles.directories()
+        stores |= dict.fromkeys(env_files, "the value of a --secret")
         for path, reason in stores.items():
             self._watched.append(path)
             if os.access(path, os.F_OK):
@@ -331,25 +341,29 @@ class Planner:
             )
         return start
 
-    def _set_up_network(self) -> Network | None:
+    def _set_up_network(self, is_supervised: bool) -> Network | None:
         config = self._config
-        if config.network == "none" and not (config.allow_net or config.forward or config.publish):
+        is_wanted = config.allow_net or config.secrets or config.index_credentials or is_supervised
+        if config.network == "none" and not (is_wanted or config.forward or config.publish):
             return None
         from .._net.planning import Network
 
-        network = Network(config, self._caller, self._view)
-        self._env |= network.env
-        return network
+        return Network(
+            config, self._caller, self._view, self._asked_env, is_adjustable=is_supervised
+        )
 
     def _tool_settings(self, network: Network | None) -> ToolSettings:
-        if not self._config.toolchains:
+        config = self._config
+        if not (config.toolchains or config.index_credentials):
             return ToolSettings()
-        if network and network.is_online:
-            from .._tools.toolfiles import gather
+        if network and network.may_be_online:
+            from .._tools.online import with_network
 
-            tools = gather(self._caller, network.allows, network.certificates)
+            tools = with_network(self._caller, network, uses_logins=config.index_credentials)
         else:
             tools = without_network(self._caller)
+        if not config.toolchains:
+            return ToolSettings(read=tools.read)
         self._env |= tools.env
         return tools
 
@@ -360,8 +374,21 @@ class Planner:
                 raise SandboxError(f"--cache and a mount both cover {layout.HOME}; keep one")
             self._view.add(Bind.of(self._home, "--cache", NEEDED, layout.HOME, writable=True))
 
-    def _finish_environment(self) -> None:
+    def _home_files(self, tools: ToolSettings) -> dict[str, str]:
+        """A kept home may have some from an earlier run. One that the user mounts is left alone."""
+        files = dict.fromkeys(HOME_FILES if self._home else (), "") | dict(tools.home_files)
+        mounts = {f"{layout.HOME}/{name}": name for name in files}
+        return {
+            path: files[name]
+            for path, name in mounts.items()
+            if not (mount := self._view.covering(path)) or mount.origin != USER
+        }
+
+    def _finish_environment(self, network: Network | None) -> None:
         caller, cow = self._caller, self._config.cow
+        if network:
+            network.finish()
+            self._env |= network.env
         bind = self._view.covering(caller.cwd)
         if self._config.toolchains and bind and not bind.writable and not cow:
             variables, self._scratch_copies = redirect_caches(self._view, caller)
@@ -369,4 +396,6 @@ class Planner:
         if self._home:
             self._env |= ecosystems.KEPT | (ecosystems.KEPT_BESIDE_COW if cow else {})
             self._env |= {k: v for k, v in ecosystems.KEPT_REDIRECTS.items() if k in self._env}
-        self._env |= self._named.env | environment.asked_for(self._config, caller)
+        self._env |= self._named.env | self._asked_env
+        if network:
+            self._env = network.without_values(self._env)

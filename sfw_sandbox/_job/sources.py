@@ -36,6 +36,7 @@ def prepare(
     *,
     is_long_lived: bool = False,
     waits: bool = False,
+    is_supervised: bool = False,
     is_dry_run: bool = False,
 ) -> Plan:
     if os.path.exists(layout.MARKER) and not os.access(layout.MARKER, os.W_OK):
@@ -46,7 +47,7 @@ def prepare(
     caller = caller or caller_for(config)
     runtime = runsc.find(caller)
     plan = Planner(config, caller, is_dry_run).plan(
-        runtime, programs, is_long_lived=is_long_lived, waits=waits
+        runtime, programs, is_long_lived=is_long_lived, waits=waits, is_supervised=is_supervised
     )
     if plan.boot.workspace and (config.continue_ or config.from_id):
         from .._cow import stored
@@ -93,7 +94,7 @@ def _attachments(plan: Plan, command: Sequence[str], record: Record | None) -> I
         # Loaded now, not after a failure: by then an upgrade may have replaced the package.
         from .._explain import hints, keptout  # noqa: F401
 
-        yield Recorder(plan, command, record)
+        yield Recorder(plan, plan.without_values(command), record)
     if writable := plan.boot.view().writable_mounts():
         from .._store.writers import Claim
 
@@ -112,10 +113,10 @@ def _attachments(plan: Plan, command: Sequence[str], record: Record | None) -> I
         from .._explain.trace import Trace
 
         yield Trace()
-    if plan.allow_net or plan.forward:
+    if plan.boot.network.has_proxy or plan.forward:
         from .._net.proxy import Proxy
 
-        yield Proxy(plan)
+        yield Proxy(plan, record.id if record else None)
     if plan.publish:
         from .._net.publisher import Publisher
 

@@ -1,56 +1,85 @@
-"""Two-way byte streams whose every wait is bounded, and ends when the proxy closes."""
+"""Two-way byte streams whose every wait ends when the proxy closes, or cuts the connection."""
 
 from __future__ import annotations
 
 import os
 import select
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Protocol
 
 from .._sys import forking, system
 
 IDLE_SECONDS = 300.0
 _CHUNK = 1 << 20
+# How long a server may still take once the client has hung up, or has only finished sending.
+_GRACE_SECONDS = 5
+
+
+class Stream(Protocol):
+    def receive(self, timeout: float | None, size: int = ...) -> bytes: ...
+
+    def send(self, data: bytes) -> None: ...
+
+    def finish_sending(self) -> None: ...
 
 
 class Duplex:
     """A pair of pipes to the sandbox, or one socket. It owns the descriptors.
 
-    `may_pass` is asked about what has arrived, before that goes on.
+    `may_pass` is asked about what has arrived, before that goes on. Each of `stops` ends all
+    waiting, and the last is the connection's own. A server's `asker` is its waiting client.
     """
 
     def __init__(
         self,
         reader: int,
         writer: int,
-        closing: system.Flag,
+        stops: Sequence[system.Flag],
         may_pass: Callable[[], bool] | None = None,
     ) -> None:
         self.reader, self.writer = reader, writer
         self._may_pass = may_pass
-        self._closing = closing
+        self.stops = stops
+        self._sent = 0
+        self.asker: Duplex | None = None
         self._is_socket = reader == writer
         for fd in (reader, writer):
             os.set_blocking(fd, False)
 
     @classmethod
-    def of(cls, sock: socket.socket, closing: system.Flag) -> Duplex:
+    def of(cls, sock: socket.socket, *stops: system.Flag) -> Duplex:
         with suppress(OSError):  # It may have been reset already.
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         fd = forking.keep_private(sock.detach())
-        return cls(fd, fd, closing)
+        return cls(fd, fd, stops)
 
     def wait(self, interests: dict[int, int], timeout: float | None) -> dict[int, int]:
-        ready = system.poll({**interests, self._closing.fd: select.POLLIN}, timeout)
-        if not ready or self._closing.is_set:
+        ready = system.poll(interests | {stop.fd: select.POLLIN for stop in self.stops}, timeout)
+        if not ready or any(stop.is_set for stop in self.stops):
             raise TimeoutError("no answer in time")
         return ready
 
+    def widen(self) -> None:
+        """For a large transfer only, since all of a user's pipes share one quota."""
+        system.resize_pipe(self.writer, _CHUNK)
+
+    def cut(self) -> None:
+        self.stops[-1].set()
+
     def receive(self, timeout: float | None, size: int = 65536) -> bytes:
         while True:
-            self.wait({self.reader: select.POLLIN}, timeout)
+            hang_up, sent = {self.asker.reader: 0} if self.asker else {}, self._sent
+            try:
+                ready = self.wait({self.reader: select.POLLIN} | hang_up, timeout)
+            except TimeoutError:
+                if sent == self._sent:
+                    raise
+                continue  # Another thread is still uploading.
+            if self.reader not in ready:
+                self.wait({self.reader: select.POLLIN}, _GRACE_SECONDS)
             with suppress(BlockingIOError):
                 return os.read(self.reader, self.passable(size))
 
@@ -65,6 +94,7 @@ class Duplex:
 
     def send(self, data: bytes) -> None:
         view = memoryview(data)
+        self._sent += len(data)
         while view:
             try:
                 view = view[os.write(self.writer, view) :]
@@ -104,9 +134,8 @@ def join(client: Duplex, server: Duplex, *, both_ways: bool, may_idle: bool = Fa
         if ready.get(client.writer, 0) & select.POLLERR:
             return
         if not both_ways and client.reader in ready and len(ready) == 1:
-            # It has hung up, or only finished sending: a server that stays open gets a moment.
             del interests[client.reader]
-            ready = client.wait(interests, 5)
+            ready = client.wait(interests, _GRACE_SECONDS)
         for source, sink in list(flows.items()):
             if (sink.writer if source in blocked else source.reader) not in ready:
                 continue
@@ -119,7 +148,7 @@ def join(client: Duplex, server: Duplex, *, both_ways: bool, may_idle: bool = Fa
                 continue
             blocked.discard(source)
             if moved < _CHUNK <= moved + count:
-                system.resize_pipe(client.writer, _CHUNK)
+                client.widen()
             moved += count
             if not count:
                 sink.finish_sending()

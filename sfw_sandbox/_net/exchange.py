@@ -1,153 +1,152 @@
 """One connection to the proxy: its request is read, checked and passed on."""
 
-import base64
-import time
+import re
+import select
 from contextlib import suppress
 from http import HTTPStatus
-from typing import Any
-from urllib.parse import unquote_to_bytes, urlsplit
 
 import h11
 
+from .._runsc.plan import Plan, Swap
 from .._wire import messages
-from . import duplex, netrules
+from . import duplex, heads, netrules
 from .duplex import Duplex
-from .request import MAX_HEADERS, Refusal, Target, end_to_end, for_server, target_of
-from .routes import Routes
+from .request import Refusal, Target, for_upstream, proxy_login, target_of, value_of, without
+from .routes import Route, Routes
+from .swapping import Swapper
 
-HEADER_SECONDS = 30.0
+_TLS_OR_HTTP = re.compile(rb"\x16|[A-Z]+( |$)")
+_HOP_BY_HOP = (b"connection", b"keep-alive", b"proxy-authorization", b"proxy-connection", b"te")
 
 
-def serve(client: Duplex, routes: Routes) -> None:
-    incoming = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEADERS)
-    try:
-        request = _next_event(incoming, client, time.monotonic() + HEADER_SECONDS)
-        if isinstance(request, h11.Request):
-            target = target_of(request)
-            server, upstream = routes.open(target)
-            with server:
-                if target.path:
-                    _forward(client, incoming, request, target, server, upstream)
+class Exchanges:
+    def __init__(self, routes: Routes, plan: Plan) -> None:
+        self._routes = routes
+        self.swapper = Swapper(plan.swaps, plan.vault.opened().get("values", {}))
+        if plan.swaps:
+            from . import relay, tls
+
+            self._relay, self._contexts = relay.Relay, tls.Contexts(plan.vault)
+
+    def serve(self, client: Duplex) -> None:
+        try:
+            if not (found := heads.read_request(client, b"")):
+                return
+            target = target_of(found[1])
+            route = self._routes.open(target, client)
+            with route.server:
+                if not target.path:
+                    greeting = _greeting(route, target)
+                    client.send(b"HTTP/1.1 200 Connection established\r\n\r\n" + greeting)
+                    self._carry(client, route, target, found[0].trailing_data[0], may_idle=False)
+                elif swaps := self._swaps_for(route, target):
+                    self._relay(client, route, target, self.swapper, swaps).serve_one(*found)
                 else:
-                    _tunnel(client, incoming.trailing_data[0], target, server, upstream)
-    except h11.ProtocolError as error:
-        _refuse(client, error.error_status_hint, "the request is not valid HTTP, or is too large")
-    except Refusal as refusal:
-        _refuse(client, *refusal.args)
-    except OSError:
-        return
+                    self._forward(client, route, target, *found)
+        except Refusal as refusal:
+            heads.refuse(client, *refusal.args)
+        except (OSError, h11.ProtocolError):
+            return
 
-
-def serve_direct(client: Duplex, kind: bytes, routes: Routes) -> None:
-    """For a client that knows of no proxy. If it is refused, its connection just closes."""
-    with suppress(Refusal, OSError, ValueError):
-        port = int.from_bytes(_exactly(client, 2), "big")
-        name = _exactly(client, _exactly(client, 1)[0]).decode("ascii")
-        if kind == messages.TO_PORT:
-            server, upstream = routes.open_forwarded(port), None
-        else:
+    def serve_direct(self, client: Duplex, kind: bytes) -> None:
+        """For a client that knows of no proxy. If it is refused, its connection just closes."""
+        with suppress(Refusal, OSError, ValueError):
+            port = int.from_bytes(_exactly(client, 2), "big")
+            name = _exactly(client, _exactly(client, 1)[0]).decode("ascii")
+            if kind == messages.TO_PORT:
+                with self._routes.open_forwarded(port, client) as server:
+                    duplex.join(client, server, both_ways=True, may_idle=True)
+                return
             target = Target(netrules.normal_host(name), port, b"")
-            server, upstream = routes.open(target)
-        with server:
-            if upstream:
-                client.send(_tunnel_through(upstream, target, server))
-            duplex.join(client, server, both_ways=True, may_idle=True)
+            route = self._routes.open(target, client)
+            with route.server:
+                client.send(_greeting(route, target))
+                self._carry(client, route, target, b"", may_idle=True)
+
+    def _swaps_for(self, route: Route, target: Target) -> list[Swap]:
+        """A server inside is the command's own, whatever its address."""
+        return [] if route.is_inside else self.swapper.swaps_for(target, self._routes.rules)
+
+    def _carry(
+        self, client: Duplex, route: Route, target: Target, early: bytes, *, may_idle: bool
+    ) -> None:
+        if swaps := self._swaps_for(route, target):
+            readers = dict.fromkeys((client.reader, route.server.reader), select.POLLIN)
+            if not early and client.reader in client.wait(readers, duplex.IDLE_SECONDS):
+                early = client.receive(0)
+            if _TLS_OR_HTTP.match(early):
+                relay = self._relay(client, route, target, self.swapper, swaps)
+                relay.serve_tunnel(early, self._contexts)
+                return
+            # Nothing could be taken out of another protocol. But a netrc's host may serve ssh too.
+            if not all(swap.is_for_any_port for swap in swaps):
+                return
+        route.server.send(early)
+        duplex.join(client, route.server, both_ways=True, may_idle=may_idle)
+
+    def _forward(
+        self,
+        client: Duplex,
+        route: Route,
+        target: Target,
+        incoming: h11.Connection,
+        request: h11.Request,
+    ) -> None:
+        """Each connection carries one request, so each is checked."""
+        server, headers = route.server, request.headers.raw_items()
+        is_chunked = bool(value_of(headers, b"transfer-encoding"))
+        is_upgrade = bool(value_of(headers, b"upgrade"))
+        # Host is rewritten, or it could pick another site on that server.
+        headers = [
+            (b"Host", target.as_host_header),
+            *without(headers, *_HOP_BY_HOP, b"host", b"expect", b"content-length" * is_chunked),
+            (b"Connection", b"Upgrade, close" if is_upgrade else b"close"),
+        ]
+        if not route.is_inside:
+            self.swapper.note_strays(target, headers)
+        path, headers = for_upstream(target, headers, route.upstream)
+        if incoming.they_are_waiting_for_100_continue:
+            client.send(b"HTTP/1.1 100 Continue\r\n\r\n")
+        # A server may answer and close before it has read an upload; its answer still counts.
+        with suppress(BrokenPipeError, ConnectionResetError):
+            server.send(heads.encode(b"%s %s HTTP/1.1" % (request.method, path), headers))
+            heads.pass_upload(incoming, client, server, is_chunked=is_chunked)
+        outgoing = heads.reply_parser(request.method, is_upgrade=is_upgrade)
+        reply = _final_reply(outgoing, server)
+        if route.upstream and reply.status_code == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
+            raise Refusal(502, "your upstream proxy answered 407")
+        has_switched = reply.status_code == HTTPStatus.SWITCHING_PROTOCOLS
+        headers = without(reply.headers.raw_items(), *_HOP_BY_HOP)
+        headers.append((b"Connection", b"Upgrade" if has_switched else b"close"))
+        line = b"HTTP/1.1 %d %s" % (reply.status_code, reply.reason)
+        client.send(heads.encode(line, headers) + outgoing.trailing_data[0])
+        if has_switched:
+            server.send(incoming.trailing_data[0])
+        duplex.join(client, server, both_ways=has_switched)
 
 
 def _exactly(client: Duplex, size: int) -> bytes:
     """The worker writes all of its greeting at once."""
-    data = client.receive(HEADER_SECONDS, size) if size else b""
+    data = client.receive(heads.HEADER_SECONDS, size) if size else b""
     if len(data) != size:
         raise ValueError
     return data
 
 
-def _next_event(connection: h11.Connection, peer: Duplex, deadline: float | None = None) -> Any:
-    while (event := connection.next_event()) is h11.NEED_DATA:
-        timeout = duplex.IDLE_SECONDS if deadline is None else deadline - time.monotonic()
-        if timeout <= 0:
-            raise TimeoutError
-        # Small reads, since h11 only bounds headers that are still incomplete.
-        connection.receive_data(peer.receive(timeout, 4096 if deadline else 65536))
-    return event
+def _final_reply(outgoing: h11.Connection, server: Duplex) -> heads.Reply:
+    while True:
+        reply = heads.read_reply(outgoing, server)
+        if isinstance(reply, h11.Response) or reply.status_code == HTTPStatus.SWITCHING_PROTOCOLS:
+            return reply
 
 
-def _refuse(client: Duplex, status: int, reason: str) -> None:
-    body = f"sfw-sandbox: {reason}\n".encode()
-    # Clients show only the status line of a refused tunnel, so the reason goes there too.
-    head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase} (sfw-sandbox: {reason})\r\n"
-    head += f"Content-Type: text/plain\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
-    with suppress(OSError):
-        client.send(head.encode() + body)
-        client.finish_sending()
-        # Closing on an unread upload would reset the connection before the answer is read.
-        deadline = time.monotonic() + 1
-        while time.monotonic() < deadline and client.receive(1):
-            pass
-
-
-def _credentials(upstream: str) -> list[tuple[bytes, bytes]]:
-    parts = urlsplit(upstream)
-    if parts.username is None:
-        return []
-    pair = unquote_to_bytes(parts.username) + b":" + unquote_to_bytes(parts.password or "")
-    return [(b"Proxy-Authorization", b"Basic " + base64.b64encode(pair))]
-
-
-def _response(outgoing: h11.Connection, server: Duplex) -> h11.Response:
-    try:
-        while isinstance(event := _next_event(outgoing, server), h11.InformationalResponse):
-            pass
-    except (h11.ProtocolError, OSError):
-        event = None
-    if not isinstance(event, h11.Response):
-        raise Refusal(502, "the server gave no valid answer")
-    return event
-
-
-def _tunnel_through(upstream: str, target: Target, server: Duplex) -> bytes:
-    """Returns what the target has said already."""
-    outgoing = h11.Connection(h11.CLIENT)
-    place = netrules.authority(target.host, target.port).encode()
-    headers = [(b"Host", place), *_credentials(upstream)]
-    for event in (h11.Request(method="CONNECT", target=place, headers=headers), h11.EndOfMessage()):
-        server.send(outgoing.send(event) or b"")
-    if (status := _response(outgoing, server).status_code) // 100 != 2:
+def _greeting(route: Route, target: Target) -> bytes:
+    """Have any upstream proxy open a tunnel. Returns what the target has said in it already."""
+    if not route.upstream:
+        return b""
+    place, outgoing = target.place.encode(), heads.reply_parser(b"CONNECT")
+    headers = [(b"Host", place), *proxy_login(route.upstream)]
+    route.server.send(heads.encode(b"CONNECT %s HTTP/1.1" % place, headers))
+    if (status := _final_reply(outgoing, route.server).status_code) // 100 != 2:
         raise Refusal(502, f"your upstream proxy answered {status}")
     return outgoing.trailing_data[0]
-
-
-def _tunnel(
-    client: Duplex, early: bytes, target: Target, server: Duplex, upstream: str | None
-) -> None:
-    greeting = _tunnel_through(upstream, target, server) if upstream else b""
-    client.send(b"HTTP/1.1 200 Connection established\r\n\r\n" + greeting)
-    server.send(early)
-    duplex.join(client, server, both_ways=True)
-
-
-def _forward(
-    client: Duplex,
-    incoming: h11.Connection,
-    request: h11.Request,
-    target: Target,
-    server: Duplex,
-    upstream: str | None,
-) -> None:
-    outgoing = h11.Connection(h11.CLIENT)
-    if incoming.they_are_waiting_for_100_continue:
-        client.send(b"HTTP/1.1 100 Continue\r\n\r\n")
-    event: Any = for_server(request, target, _credentials(upstream) if upstream else None)
-    # A server may answer and close before it has read an upload; its answer still counts.
-    with suppress(BrokenPipeError, ConnectionResetError):
-        while not isinstance(event, h11.EndOfMessage):
-            server.send(outgoing.send(event) or b"")
-            event = _next_event(incoming, client)
-        server.send(outgoing.send(h11.EndOfMessage()) or b"")
-    response = _response(outgoing, server)
-    if upstream and response.status_code == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
-        raise Refusal(502, "your upstream proxy answered 407")
-    lines = [b"HTTP/1.1 %d %s" % (response.status_code, response.reason)]
-    lines += [name + b": " + value for name, value in end_to_end(response.headers.raw_items())]
-    client.send(b"\r\n".join([*lines, b"", outgoing.trailing_data[0]]))
-    duplex.join(client, server, both_ways=False)

@@ -1,7 +1,7 @@
-"""The network's part of a result."""
+"""The network's part of a result, and of the plan of a sandbox whose list has changed."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._config.result import Result
@@ -11,18 +11,37 @@ from . import netrules
 _MOST_DENIAL_HINTS = 3
 
 
-def with_hosts(result: Result, plan: Plan, status: Mapping[str, Any]) -> Result:
-    if not plan.allow_net:
-        return result
+def how_to_allow(run_id: str | None) -> str:
+    """The words before a host. `run_id` is that of a sandbox whose list can change."""
+    return f"run: sfw-sandbox allow {run_id}" if run_id else "add --allow-net"
+
+
+def with_hosts(result: Result, status: Mapping[str, Any], run_id: str | None) -> Result:
     denied, contacted = status.get("denied_hosts"), status.get("contacted_hosts")
-    hints = [
-        f"{place} was refused; to allow it, add --allow-net {place}"
-        for place in (denied or [])[:_MOST_DENIAL_HINTS]
-    ]
-    hosts = [netrules.parse_rule(text).host for text in plan.allow_net]
+    hints, fix = [], how_to_allow(run_id)
+    for place in denied or ():
+        name, _, port = place.rpartition(":")
+        if int(port) != netrules.LOOKED_UP:
+            hints.append(f"{place} was refused; to allow it, {fix} {shlex.quote(place)}")
+        elif not result.ok:  # Many programs look a name up, and do without.
+            hints.append(f"{name} does not resolve inside; to allow it, {fix} {name}")
+    del hints[_MOST_DENIAL_HINTS:]
+    hosts = [netrules.parse_rule(text).host for text in status.get("allow_net", ())]
     if contacted and netrules.ANY_PUBLIC in hosts:
         flags = (f"--allow-net {shlex.quote(rule)}" for rule in netrules.rules_for(contacted))
         hints.append(f"to allow only what this run reached, replace '*' with: {' '.join(flags)}")
-    return result.replace(
-        denied_hosts=denied, contacted_hosts=contacted, hints=[*result.hints, *hints]
+    hints += () if result.ok else status.get("network_hints", ())
+    parts = {"denied_hosts": denied, "contacted_hosts": contacted, "secrets": status.get("secrets")}
+    return result.replace(**parts, hints=[*result.hints, *hints])
+
+
+def with_rules(plan: Plan, texts: Sequence[str]) -> Plan:
+    """Later jobs get the proxy's variables to match, unless the user has set those."""
+    if list(texts) == list(plan.allow_net):
+        return plan
+    old, new = (
+        netrules.proxy_variables([netrules.parse_rule(text) for text in each]) if each else {}
+        for each in (plan.allow_net, texts)
     )
+    own = {name: value for name, value in plan.job.env.items() if old.get(name) != value}
+    return plan.replace(allow_net=list(texts), job=plan.job.replace(env=new | own))

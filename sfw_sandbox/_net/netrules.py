@@ -14,6 +14,9 @@ Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*(?!0x|\d+$)[a-z0-9_-]{1,63}")
 ANY_PUBLIC = "*"
 _WEB_PORTS = (80, 443)
+# The port in a report of a name that was only looked up.
+LOOKED_UP = 0
+_OWN_NAMES = ("0.0.0.0", "::", "sandbox")
 _LOOPBACK = ("127.0.0.1", "::1")
 # IPv6 ranges whose last 32 bits are an IPv4 address: NAT64, and the old compatible form.
 _CARRY_IPV4 = (ipaddress.ip_network("64:ff9b::/96"), ipaddress.ip_network("::/96"))
@@ -67,7 +70,7 @@ def authority(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def parse_rule(text: str) -> Rule:
+def parse_rule(text: str, label: str = "--allow-net") -> Rule:
     try:
         host, port = split_authority(text.strip())
         if host == ANY_PUBLIC:
@@ -77,7 +80,7 @@ def parse_rule(text: str) -> Rule:
             raise ValueError(text)
     except ValueError:
         raise SandboxError(
-            f"invalid --allow-net {text!r}: write one host with no scheme or path, "
+            f"invalid {label} {text!r}: write one host with no scheme or path, "
             "such as example.com, *.example.com:8443 or 192.0.2.1:80"
         ) from None
     return Rule("*." + name if host.startswith("*.") else name, (port,) if port else _WEB_PORTS)
@@ -88,7 +91,7 @@ def rules_for(places: Sequence[str]) -> list[str]:
     rules = []
     for place in places:
         host, _, port = place.rpartition(":")
-        rules.append(host if int(port) in _WEB_PORTS else place)
+        rules.append(host if int(port) in (*_WEB_PORTS, LOOKED_UP) else place)
     return sorted(set(rules))
 
 
@@ -100,6 +103,50 @@ def name_patterns(rules: Sequence[Rule]) -> list[str]:
 def is_loopback(host: str) -> bool:
     address = as_address(host)
     return address.is_loopback if address else host == "localhost"
+
+
+def address_inside(host: str) -> str | None:
+    """Where to look for a server of the sandbox's own, if the host could mean one."""
+    if host in _OWN_NAMES or host.endswith(".localhost"):
+        return "localhost"
+    return host if is_loopback(host) else None
+
+
+def loopback_ports(rules: Sequence[Rule]) -> list[tuple[str, int]]:
+    """The places on the host's IPv4 loopback that are allowed."""
+    found = {
+        ("127.0.0.1" if rule.host == "localhost" else rule.host, port)
+        for rule in rules
+        if is_loopback(rule.host) and ":" not in rule.host
+        for port in rule.ports
+    }
+    return sorted(each for each in found if each[1] not in (layout.PROXY_PORT, layout.NAMES_PORT))
+
+
+def aliases(host: str) -> tuple[str, ...]:
+    """A client that dials `localhost` by itself shows us only the address."""
+    return ("localhost", *_LOOPBACK) if host in ("localhost", *_LOOPBACK) else (host,)
+
+
+def agree(name: str, host: str) -> bool:
+    """Whether a name from a client means this host, which is in normal form."""
+    try:
+        return normal_host(name) in aliases(host)
+    except ValueError:
+        return False
+
+
+def changed(texts: Sequence[str], hosts: Sequence[str], *, removes: bool) -> list[str]:
+    """An allow-list with these rules added, or taken out however they are spelt."""
+    rules = {parse_rule(text): text for text in texts}
+    for text in hosts:
+        rule = parse_rule(text, "host")
+        if not removes:
+            rules.setdefault(rule, text.strip())
+        elif not rules.pop(rule, None):
+            have = " ".join(rules.values()) or "nothing"
+            raise SandboxError(f"{text} is not on the list, which has {have}; name one of those")
+    return list(rules.values())
 
 
 def is_public(address: Address) -> bool:
@@ -157,9 +204,9 @@ def proxy_variables(rules: Sequence[Rule]) -> dict[str, str]:
     variables = dict.fromkeys(names, url) | {"NODE_USE_ENV_PROXY": "1"}
     # With the host's loopback allowed, the proxy has to see those requests; it then tells servers
     # inside from those outside.
-    if not any(is_loopback(rule.host) for rule in rules):
-        variables |= dict.fromkeys(("no_proxy", "NO_PROXY"), "localhost,127.0.0.1,::1")
-    return variables
+    has_loopback = any(is_loopback(rule.host) for rule in rules)
+    direct = ("" if has_loopback else "localhost,127.0.0.1,::1,") + "0.0.0.0,sandbox"
+    return variables | dict.fromkeys(("no_proxy", "NO_PROXY"), direct)
 
 
 def upstream_settings(environ: Mapping[str, str]) -> dict[str, str]:

@@ -1,79 +1,136 @@
 """What a sandbox needs in order to use the network that it was given."""
 
-import re
+from collections.abc import Mapping, Sequence
 
 from .._config.caller import Caller
-from .._config.config import Config
+from .._config.config import Config, secrets_of
+from .._config.errors import SandboxError
 from .._fs import ecosystems
 from .._fs.view import View
-from .._runsc.plan import NetworkSpec, Plan
-from .._sys import host
+from .._runsc.plan import NetworkSpec, Plan, Swap, Vault
 from .._wire import layout
 from . import netrules, ports
-
-_CERTIFICATE_FILES = (
-    *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT"),
-    *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
-)
-_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----")
-_LARGEST_BUNDLE = 4 << 20
+from .trust import Trust
 
 
 class Network:
-    """env, files: what to set and to generate inside. read: the host's files that went into it."""
+    """`variables` has those that the user asked for. `is_adjustable` makes room for `allow`."""
 
-    def __init__(self, config: Config, caller: Caller, view: View) -> None:
-        self._caller = caller
-        self._view = view
+    def __init__(
+        self,
+        config: Config,
+        caller: Caller,
+        view: View,
+        variables: Mapping[str, str],
+        *,
+        is_adjustable: bool,
+    ) -> None:
         self._is_open = config.network == "host"
-        self._rules = [netrules.parse_rule(text) for text in config.allow_net]
-        self._copies: dict[str, str] = {}
+        self._swaps: list[Swap] = []
+        self._values: dict[str, Sequence[str]] = {}
+        if config.secrets or config.index_credentials:
+            self._read_secrets(config, {**caller.environ, **variables})
+        hosts = [place for swap in self._swaps for place in swap.places]
+        self._texts = list(dict.fromkeys([*config.allow_net, *hosts]))
+        self._rules = rules = [netrules.parse_rule(text) for text in self._texts]
         self._forward, self._publish = ports.parse_all(config.forward, config.publish)
-        names, forwards = netrules.name_patterns(self._rules), [link[0] for link in self._forward]
+        self._is_adjustable = is_adjustable and not self._is_open
+        has_proxy = bool(rules) or self._is_adjustable
+        if config.index_credentials and not has_proxy:
+            raise SandboxError("--index-credentials is for allowed hosts; add --allow-net HOST")
         self.spec = NetworkSpec(
-            config.network, bool(self._rules), names, forwards, bool(self._publish)
+            config.network,
+            has_proxy,
+            netrules.name_patterns(rules),
+            [link[0] for link in self._forward],
+            bool(self._publish),
+            netrules.loopback_ports(rules),
+            self._is_adjustable,
         )
-        self._upstream = netrules.upstream_settings(caller.environ) if self._rules else {}
-        self.env: dict[str, str] = {}
-        self.files: dict[str, str] = {}
-        self.read: list[str] = []
-        if self._rules:
-            self.env |= netrules.proxy_variables(self._rules)
-        if names:
-            self.files["/etc/resolv.conf"] = f"nameserver {layout.RESOLVER}\n"
+        self._upstream = self._upstream_settings(caller) if has_proxy else {}
+        self._env = netrules.proxy_variables(rules) if rules else {}
         if self._publish and not config.cow:
-            self.env |= ecosystems.POLLING
-        if self.is_online:
-            self._pass_certificates()
+            self._env |= ecosystems.POLLING
+        self.trust = Trust(caller, view, may_add=bool(config.secrets or config.index_credentials))
+        if self.may_be_online:
+            self.trust.pass_variables()
+        self._vault = Vault()
 
-    def added_to(self, plan: Plan) -> Plan:
-        return plan.replace(upstream=self._upstream, forward=self._forward, publish=self._publish)
+    def _upstream_settings(self, caller: Caller) -> dict[str, str]:
+        """A proxy that we cannot use matters only once a host is allowed."""
+        try:
+            return netrules.upstream_settings(caller.environ)
+        except SandboxError as error:
+            if self._rules:
+                raise
+            return {"unusable": str(error)}
 
-    def _pass_certificates(self) -> None:
-        environ = self._caller.environ
-        for name in _CERTIFICATE_FILES:
-            if inside := self.certificates(environ.get(name, "")):
-                self.env[name] = inside
-        if self._is_shown(directory := environ.get("SSL_CERT_DIR", "")):
-            self.env["SSL_CERT_DIR"] = directory
+    def _read_secrets(self, config: Config, variables: Mapping[str, str]) -> None:
+        from . import secrets
 
-    def _is_shown(self, path: str) -> bool:
-        return path.startswith("/") and bool(self._view.host_path(self._view.resolve(path)))
+        secrets.require_extra("--secret" if config.secrets else "--index-credentials")
+        for secret in secrets_of(config):
+            self._swaps.append(swap := secrets.swap_for(secret))
+            value = [secrets.value_of(secret, variables)]
+            if self._values.setdefault(swap.placeholder, value) != value:
+                raise SandboxError(f"the secret {secret.name} has two values; give it one")
 
-    def certificates(self, path: str) -> str | None:
-        """A path inside for a CA file. Only certificates are copied: it may hold a key too."""
-        if self._is_shown(path):
-            return path
-        if path.startswith("/") and path not in self._copies:
-            self.read.append(path)
-            if found := _CERTIFICATE.findall(host.read_text(path, _LARGEST_BUNDLE)):
-                self._copies[path] = f"{layout.PRIVATE}/ca-{len(self._copies)}.pem"
-                self.files[self._copies[path]] = "\n".join(found) + "\n"
-        return self._copies.get(path)
+    def add_logins(self, logins: Sequence[tuple[Swap, Sequence[str]]]) -> None:
+        for swap, values in logins:
+            self._swaps.append(swap)
+            self._values[swap.placeholder] = values
+
+    def finish(self) -> None:
+        """After all that reads `trust`, and before its files and the view's mounts are taken."""
+        if self._swaps:
+            from . import authority
+
+            hosts = [netrules.parse_rule(text).host for swap in self._swaps for text in swap.places]
+            # Jobs can read its list, which must not tell of logins that wait for an `allow`.
+            is_bound = not (self._is_adjustable and any(swap.is_login for swap in self._swaps))
+            certificate, key = authority.create(hosts if is_bound else [])
+            contents = {"values": self._values, "certificate": certificate, "key": key}
+            self._vault = Vault.holding(contents | self.trust.for_servers())
+            self.trust.add_authority(certificate.decode())
 
     @property
-    def is_online(self) -> bool:
-        return self._is_open or bool(self._rules)
+    def env(self) -> dict[str, str]:
+        return self._env | self.trust.env
+
+    @property
+    def files(self) -> dict[str, str]:
+        resolver = {"/etc/resolv.conf": f"nameserver {layout.RESOLVER}\n"}
+        return self.trust.files | (resolver if self.spec.has_proxy else {})
+
+    def without_values(self, env: dict[str, str]) -> dict[str, str]:
+        """With each secret's placeholder under its name, and wherever else its value stood."""
+        for swap in (swap for swap in self._swaps if not swap.is_login):
+            value = self._values[swap.placeholder][0]
+            env = {name: text.replace(value, swap.placeholder) for name, text in env.items()}
+            env[swap.name] = swap.placeholder
+        return env
+
+    def added_to(self, plan: Plan) -> Plan:
+        return plan.replace(
+            allow_net=self._texts,
+            upstream=self._upstream,
+            forward=self._forward,
+            publish=self._publish,
+            swaps=self._swaps,
+            vault=self._vault,
+        )
+
+    @property
+    def may_be_online(self) -> bool:
+        return self._is_open or self.spec.has_proxy
+
+    def allows_host_of(self, swap: Swap) -> bool:
+        """On any port. The proxy has the last word on that."""
+        wanted = netrules.parse_rule(swap.places[0])
+        ports = {*wanted.ports, *(rule.ports[0] for rule in self._rules)}
+        return not self._is_open and any(self.allows(wanted.host, port) for port in ports)
 
     def allows(self, name: str, port: int) -> bool:
-        return self._is_open or netrules.allows(self._rules, name, port)
+        """A sandbox that starts with no host at all gets every index, for a later `allow`."""
+        is_undecided = self._is_adjustable and not self._rules
+        return self._is_open or is_undecided or netrules.allows(self._rules, name, port)

@@ -1,21 +1,14 @@
 """Reading a proxy request from inside. Pure, so that it can be fuzzed."""
 
-from collections.abc import Iterable
+import base64
+from urllib.parse import unquote_to_bytes, urlsplit
 
 import h11
 
 from .._config.value import Value
 from . import netrules
 
-MAX_HEADERS = 32 * 1024
-_HOP_BY_HOP = {
-    b"connection",
-    b"keep-alive",
-    b"proxy-authorization",
-    b"proxy-connection",
-    b"te",
-    b"upgrade",
-}
+Headers = list[tuple[bytes, bytes]]
 
 
 class Refusal(Exception):
@@ -27,6 +20,14 @@ class Target(Value):
     port: int
     # Empty for a tunnel.
     path: bytes
+
+    @property
+    def place(self) -> str:
+        return netrules.authority(self.host, self.port)
+
+    @property
+    def as_host_header(self) -> bytes:
+        return self.place.removesuffix(":80").encode()
 
 
 def target_of(request: h11.Request) -> Target:
@@ -49,22 +50,24 @@ def target_of(request: h11.Request) -> Target:
         raise Refusal(400, "the host in this request is not a valid name or address") from None
 
 
-def end_to_end(
-    headers: Iterable[tuple[bytes, bytes]], *dropped: bytes
-) -> list[tuple[bytes, bytes]]:
-    """The headers to pass on. Each connection carries one request, so each is checked."""
-    skipped = _HOP_BY_HOP.union(dropped)
-    kept = [(name, value) for name, value in headers if name.lower() not in skipped]
-    return [*kept, (b"Connection", b"close")]
+def value_of(headers: Headers, wanted: bytes) -> bytes:
+    return b",".join(value for name, value in headers if name.lower() == wanted)
 
 
-def for_server(
-    request: h11.Request, target: Target, proxy_headers: list[tuple[bytes, bytes]] | None
-) -> h11.Request:
-    """The request to send on. Host is rewritten, or it could pick another site on that server."""
-    host = netrules.authority(target.host, target.port).removesuffix(":80").encode()
-    chunked = any(name == b"transfer-encoding" for name, _ in request.headers)
-    dropped = (b"host", b"expect", *([b"content-length"] if chunked else []))
-    headers = [(b"Host", host), *end_to_end(request.headers.raw_items(), *dropped)]
-    path = target.path if proxy_headers is None else b"http://" + host + target.path
-    return h11.Request(method=request.method, target=path, headers=headers + (proxy_headers or []))
+def without(headers: Headers, *dropped: bytes) -> Headers:
+    return [(name, value) for name, value in headers if name.lower() not in dropped]
+
+
+def proxy_login(upstream: str) -> Headers:
+    parts = urlsplit(upstream)
+    if parts.username is None:
+        return []
+    pair = unquote_to_bytes(parts.username) + b":" + unquote_to_bytes(parts.password or "")
+    return [(b"Proxy-Authorization", b"Basic " + base64.b64encode(pair))]
+
+
+def for_upstream(target: Target, headers: Headers, upstream: str | None) -> tuple[bytes, Headers]:
+    """The path and the headers of a request in the clear, as any upstream proxy wants them."""
+    if not upstream:
+        return target.path, headers
+    return b"http://" + target.as_host_header + target.path, headers + proxy_login(upstream)
