@@ -34,7 +34,7 @@ class Hints(Attachment):
         if not result.ok and (output.strip() or program or result.signal or lacks_settings):
             from . import hints
 
-            found += hints.for_failure(plan, program, output, result.signal)
+            found += hints.for_failure(plan, program, output, result)
         if masks and not result.ok and result.status in ("exited", "signaled"):
             from . import keptout
 

@@ -12,6 +12,7 @@ import signal
 from collections.abc import Iterator
 
 from .._config.errors import printable
+from .._config.result import Result
 from .._fs import ecosystems
 from .._runsc.plan import Plan
 from .._sys import host, paths
@@ -25,6 +26,11 @@ _NO_NETWORK = re.compile(
 )
 # All that pip says of an index that it could not reach.
 _NO_INDEX = "(from versions: none)"
+# An index that wants a login may answer that a private package does not exist.
+_NO_LOGIN = re.compile(
+    r"\bE?40[134]\b|(?i:unauthori[sz]ed|forbidden|authenticat|no token found)|User for \S+:"
+    r"|\(from versions: none\)|could not read Username"
+)
 _NO_ADDRESS_SPACE = re.compile(
     r"Could not (reserve|allocate) (enough|compressed|metaspace)|Failed to reserve"
     r"|Fatal (process|javascript) (OOM|out of memory)|WebAssembly\S{0,40} .{0,200}(memory|allocate)"
@@ -71,15 +77,19 @@ _MAX_PATH_DEPTH = 64
 _ROOM_FOR_NODE_MIB = 1024
 
 
-def for_failure(plan: Plan, program: str | None, output: str, killed_by: int | None) -> list[str]:
+def for_failure(plan: Plan, program: str | None, output: str, result: Result) -> list[str]:
     """`program` is the command's first word, if it could not be started."""
+    killed_by = result.signal
     # Some programs die of a limit without a word.
     if killed_by == signal.SIGXFSZ:
         output += "\nFile too large"
     elif killed_by in (signal.SIGABRT, signal.SIGTRAP, signal.SIGSEGV) and _is_tight(plan):
         output += "\nCannot allocate memory"
     reader = _Reader(plan, program, output)
-    found = [*reader.about_files(), *_about_limits(plan, output), *_about_network(plan, output)]
+    found = [*reader.about_files(), *_about_limits(plan, output), *_about_logins(plan, output)]
+    if result.denied_hosts:  # The proxy has said what to do.
+        return [printable(hint) for hint in dict.fromkeys(found)]
+    found += _about_network(plan, output)
     found += [advice for pattern, advice in _WAYS_ROUND if pattern.search(output)][:1]
     found = found or _about_settings(plan, output)
     if not found and not plan.boot.process.is_traced and _MAY_BE_OURS.search(output):
@@ -113,6 +123,14 @@ def _about_network(plan: Plan, output: str) -> Iterator[str]:
         and (is_cut_off or _NO_INDEX in output)
     ):
         yield "the sandbox has no network; add --allow-net HOST, or --network host for all"
+
+
+def _about_logins(plan: Plan, output: str) -> Iterator[str]:
+    if plan.advice.unused_logins and _NO_LOGIN.search(output):
+        yield (
+            f"your login for {', '.join(plan.advice.unused_logins[:3])} was left out; add "
+            "--index-credentials, which keeps it outside and uses it for reading only"
+        )
 
 
 def _about_limits(plan: Plan, output: str) -> Iterator[str]:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from .._config.errors import printable
 from .._fs.credentials import PLACEHOLDER, without_path_tokens
 from .._net import netrules
+from .logins import Logins
 
 _URL = re.compile(r"(https?://\S+)|(file://[^\s@?]+|/[^\s@]*)", re.IGNORECASE)
 _PREFIX = re.compile(r"(?:[\w-]+=|sparse\+)?")
@@ -25,8 +26,11 @@ def is_stand_in(url: str) -> bool:
 class Indexes:
     """`allows` is None without a network. Then only directories pass."""
 
-    def __init__(self, allows: Callable[[str, int], bool] | None) -> None:
+    def __init__(self, allows: Callable[[str, int], bool] | None, logins: Logins) -> None:
         self._allows = allows
+        self._logins = logins
+        # The tool whose settings are being read.
+        self.tool = ""
         self.is_online = allows is not None
         self._refused: list[str] = []
         self._remarks: list[str] = []
@@ -42,12 +46,6 @@ class Indexes:
 
     def remark(self, remark: str) -> None:
         self._remarks.append(remark)
-
-    def left_out_credentials(self, place: str) -> None:
-        self.remark(
-            f"your credentials for {place} were left out; if it needs them, pass a token with -e, "
-            "which the command can read"
-        )
 
     def hosts(self, words: list[str]) -> list[str]:
         return [word for word in words if word.rpartition("://")[2].rstrip("/") in self.passed]
@@ -77,10 +75,11 @@ class Indexes:
                 "left out and installs will fail; correct it, or pass it with -e"
             )
             return prefix + _NOWHERE
+        self._logins.add_from_address(self.tool, match[1])
         if not self._allows(name, port):
             self._refused.append(netrules.authority(name, port))
             return None
-        _, has_user, place = parts.netloc.rpartition("@")
+        place = parts.netloc.rpartition("@")[2]
         self.passed |= {name, place}
         address = _DOUBTFUL.sub(PLACEHOLDER, without_path_tokens(place + parts.path))
         if is_stand_in(address):
@@ -88,6 +87,9 @@ class Indexes:
                 f"your index at {place} has a token in its address, so it was left out and "
                 "installs will fail; pass the address with -e, which the command can read"
             )
-        elif has_user or parts.query:
-            self.left_out_credentials(place)
+        elif parts.query:
+            self.remark(
+                f"your index at {place} has a query, which was left out; if it needs that, pass "
+                "the address with -e, which the command can read"
+            )
         return f"{prefix}{parts.scheme}://{address}"

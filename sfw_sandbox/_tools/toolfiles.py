@@ -21,15 +21,17 @@ from .._fs.credentials import PLACEHOLDER, is_credential
 from .._sys import host
 from .._wire import layout
 from .indexes import Indexes, is_stand_in
+from .logins import STAND_IN, Logins, read_netrc
 from .toolsettings import ToolSettings
 
 _LARGEST = 1 << 20
 _PIP_URLS = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL")
 _UV_URLS = ("UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX")
 _UV_FILE = "/etc/uv/uv.toml"
+_UV_LOGIN = ("service", "username", "password", "token")
 _NPMRC = layout.PRIVATE + "/npmrc"
 _NPM_REGISTRY = re.compile(r"(@[\w.-]+:)?registry")
-_NPM_SECRET = re.compile(r"//([^/]+)/(?:.*:)?(_auth\w*|_password)")
+_YARN_REGISTRY = re.compile(r'(?m)^"?((?:@[\w.-]+:)?registry)"?[ \t]+"?([^"\s]+)')
 NPM_REFERENCE = re.compile(r"(?<!\\)\$\{([^${}?\s]{1,200})(\??)\}")
 _GO_VARIABLE = re.compile(r"GO(?!OGLE|PASS)[A-Z0-9]+|CGO_\w+")
 
@@ -38,19 +40,39 @@ def gather(
     caller: Caller,
     allows: Callable[[str, int], bool] | None,
     certificates: Callable[[str], str | None],
+    logins: Logins | None = None,
+    *,
+    uses_logins: bool = False,
 ) -> ToolSettings:
-    """`allows` is None without a network. `certificates` gives the path inside for a CA file."""
-    tools = _Tools(caller, Indexes(allows), certificates)
-    for step in (tools.pip, tools.cargo) if allows else ():
-        step()
-    for step in (tools.uv, tools.npm, tools.go, tools.git):
+    """`allows` is None without a network. `certificates` gives the path inside for a CA file.
+
+    All of the user's logins are added to `logins`, whatever their hosts.
+    """
+    logins = logins or Logins()
+    indexes = Indexes(allows, logins)
+    tools = _Tools(caller, indexes, certificates, logins, uses_logins)
+    online = (tools.pip, tools.cargo, tools.yarn, tools.bun) if allows else ()
+    for step in (
+        *online,
+        tools.uv,
+        tools.npm,
+        tools.go,
+        tools.git,
+        *([tools.netrc] * bool(allows)),
+    ):
+        indexes.tool = step.__name__
         step()
     return tools.settings()
 
 
 class _Tools:
     def __init__(
-        self, caller: Caller, indexes: Indexes, certificates: Callable[[str], str | None]
+        self,
+        caller: Caller,
+        indexes: Indexes,
+        certificates: Callable[[str], str | None],
+        logins: Logins,
+        uses_logins: bool,
     ) -> None:
         self._caller = caller
         self._environ = caller.environ
@@ -58,16 +80,18 @@ class _Tools:
         self._indexes = indexes
         self._urls = indexes.urls
         self._certificates = certificates
+        self._logins, self._uses_logins = logins, uses_logins
         self._env: dict[str, str] = {}
         self._files: dict[str, str] = {}
+        self._home_files: dict[str, str] = {}
         self._left_out: dict[str, list[str]] = {}
         self._read: list[str] = []
         self._referred: list[str] = []
 
     def settings(self) -> ToolSettings:
         left_out = {tool: list(dict.fromkeys(names)) for tool, names in self._left_out.items()}
-        remarks = self._indexes.remarks()
-        return ToolSettings(self._env, self._files, left_out, remarks, self._read, self._referred)
+        remarks, sources = self._indexes.remarks(), (self._read, self._referred)
+        return ToolSettings(self._env, self._files, left_out, remarks, *sources, self._home_files)
 
     def _parsed(
         self, tool: str, path: str, parse: Callable[[bytes], dict[str, Any]]
@@ -140,6 +164,7 @@ class _Tools:
         own = [f"{directory}/uv/uv.toml" for directory in (self._configuration, *systems)]
         files = [self._parsed("uv", path, parse_toml) for path in ([chosen] if chosen else own)]
         kept = self._uv_table(_merged(files[0], next(filter(None, files[1:]), {})))
+        self._uv_logins(kept)
         variables = self._url_variables(_UV_URLS, "UV_INSECURE_HOST")
         tables = [kept, kept.get("pip", {})]
         if stand_in := _stand_in(*variables.values(), *(u for t in tables for u in _uv_urls(t))):
@@ -155,6 +180,29 @@ class _Tools:
         if kept:
             self._files[_UV_FILE] = _as_toml(kept)
             self._env |= {"UV_CONFIG_FILE": _UV_FILE} if chosen else {}
+
+    def _uv_logins(self, table: dict[str, Any]) -> None:
+        """Only for the user's own indexes: a project could give that name to any address."""
+        named = {index.get("name"): index["url"] for index in table.get("index", ())}
+        words = " ".join(self._environ.get(name, "") for name in _UV_URLS).split()
+        named |= {name: url for name, _, url in (word.partition("=") for word in words) if url}
+        for name, url in named.items():
+            start = "UV_INDEX_" + re.sub(r"\W", "_", str(name)).upper()
+            user, password = (
+                self._environ.get(start + end, "") for end in ("_USERNAME", "_PASSWORD")
+            )
+            if user or password:
+                self._logins.add_basic("uv", url, user, password)
+        data = self._environ.get("XDG_DATA_HOME") or f"{self._caller.home}/.local/share"
+        store = f"{data}/uv/credentials/credentials.toml" if self._indexes.is_online else ""
+        for entry in _of(list, self._parsed("uv", store, parse_toml).get("credential")):
+            url, user, password, token = (str(_of(dict, entry).get(key, "")) for key in _UV_LOGIN)
+            if token:
+                self._logins.add("uv", url, f"Bearer {token}", token)
+            else:
+                self._logins.add_basic("uv", url, user, password)
+        for index in table.get("index", ()) if self._uses_logins else ():
+            index.pop("authenticate", None)  # Or uv would look for a login inside.
 
     def _uv_table(self, table: object) -> dict[str, Any]:
         settings, indexes = dict(_of(dict, table)), []
@@ -184,6 +232,8 @@ class _Tools:
         settings: dict[str, Any] = {}
         for path in dict.fromkeys((*shared, named.get("globalconfig", ""), own)):
             settings |= self._parsed("npm", path, _npm_settings)
+        if self._indexes.is_online:
+            self._npm_registries(settings, named)
         kept = self._npm_table(settings)
         passed = self._npm_table(named)
         self._env |= {name: passed[key] for name, key in keys.items() if key in passed}
@@ -195,13 +245,67 @@ class _Tools:
             )
             self._env["npm_config_globalconfig"] = _NPMRC
 
+    def _npm_registries(self, settings: dict[str, Any], variables: dict[str, str]) -> None:
+        """bun, Yarn 1 and pnpm read only the home's file. pnpm has two more of its own."""
+        for name in ("rc", "auth.ini"):
+            settings = (
+                self._parsed("npm", f"{self._configuration}/pnpm/{name}", _npm_settings) | settings
+            )
+        everything = settings | variables
+        revealed = {self._revealed(key): self._revealed(value) for key, value in everything.items()}
+        for key in filter(_NPM_REGISTRY.fullmatch, revealed):
+            with suppress(ValueError):
+                self._logins.add_from_address("npm", revealed[key])
+        self._logins.add_npm(revealed)
+        wanted = {
+            k: v for k, v in everything.items() if _NPM_REGISTRY.fullmatch(k) or k == "cafile"
+        }
+        if (kept := self._npm_table(wanted)).keys() - {"cafile"}:
+            self._home_files[".npmrc"] = _lines({k: _npm_quoted(v) for k, v in kept.items()})
+
+    def _revealed(self, value: Any) -> Any:
+        """For a login, with npm's `${NAME}` replaced even where that is a secret."""
+        if not isinstance(value, str):
+            return value
+        return NPM_REFERENCE.sub(lambda found: self._environ.get(found[1], found[0]), value)
+
+    def yarn(self) -> None:
+        found = self._parsed("npm", f"{self._caller.home}/.yarnrc", _yarn_registries)
+        if kept := _filled({key: self._urls(value) for key, value in found.items()}):
+            self._home_files[".yarnrc"] = "".join(f'"{key}" "{url}"\n' for key, url in kept.items())
+
+    def bun(self) -> None:
+        files = [f"{place}/.bunfig.toml" for place in (self._configuration, self._caller.home)]
+        settings = next(filter(None, (self._parsed("npm", path, parse_toml) for path in files)), {})
+        install = _of(dict, settings.get("install"))
+        scopes = {k: self._bun_registry(v) for k, v in _of(dict, install.get("scopes")).items()}
+        registry = self._bun_registry(install.get("registry"))
+        if kept := _filled({"registry": registry, "scopes": _filled(scopes)}):
+            self._home_files[".bunfig.toml"] = _as_toml({"install": kept})
+
+    def _bun_registry(self, entry: object) -> str:
+        """It is an address, or a table in which `$NAME` stands for a variable."""
+        table = entry if isinstance(entry, dict) else {"url": entry}
+        url, token, user, password = (
+            self._environ.get(text[1:], "") if text.startswith("$") else text
+            for text in (
+                _of(str, table.get(key)) for key in ("url", "token", "username", "password")
+            )
+        )
+        if token:
+            self._logins.add("bun", url, f"Bearer {token}", token)
+        elif password:
+            self._logins.add_basic("bun", url, user, password)
+        return self._urls(url)
+
+    def netrc(self) -> None:
+        path = self._environ.get("NETRC") or f"{self._caller.home}/.netrc"
+        self._logins.add_netrc(self._parsed("netrc", os.path.expanduser(path), read_netrc))
+
     def _npm_table(self, table: Mapping[str, Any]) -> dict[str, Any]:
         settings = {self._expanded(key): self._expanded(value) for key, value in table.items()}
         registries = list(filter(_NPM_REGISTRY.fullmatch, settings))
         kept = {key: self._urls(settings.pop(key)) for key in registries}
-        for secret in filter(None, map(_NPM_SECRET.fullmatch, settings)):
-            if secret[1] in self._indexes.passed:
-                self._indexes.left_out_credentials(secret[1])
         kept["cafile"] = self._ca_file(settings.pop("cafile", None))
         return _filled(kept) | self._harmless("npm", settings)
 
@@ -229,8 +333,7 @@ class _Tools:
             for name, entry in _of(dict, settings.get(table)).items():
                 if url := self._urls(_of(dict, entry).get(key)):
                     kept[table][name] = {key: url}
-                    if "token" in entry:
-                        self._indexes.left_out_credentials(name)
+        self._cargo_logins(home, settings)
         usable = [*kept["source"], *kept["registries"]]
         for name, entry in _of(dict, settings.get("source")).items():
             if (other := _of(dict, entry).get("replace-with")) in usable:
@@ -240,6 +343,28 @@ class _Tools:
             kept["http"] = _filled({"cainfo": ca_file})
             # Cargo looks in every directory above the project.
             self._files["/.cargo/config.toml"] = _as_toml(_filled(kept))
+
+    def _cargo_logins(self, home: str, settings: dict[str, Any]) -> None:
+        registries = _of(dict, settings.get("registries"))
+        for name in ("credentials.toml", "credentials"):
+            stored = self._parsed("cargo", f"{home}/{name}", parse_toml).get("registries")
+            registries = _merged(_of(dict, stored), registries)
+        by_start = {
+            "CARGO_REGISTRIES_" + name.upper().replace("-", "_"): _of(dict, entry)
+            for name, entry in registries.items()
+        }
+        starts = [name.removesuffix("_TOKEN") for name in self._variables("CARGO_REGISTRIES_")]
+        for start in dict.fromkeys([*by_start, *starts]):
+            url, token = (
+                self._environ.get(f"{start}_{key.upper()}") or by_start.get(start, {}).get(key)
+                for key in ("index", "token")
+            )
+            # An index in git may lie with anyone, and cargo sends it no token.
+            if isinstance(url, str) and isinstance(token, str) and url.startswith("sparse+"):
+                self._logins.add("cargo", url, token, token.removeprefix("Bearer "))
+                if self._uses_logins:
+                    self._env[start + "_TOKEN"] = STAND_IN
+                    self._env[start + "_CREDENTIAL_PROVIDER"] = "cargo:token"
 
     def go(self) -> None:
         path = self._environ.get("GOENV") or f"{self._configuration}/go/env"
@@ -324,6 +449,10 @@ def _pip_settings(data: bytes) -> dict[str, str]:
         with suppress(configparser.NoSectionError):
             settings |= {key.replace("_", "-"): value for key, value in parser.items(section)}
     return settings
+
+
+def _yarn_registries(data: bytes) -> dict[str, str]:
+    return dict(_YARN_REGISTRY.findall("\n".join(_text_lines(data))))
 
 
 def _go_settings(data: bytes) -> dict[str, str]:
