@@ -96,6 +96,10 @@ EXAMPLES = {
         ("cp input.csv dev:/tmp/", "Put a file into the sandbox dev."),
         ("cp dev:/tmp/out ./results", "Fetch a directory."),
     ],
+    "allow": [
+        ("allow dev example.com", "Let the sandbox dev reach one more host."),
+        ("allow --remove dev example.com", "Take it away again."),
+    ],
     "ps": [("ps --json", "List everything, for a script.")],
     "status": [("status --json nightly", "Get the verdict and the byte counts.")],
     "logs": [

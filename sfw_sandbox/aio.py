@@ -136,6 +136,7 @@ class Run(_Wrapper[background.Run]):
     logs = _method(background.Run.logs)
     wait = _method(background.Run.wait)
     kill = _method(background.Run.kill)
+    allow = _method(background.Run.allow)
     write = _method(background.Run.write)
     close_stdin = _method(background.Run.close_stdin)
     remove = _method(background.Run.remove)
@@ -226,6 +227,7 @@ class Sandbox(_Wrapper[sandbox.Sandbox]):
 
     run = _method(sandbox.Sandbox.run)
     run_code = _method(sandbox.Sandbox.run_code)
+    allow = _method(sandbox.Sandbox.allow)
     status = _method(sandbox.Sandbox.status)
     close = _method(sandbox.Sandbox.close)
 

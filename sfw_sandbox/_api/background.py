@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from .._config import checks
 from .._config.checks import checked_argv, input_bytes, signal_number
 from .._config.config import Config, checked_config
 from .._config.errors import SandboxError, UnknownIdError
@@ -80,7 +81,7 @@ def _launch(
 ) -> Run:
     with _reporting_failure(report_path) as report:
         command = _without_descriptors(get_command())
-        plan = prepare(config, is_long_lived=not command)
+        plan = prepare(config, is_long_lived=not command, is_supervised=True)
         if report:
             report.check_against(plan)
     record, connection = client.launch(plan, command, run_id, report=report, on_notice=on_notice)
@@ -230,6 +231,10 @@ class Run:
             return False
         client.require_supervisor(self._record, self._record.read())
         return client.ask(self._record, ("signal", number)) is not None
+
+    def allow(self, *hosts: str, remove: bool = False) -> list[str]:
+        """Add hosts to the allow-list while it runs, or `remove` them. Returns the whole list."""
+        return client.allow(self._record, checks.text_list(hosts, "hosts"), removes=remove)
 
     def write(self, data: str | bytes) -> None:
         """Write to a job that was started with `stdin=True`, waiting until there is room.

@@ -16,7 +16,7 @@ from .._wire import layout
 
 def dry_run(argv: Sequence[str] | None, config: Config | None = None) -> dict[str, Any]:
     """The object that `--dry-run --json` prints. With None for `argv`, of a long-lived sandbox."""
-    plan = prepare(config, is_long_lived=argv is None, is_dry_run=True)
+    plan = prepare(config, is_long_lived=argv is None, is_supervised=argv is None, is_dry_run=True)
     directory = f"{state.path()}/live/ID"
     command = RunscCommand(plan.boot)
     tops = plan.boot.workspace.tops().values() if plan.boot.workspace else ()
@@ -52,6 +52,7 @@ def dry_run(argv: Sequence[str] | None, config: Config | None = None) -> dict[st
         "trace": plan.boot.process.is_traced,
         "network": plan.boot.network.mode,
         "allow_net": plan.allow_net,
+        "secrets": [{"name": swap.name, "hosts": list(swap.places)} for swap in plan.swaps],
         "forward": [{"port": p, "host": h, "host_port": n} for p, h, n in plan.forward],
         "publish": [{"port": p, "host_address": a, "host_port": n} for p, a, n in plan.publish],
         "cache": plan.home,

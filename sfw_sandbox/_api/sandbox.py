@@ -46,7 +46,7 @@ class Sandbox:
         on_notice: Notifier | None = None,
     ) -> None:
         programs = [sys.executable] if checked_config(config).toolchains else []
-        plan = prepare(config, programs, is_long_lived=True)
+        plan = prepare(config, programs, is_long_lived=True, is_supervised=True)
         record, lifeline = client.launch(plan, [], id, tied=not detach, on_notice=on_notice)
         self._attach(record.id, lifeline)
 
@@ -117,6 +117,13 @@ class Sandbox:
         """
         options = JobOptions(env, workdir, limits=limits)
         return Session(self._source, self, lang, interpreter, options)
+
+    def allow(self, *hosts: str, remove: bool = False) -> list[str]:
+        """Add hosts to the allow-list, or `remove` them. Returns the whole list.
+
+        Connections to a host that is removed are cut.
+        """
+        return self._run.allow(*hosts, remove=remove)
 
     def status(self) -> Status:
         return self._run.status()

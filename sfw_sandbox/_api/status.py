@@ -13,7 +13,7 @@ from .._store.records import Record
 
 _FIGURES = (
     *("cpu_seconds", "peak_memory_mib", "memory_mib"),
-    *("denied_hosts", "contacted_hosts", "trace", "message"),
+    *("denied_hosts", "contacted_hosts", "trace", "message", "secrets", "allow_net"),
 )
 
 
@@ -25,6 +25,7 @@ class Status(Value):
     kind: "run", "sandbox", "job", "changes" or "spare". A job has its `sandbox`.
     created_at, ended_at: seconds since 1970.
     memory_mib: the memory in use now, while it runs.
+    allow_net: the allow-list as it is now, while it runs.
     ports: the `port`, `host_address` and `host_port` of each that is published, while it runs.
     """
 
@@ -53,6 +54,8 @@ class Status(Value):
     ports: Sequence[dict[str, Any]] | None = None
     sandbox: str | None = None
     truncated: bool = False
+    secrets: dict[str, Any] | None = None
+    allow_net: Sequence[str] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `status --json` prints."""

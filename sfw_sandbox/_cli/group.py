@@ -15,7 +15,7 @@ GROUPS = {
     "Run a command, and review what it wrote": ("run", "diff", "apply"),
     "Set up": ("setup", "doctor", "profile", "cache"),
     "For agents and graders": ("mcp", "code", "batch", "serve"),
-    "Keep a sandbox for many commands": ("create", "exec", "cp"),
+    "Keep a sandbox for many commands": ("create", "exec", "cp", "allow"),
     "Follow what runs in the background": ("ps", "status", "logs", "wait", "kill", "rm", "prune"),
 }
 VERBS = tuple(verb for verbs in GROUPS.values() for verb in verbs)

@@ -51,6 +51,7 @@ def show_plan(options: Options, argv: list[str] | None) -> int:
         ("Starts in", [facts["workdir"]]),
         ("User", [facts["user"]]),
         ("Network", facts["allow_net"] or [facts["network"]]),
+        ("Secrets", [", ".join(dict.fromkeys(map(_secret, facts["secrets"])))]),
         ("Forwards", [_link(link, "->") for link in facts["forward"]]),
         ("Publishes", [_link(link, "<-") for link in facts["publish"]]),
         ("Continues", [facts["from"] or ""]),
@@ -78,6 +79,10 @@ def as_flags(settings: dict[str, Any]) -> str:
             for item in value if isinstance(value, list) else [value]:
                 words += [f"--{key}", str(item)]
     return shlex.join(words)
+
+
+def _secret(secret: dict[str, Any]) -> str:
+    return f"{secret['name']} at {' and '.join(secret['hosts'])}"
 
 
 def _link(link: dict[str, Any], arrow: str) -> str:

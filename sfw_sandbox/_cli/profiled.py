@@ -2,7 +2,7 @@
 
 import os
 
-from .._config.config import check_options, parse_mount
+from .._config.config import Config, check_options, parse_mount, secrets_of
 from .._config.errors import SandboxError
 from .._config.limits import Limits
 from .._config.options import EXCLUSIVE, Options, in_scope
@@ -25,12 +25,14 @@ def with_profile(flags: Options) -> Options:
 
 
 def check_profile(options: Options) -> None:
-    from .._net import netrules, ports
+    from .._net import netrules, ports, secrets
 
     check_options(options)
     ports.parse_all(options.forward, options.publish)
     for rule in options.allow_net:
         netrules.parse_rule(rule)
+    for secret in secrets_of(Config(secrets=options.secrets)):
+        secrets.swap_for(secret)
 
 
 def _place(mount: str) -> str:
@@ -55,9 +57,9 @@ def _merged(profile: Options, flags: Options) -> Options:
         (flags.continue_ or flags.from_id, ("cow", "from_id")),
         (flags.cache is False, ("cache_key",)),
         (flags.cache_key, ("cache",)),
-        (flags.network, ("allow_net",)),
+        (flags.network, ("allow_net", "secrets", "index_credentials")),
         (flags.network == "host", ("forward", "publish")),
-        (flags.allow_net or flags.forward or flags.publish, ("network",)),
+        (flags.allow_net or flags.secrets or flags.forward or flags.publish, ("network",)),
     ):
         if is_given:
             overruled += opposed

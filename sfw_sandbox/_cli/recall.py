@@ -38,6 +38,7 @@ def recall(words: list[str]) -> tuple[Options, list[str]] | None:
 
 def remember(words: list[str], options: Options, argv: list[str]) -> None:
     leading = _option_words(words)
-    holds_a_value = any("=" in entry for entry in options.env)
+    # A value may have been typed in place of a secret's name.
+    holds_a_value = options.secrets or any("=" in entry for entry in options.env)
     if leading and words[len(leading) :] == argv and not holds_a_value:
         cache.store("options", "\0".join(leading), _stamp(), vars(options))

@@ -17,10 +17,10 @@ from .._fs.environment import asked_for
 from .._fs.mounts import USER
 from .._job.commands import JobOptions
 from .._job.sources import Source
-from .._net.findings import with_hosts
+from .._net.findings import with_hosts, with_rules
 from .._runsc import cancellation
 from .._runsc.handle import Handle
-from .._runsc.lease import STORE, Attachment, Ending, Lease
+from .._runsc.lease import NETWORK, STORE, Attachment, Ending, Lease
 from .._runsc.plan import Plan
 from .._store.records import Record
 from .._sys.host import identity
@@ -59,7 +59,7 @@ class Attached(Source):
         job = self.plan.job.with_choices(job_choices(config.replace(limits=Limits())))
         job = job.replace(pass_fds=open_descriptors(config), clipboard=config.clipboard)
         self.plan = self.plan.replace(job=job)
-        return JobOptions(asked_for(config, Caller()), config.workdir, limits=config.limits)
+        return JobOptions(asked_for(config, Caller())[0], config.workdir, limits=config.limits)
 
     def acquire(self, command: Sequence[str] = (), record: Record | None = None) -> Lease:
         lease, refusal = self._lease()
@@ -93,11 +93,10 @@ class Attached(Source):
         handle = self.handle
         if handle is None or not handle.is_alive():
             raise self._ended()
+        patience = client.SAVING_PATIENCE if self.plan.boot.workspace else client.PATIENCE
+        reply, _ = client.ask(self._record, ("before-job",), patience) or (Reply(), [])
+        self.plan = with_rules(self.plan, reply.get("allow_net", self.plan.allow_net))
         lease = Lease(self.plan, handle, is_shared=True)
-        boot, reply = self.plan.boot, Reply()
-        if self.plan.guards_locks or boot.guards.hiding.is_watched or boot.workspace:
-            patience = client.SAVING_PATIENCE if boot.workspace else client.PATIENCE
-            reply, _ = client.ask(self._record, ("before-job",), patience) or (reply, [])
         lease.notices += reply.get("notices", ())
         if "layer" in reply:
             handle.meter.layer_limit, handle.meter.delivered_bytes = reply["layer"]
@@ -144,6 +143,8 @@ class _Saving(Attachment):
 class _SupervisorsView(Attachment):
     """Adds what only the supervisor knows: refused hosts, the trace, and why it all ended."""
 
+    order = NETWORK
+
     def __init__(self, record: Record) -> None:
         self._record = record
 
@@ -157,7 +158,7 @@ class _SupervisorsView(Attachment):
         if result.ok and not self._has_findings:
             return result
         progress = client.progress(self._record, self._began)
-        result = with_hosts(result, self._plan, progress).replace(trace=progress.get("trace"))
+        result = with_hosts(result, progress, self._record.id).replace(trace=progress.get("trace"))
         if plain := progress.get("ending"):
             verdict = Verdict(**plain)
         elif result.status in ("error", "signaled") and not self._handle.is_alive():

@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 from .._config.checks import check_id
@@ -25,6 +26,7 @@ PATIENCE = 15.0
 # A little over what the saving of a change set may take.
 SAVING_PATIENCE = 1300.0
 _POLL = 0.01
+_FOR_SECRETS = ("cryptography", "_cffi_backend", "typing_extensions")
 
 
 def log(notice: str) -> None:
@@ -61,7 +63,7 @@ def launch(
     fields: Fields = {
         "id": run_id,
         "kind": "run" if command else "sandbox",
-        "command": command,
+        "command": plan.without_values(command),
         "directory": os.getcwd() if sandbox else plan.advice.cwd or "/",
         "cow": bool(workspace),
         "project": workspace.directory if workspace else None,
@@ -75,14 +77,16 @@ def launch(
         "build": BUILD,
         "record": fields,
         "plan": pack(plan),
+        "vault": plan.vault.opened(),
         "tied": tied,
         "stdin": stdin,
         "is_on_terminal": os.isatty(2),
         "report": report.path if report else None,
     }
-    record, has_proxy = Registry().record(run_id), bool(plan.allow_net or plan.forward)
+    record = Registry().record(run_id)
+    libraries = ("h11", *(_FOR_SECRETS if plan.vault.opened() else ()))
     with ExitStack() as stack:
-        connection = stack.enter_context(detach.start("supervisor", with_proxy=has_proxy))
+        connection = stack.enter_context(detach.start("supervisor", libraries))
         try:
             connection.send(start, [report.fd] if report else [])
             (failure, created, notices), _ = connection.receive()
@@ -154,6 +158,18 @@ def ask(
     if "failure" in answer:
         raise SandboxError(f"{record.id}: {answer['failure']}")
     return answer, descriptors
+
+
+def allow(record: Record, hosts: Sequence[str], *, removes: bool) -> list[str]:
+    fields = wait_while_starting(record)
+    if sandbox := fields.get("sandbox"):
+        raise SandboxError(f"{record.id} is a job in {sandbox}, which has the list; name that")
+    require_supervisor(record, fields)
+    is_live = fields["state"] == "running" and fields["kind"] in ("run", "sandbox")
+    answer = ask(record, ("allow", list(hosts), removes)) if is_live else None
+    if not answer or "allow_net" not in answer[0]:
+        raise SandboxError(f"{record.id} is not running; give --allow-net to a new one")
+    return answer[0]["allow_net"]
 
 
 def progress(record: Record, since: float = 0.0, timeout: float = PATIENCE) -> Reply:

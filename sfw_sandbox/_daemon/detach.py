@@ -12,6 +12,10 @@ from .._sys import forking, system
 from .._sys.cpython import sockets
 from .._wire.signals import signal
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
 # It forks at once, so that the caller has no child to reap and no session in common with it.
 _START = (
     "import os,sys;os.fork() and os._exit(0);os.setsid();os.chdir('/');sys.path+=sys.argv[3:];"
@@ -21,18 +25,20 @@ _KEPT_VARIABLES = ("LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH")
 _PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
-def start(module: str, *, with_proxy: bool = False) -> Connection:
+def start(module: str, libraries: Sequence[str] = ()) -> Connection:
     """Run `main()` of one of our modules, with only the returned connection, as its stdin.
 
     Isolated mode keeps it from importing anything out of the untrusted working directory.
     """
     state_path = state.directory()
     paths = [_PACKAGES]
-    if with_proxy:
+    for name in libraries:
         import importlib.util
 
-        found = importlib.util.find_spec("h11")
-        paths += [os.path.dirname(os.path.dirname(found.origin))] if found and found.origin else []
+        found = importlib.util.find_spec(name)
+        if found and found.origin:
+            place = os.path.dirname(found.origin)
+            paths.append(os.path.dirname(place) if found.submodule_search_locations else place)
     options = ["-IS", *(["-Xutf8"] if sys.flags.utf8_mode else [])]
     command = [
         sys.executable,
@@ -41,7 +47,7 @@ def start(module: str, *, with_proxy: bool = False) -> Connection:
         _START,
         f"{__package__}.{module}",
         state_path,
-        *paths,
+        *dict.fromkeys(paths),
     ]
     env = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
     ours, theirs = forking.private_socket_pair(sockets.SOCK_STREAM)

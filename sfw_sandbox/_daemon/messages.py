@@ -6,6 +6,7 @@ are: an upgrade is to strand nobody's work.
 """
 
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, TypedDict
 
@@ -20,6 +21,7 @@ Request = (
     tuple[Literal["progress"], float]  # Since this moment on the monotonic clock.
     | tuple[Literal["signal"], int]
     | tuple[Literal["save"]]
+    | tuple[Literal["allow"], list[str], bool]  # Hosts, and whether to remove them.
     | tuple[Literal["attach"]]
     | tuple[Literal["before-job"]]
     | tuple[Literal["stdin"]]  # The reply has a descriptor, if that is open.
@@ -37,6 +39,8 @@ class Reply(TypedDict, total=False):
     memory_mib: float
     denied_hosts: list[str] | None
     contacted_hosts: list[str] | None
+    secrets: Plain
+    network_hints: list[str]
     trace: Plain | None
     ending: Plain | None
     message: str
@@ -45,6 +49,8 @@ class Reply(TypedDict, total=False):
     masks: list[Plain]
     refusal: str
     layer: tuple[float, int]
+    # To "allow", and to both of the above.
+    allow_net: list[str]
     # To "save": the run is ending, and its record will have the final set.
     too_late: bool
     # To "attach" and "take", with the handle's descriptors. `runsc` is a pid.
@@ -68,6 +74,7 @@ class Start(TypedDict):
     build: int
     record: Fields
     plan: Plain
+    vault: Mapping[str, object]
     tied: bool
     stdin: bool
     is_on_terminal: bool

@@ -26,9 +26,10 @@ from .._job.outputs import ToDescriptor
 from .._job.report import ReportFile
 from .._job.running import RunningJob
 from .._job.sources import Cold
+from .._net.proxy import Proxy
 from .._runsc import cancellation
 from .._runsc.lease import Lease
-from .._runsc.plan import Plan
+from .._runsc.plan import Plan, Vault
 from .._store.connection import Connection
 from .._store.records import Fields
 from .._store.registry import Registry
@@ -48,7 +49,7 @@ class Supervisor(Io):
         self._starter = starter
         self._start = start
         self._report = report
-        self._plan: Plan = unpack(start["plan"])
+        self._plan: Plan = unpack(start["plan"]).replace(vault=Vault.holding(start["vault"]))
         self._stopping = system.Flag()
         self._lease: Lease | None = None
         self._job: RunningJob | None = None
@@ -168,6 +169,8 @@ class Supervisor(Io):
             raise other_build(self._record.id)
         elif request[0] == "before-job":
             connection.reply(_before_job(lease))
+        elif request[0] == "allow":
+            connection.reply({"allow_net": _allow(lease, request[1], removes=request[2])})
         elif request[0] == "stdin":
             with ExitStack() as stack:
                 if (pipe := self._pipe.borrow()) is not None:
@@ -179,12 +182,14 @@ class Supervisor(Io):
         elif request[0] == "attach":
             handle = job.handle
             reply = Reply(build=BUILD, id=handle.id, runsc=handle.meter.runsc)
-            connection.reply(reply | {"plan": pack(lease.plan)}, handle.descriptors())
+            connection.reply(
+                reply | {"plan": pack(lease.plan.replace(upstream={}))}, handle.descriptors()
+            )
 
 
 def _before_job(lease: Lease) -> Reply:
     lease.handle.catch_up()
-    reply = Reply(masks=pack(lease.masks()), notices=[])
+    reply = Reply(masks=pack(lease.masks()), notices=[], allow_net=list(lease.plan.allow_net))
     for attachment in lease.attachments:
         try:
             reply["notices"] += attachment.before_job()
@@ -192,6 +197,13 @@ def _before_job(lease: Lease) -> Reply:
             reply["refusal"] = str(error)
     reply["layer"] = lease.handle.meter.layer_limit, lease.handle.meter.delivered_bytes
     return reply
+
+
+def _allow(lease: Lease, hosts: list[str], *, removes: bool) -> list[str]:
+    for attachment in lease.attachments:
+        if isinstance(attachment, Proxy):
+            return attachment.allow(hosts, removes=removes)
+    raise SandboxError("it has the host's whole network, and so no list; start one without that")
 
 
 def _progress(lease: Lease, job: RunningJob, since: float) -> Reply:

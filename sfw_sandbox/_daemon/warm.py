@@ -29,8 +29,9 @@ class Warm(Cold):
     """The keeper's sandbox, if it has the right one, and otherwise one booted now."""
 
     def supply(self, exits: ExitStack) -> tuple[Plan, Callable[[], Handle]]:
-        # A spare's events would go to its keeper, and it would hold the cache.
-        if self.plan.boot.process.is_traced or self.plan.home:
+        # A spare's events would go to its keeper, it would hold the cache, and it would trust the
+        # authority of another run.
+        if self.plan.boot.process.is_traced or self.plan.home or self.plan.swaps:
             return super().supply(exits)
         wanted = pack(self.plan.boot)
         spare_id = _spare_id(wanted)

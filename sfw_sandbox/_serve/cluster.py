@@ -45,6 +45,8 @@ class ClusterExecutor:
                 "--scheduler needs Dask; install sfw-sandbox with its [dask] extra"
             ) from None
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        if config.secrets:
+            raise SandboxError("a --secret would travel through the scheduler; drop one of them")
         caller = caller_for(config)
         config = environment.settled(config, caller).replace(project=None)
         self._recipe = _Recipe(host.new_id(), config, settings, caller.cwd, size, reuse)

@@ -11,7 +11,7 @@ from . import encoding
 from .requests import Settings
 
 # These can name the host's files, or say which of them exist.
-_ABOUT_THE_HOST = ("trace", "changes", "kept_out")
+_ABOUT_THE_HOST = ("secrets", "trace", "changes", "kept_out")
 
 
 class Ceilings:

@@ -1,4 +1,4 @@
-"""The verbs of a long-lived sandbox: `create`, `exec` and `cp`."""
+"""The verbs of a long-lived sandbox: `create`, `exec`, `cp` and `allow`."""
 
 import os
 from functools import partial
@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ... import Foreground, Sandbox, create, start
+from ... import Foreground, Run, Sandbox, create, start
 from ..._config.checks import is_valid_id
 from ..._config.config import config_from
 from ..._config.errors import SandboxError
@@ -81,6 +81,24 @@ def exec_command(context: click.Context, /, words: tuple[str, ...], **given: Any
         foreground.exec(words[0], argv, config_from(chosen, environ))
 
     return in_foreground(chosen, work)
+
+
+@click.command("allow")
+@options.flag("--remove", help="Take these off the list, and cut their connections.")
+@options.as_json
+@options.id_argument
+@click.argument("hosts", nargs=-1, metavar="[HOST[:PORT]]...")
+def allow_command(run_id: str, hosts: tuple[str, ...], remove: bool, as_json: bool) -> None:
+    """Change the allow-list of a running sandbox, and print it.
+
+    A host is written as for --allow-net. This also works on a background run, and on a sandbox
+    that began with no network.
+    """
+    allowed = Run(run_id).allow(*hosts, remove=remove)
+    if as_json:
+        printing.print_json({"id": run_id, "allow_net": allowed})
+    else:
+        print(*allowed, sep="\n", end="\n" * bool(allowed))
 
 
 def _split(side: str) -> tuple[str | None, str]:

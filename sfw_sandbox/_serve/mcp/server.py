@@ -23,7 +23,9 @@ def _server(workspace: Workspace) -> MCPServer:
     running: list[Tool] = [tools.run_command, tools.run_code]
     writing: list[Tool] = [tools.write_file, tools.job_kill, tools.reset]
     reading: list[Tool] = [tools.read_file, tools.list_files, tools.job_output, tools.show_changes]
-    is_online = config.network == "host" or bool(config.allow_net or config.forward)
+    is_online = config.network == "host" or bool(
+        config.allow_net or config.secrets or config.forward
+    )
     for tool in (*running, *reading, *writing):
         annotations = ToolAnnotations(
             read_only_hint=tool in reading,

@@ -1,6 +1,7 @@
 """Results as a model needs them: the verdict, the next step, and no more text than it can use."""
 
 from ... import Config, Result, Status
+from ..._config.config import secrets_of
 
 ROOM = 16_000
 
@@ -50,8 +51,11 @@ def outcome(result: Result, first_line: str | None = None) -> str:
     if result.truncated:
         lines.append("Output past the limit was dropped.")
     if result.denied_hosts:
-        hosts = ", ".join(result.denied_hosts[:5])
-        lines.append(f"The network refused {hosts}. Only the user can allow more.")
+        hosts = " ".join(place.removesuffix(":0") for place in result.denied_hosts[:5])
+        lines.append(
+            f"The network refused {hosts}. Only the user can allow more, with "
+            f"`sfw-sandbox allow {result.id} HOST` in their own terminal."
+        )
     return "\n".join(lines)
 
 
@@ -64,8 +68,13 @@ def policy(config: Config) -> str:
     else:
         files = "Writes to a writable mount reach the user's disk at once. /tmp is scratch."
     network = "There is no network."
-    if config.network == "host" or config.allow_net:
-        network = f"The network reaches {', '.join(config.allow_net) or 'what the user can'}."
+    hosts = [*config.allow_net, *(host for each in secrets_of(config) for host in each.hosts)]
+    if config.network == "host" or hosts:
+        network = f"The network reaches {', '.join(hosts) or 'what the user can'}."
+    if names := ", ".join(secret.name for secret in secrets_of(config)):
+        network += (
+            f" These variables are placeholders that work in authentication headers: {names}."
+        )
     if seconds := config.limits.timeout:
         network += f" No timeout can be over {seconds:g} s."
     return (
