@@ -6,6 +6,7 @@ import json
 import os
 import shlex
 import shutil
+import ssl
 import statistics
 import subprocess
 import sys
@@ -140,17 +141,17 @@ def batch(project: Path) -> None:
     show(medians(cases, 5))
 
 
+class Noise(http.server.BaseHTTPRequestHandler):
+    def do_GET(self) -> None:
+        self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n" % GIB)
+        block = os.urandom(1 << 20)
+        for _ in range(1024):
+            self.wfile.write(block)
+
+
 def proxy(project: Path) -> None:
     """Downloading 1 GiB from a server on loopback, as timed by curl."""
-
-    class Zeros(http.server.BaseHTTPRequestHandler):
-        def do_GET(self) -> None:
-            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n" % GIB)
-            block = bytes(1 << 20)
-            for _ in range(1024):
-                self.wfile.write(block)
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Zeros) as server:
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Noise) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         place = f"127.0.0.1:{server.server_port}"
         curl = ["curl", "-fsS", "-o", "/dev/null", "-w", "%{time_total}", f"http://{place}/"]
@@ -160,6 +161,32 @@ def proxy(project: Path) -> None:
         }
         show(medians(cases, 5))
         server.shutdown()
+
+
+def secret(project: Path) -> None:
+    """Downloading 1 GiB over TLS from a server on loopback, as timed by curl."""
+    make = (
+        "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout ../key -out ../pem"
+    )
+    call(*make.split(), "-addext", "subjectAltName=DNS:localhost", stderr=subprocess.DEVNULL)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("../pem", "../key")
+    trust = dict.fromkeys(("SSL_CERT_FILE", "CURL_CA_BUNDLE"), str(project.parent / "pem"))
+    env = os.environ | trust | {"KEY": "made-up-value"}
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Noise) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        place = f"localhost:{server.server_port}"
+        curl = ["curl", "-fsS", "-o", "/dev/null", "-w", "%{time_total}", f"https://{place}/"]
+
+        def download(*flags: str):
+            return lambda: float(call(SFW, "run", *flags, "--", *curl, env=env))
+
+        allowed, with_secret = ["--allow-net", place], ["--secret", f"KEY@{place}"]
+        show(medians({"--allow-net": download(*allowed), "--secret": download(*with_secret)}, 3))
+        server.shutdown()
+    starts = {flags[0]: [SFW, "run", *flags, "--", "true"] for flags in (allowed, with_secret)}
+    show(medians({f"true, with {k}": command(*v, env=env) for k, v in starts.items()}, 9))
 
 
 def cow(project: Path) -> None:
@@ -176,7 +203,7 @@ def cow(project: Path) -> None:
     show(medians(cases, 11))
 
 
-SECTIONS = {s.__name__: s for s in (startup, output, watchdog, records, batch, proxy, cow)}
+SECTIONS = {s.__name__: s for s in (startup, output, watchdog, records, batch, proxy, secret, cow)}
 
 if __name__ == "__main__":
     for chosen in sys.argv[1:] or SECTIONS:

@@ -62,6 +62,13 @@ def _install(venv):
     for package in ("sfw_sandbox", *needed):
         source = Path(importlib.util.find_spec(package).origin).parent
         shutil.copytree(source, packages / package, ignore=shutil.ignore_patterns("*.pyc"))
+    # Its wheels serve every Python, but cffi's serve only one.
+    for package in ("cryptography", "_cffi_backend"):
+        source = Path(importlib.util.find_spec(package).origin)
+        if package == "cryptography":
+            shutil.copytree(source.parent, packages / package)
+        else:
+            shutil.copy(source, packages)
     compiled = [packages / "sfw_sandbox", packages / "click"]
     subprocess.run([venv / "bin/python", "-m", "compileall", "-q", *compiled], check=True)
     program = venv / "bin/sfw-sandbox"

@@ -7,6 +7,8 @@ import sfw_sandbox as sfw
 from sfw_sandbox._explain import hints
 from sfw_sandbox._job.sources import prepare
 
+FAILED = sfw.Result("exited", 1)
+
 
 @pytest.mark.parametrize(
     ("args", "advice"),
@@ -110,7 +112,7 @@ def test_following_a_hint_works(own_sfw, before, directory, command, flags):
 def test_what_programs_say(project, output, advice):
     for name in (".git", ".venv/bin/tool", ".venv/lib/python3.11/site-packages/there"):
         (project / name).mkdir(parents=True)
-    (hint,) = hints.for_failure(prepare(sfw.Config()), None, output, None)
+    (hint,) = hints.for_failure(prepare(sfw.Config()), None, output, FAILED)
     assert advice.format(home=project.parent) in hint
 
 
@@ -120,7 +122,7 @@ def test_hostile_output_takes_bounded_work(project, monkeypatch, unit):
     plan, text, calls, stat = prepare(sfw.Config()), unit * 300_000, [], os.stat
     with monkeypatch.context() as patched:
         patched.setattr(os, "stat", lambda *args, **kw: calls.append(1) or stat(*args, **kw))
-        assert hints.for_failure(plan, None, f"{text} not found EROFS", None)
+        assert hints.for_failure(plan, None, f"{text} not found EROFS", FAILED)
     assert hints._interpreter_in(text) == []
     assert len(calls) < 200
 
@@ -133,7 +135,7 @@ def test_no_spelling_gets_a_secret_or_the_system_suggested(project):
     plan = prepare(sfw.Config())
 
     def advice(path):
-        return hints.for_failure(plan, None, f"touch: '{path}/a': Read-only file system", None)[0]
+        return hints.for_failure(plan, None, f"touch: '{path}/a': Read-only file system", FAILED)[0]
 
     assert advice(project.parent / "data").endswith(f"--rw {project.parent}/data")
     for path in (f"/{secret}", project.parent / "keys", "//usr/lib"):

@@ -37,7 +37,7 @@ def test_an_allowed_index_passes_without_credentials(home, monkeypatch):
     assert f"registry = {clean}\n" in files[env["npm_config_globalconfig"]]
     assert (env["GOPROXY"], env["UV_EXTRA_INDEX_URL"]) == (f"{clean},direct", clean)
     assert "AAAA" in files[files["/etc/pip.conf"].split("cert = ")[1].strip()]
-    assert "credentials for example.com were left out" in plan.advice.remarks[0]
+    assert plan.advice.unused_logins == ["example.com"]
     assert plan.advice.remarks[-1].endswith("add --allow-net example.org")
 
 

@@ -6,7 +6,6 @@ from harness import assert_refused, eventually
 from servers import serving
 
 import sfw_sandbox
-from sfw_sandbox._net import routes
 
 FETCH = "fetch(process.argv[1]).then(r => r.text()).then(console.log)"
 JAVA = """class A { public static void main(String[] url) throws Exception {
@@ -32,14 +31,6 @@ def site(tmp_path):
         yield server
 
 
-@pytest.fixture
-def looked_up(monkeypatch):
-    """Every name leads to this machine's loopback."""
-    names = []
-    monkeypatch.setattr(routes, "resolve", lambda name: names.append(name) or ["127.0.0.1"])
-    return names
-
-
 def test_clients_that_know_no_proxy_reach_allowed_names_only(project, site, looked_up):
     (project / "A.java").write_text(JAVA)
     place = f"a.example.com:{site.server_port}"
@@ -51,7 +42,10 @@ def test_clients_that_know_no_proxy_reach_allowed_names_only(project, site, look
     config = sfw_sandbox.Config(allow_net=[f"*.example.com:{site.server_port}", site.address])
     result = sfw_sandbox.run(["sh", "-c", script], config, text=True)
     assert result.stdout.split() == ["hello", "hello", "0", "2", "closed"], result
-    assert (result.contacted_hosts, result.denied_hosts) == ([place], ["a.example.com:9"])
+    assert (result.contacted_hosts, result.denied_hosts) == (
+        [place],
+        ["a.example.com:9", "example.org:0"],
+    )
     assert set(looked_up) == {"a.example.com"}
 
 
@@ -67,6 +61,24 @@ def test_any_host_is_never_a_local_one_and_gives_the_flags(project, site, looked
         b"hello",
         f"--allow-net {place}",
     )
+
+
+def test_the_hosts_loopback_is_reached_without_a_proxy_unless_a_job_listens_there(sfw, site):
+    sfw.write("a", "inner")
+    fetch = f"curl -s --noproxy '*' localhost:{site.server_port}/a"
+    script = f"""{fetch}; python3 -m http.server {site.server_port} >/dev/null 2>&1 &
+        until {fetch} | grep inner; do sleep .1; done
+        for name in 0.0.0.0 sandbox; do curl -s --noproxy '' $name:{site.server_port}/a; done"""
+    done = sfw.sh(script, f"--allow-net=localhost:{site.server_port}", "-t30")
+    assert done.stdout == "helloinner\ninnerinner"
+
+
+def test_a_name_that_was_only_looked_up_is_reported(own_sfw):
+    report = own_sfw.report("--allow-net=192.0.2.1", "getent", "hosts", "example.org")
+    assert report["denied_hosts"] == ["example.org:0"]
+    assert report["hints"] == [
+        "example.org does not resolve inside; to allow it, add --allow-net example.org"
+    ]
 
 
 def test_the_command_gains_no_right_over_the_network(sfw):

@@ -1,6 +1,7 @@
 import base64
 import hashlib
 import os
+import socket
 import ssl
 import subprocess
 
@@ -8,7 +9,7 @@ import pytest
 from servers import Files, serving
 
 import sfw_sandbox
-from sfw_sandbox._net import duplex, exchange, proxy, routes
+from sfw_sandbox._net import dialling, duplex, heads, proxy, routes
 
 RAW = """
 import os, socket, sys
@@ -26,6 +27,14 @@ class Echo(Files):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.answer(hashlib.sha256(body).hexdigest().encode())
+
+    def do_OPTIONS(self):
+        self.send_response(101 if "Upgrade" in self.headers else 200)
+        self.send_header("Upgrade", "loud")
+        self.send_header("X-Long", self.path + "x" * 20_000)
+        self.end_headers()
+        self.wfile.write(self.rfile.readline().upper())
+        self.close_connection = True
 
     def do_CONNECT(self):
         self.send_response(200)
@@ -54,9 +63,9 @@ def inside(code, *allowed):
     return sfw_sandbox.run(["python3", "-c", RAW + code], config, text=True, check=True)
 
 
-def test_only_the_allowed_service_is_reached_and_only_through_the_proxy(sfw, site):
+def test_only_the_allowed_service_is_reached(sfw, site):
     with serving(site.folder) as other:
-        script = f"curl -s {site.url}/a {other.url}/a; curl -s --noproxy '*' {site.url}/a"
+        script = f"curl -s {site.url}/a {other.url}/a; curl -s --noproxy '*' {other.url}/a"
         report = sfw.report("--allow-net", site.address, "sh", "-c", script)
         assert other.requests == []
     denial = f"{other.address} is not allowed; add --allow-net {other.address}"
@@ -116,6 +125,28 @@ def test_git_and_npm_need_no_set_up(own_sfw, site):
     assert own_sfw.sh(script, "--allow-net", site.address, env=path).stdout == "package\ntiny\n"
 
 
+def test_an_upgrade_long_reply_headers_and_an_address_as_it_was_typed(project, site):
+    head = rf"OPTIONS {site.url}/?q=café HTTP/1.1\r\nHost: a\r\nUpgrade: loud\r\n\r\n"
+    said = inside(rf'print(ask("{head}quiet\n".encode()))', site.address).stdout
+    assert said.startswith("b'HTTP/1.1 101") and "q=caf%C3%A9xxx" in said and "QUIET" in said
+
+
+def test_an_address_that_does_not_answer_holds_up_no_other(site, monkeypatch):
+    monkeypatch.setattr(dialling, "CONNECT_SECONDS", 600)
+    with (
+        socket.create_server(("127.0.0.2", site.server_port), backlog=0) as deaf,
+        socket.create_connection(deaf.getsockname()),  # Its queue is full, so the next one waits.
+        dialling.connect(["127.0.0.2", "127.0.0.1"], site.server_port) as sock,
+    ):
+        assert sock.getpeername()[0] == "127.0.0.1"
+    assert dialling.in_turns(["::1", "::2", "::3", "127.0.0.1"]) == [
+        "::1",
+        "127.0.0.1",
+        "::2",
+        "::3",
+    ]
+
+
 def test_each_exec_gets_its_own_denials(own_sfw, site):
     own_sfw("create", "--id=box", "--allow-net", site.address)
     for url, denied in (("https://example.com", ["example.com:443"]), (f"{site.url}/a", [])):
@@ -157,7 +188,7 @@ print(ask(b"GET http://example.org/ HTTP/1.1\r\nHost: a\r\n\r\n"))
 
 def test_headers_connections_and_idle_time_are_bounded(project, site, monkeypatch):
     monkeypatch.setattr(proxy, "MAX_CONNECTIONS", 2)
-    monkeypatch.setattr(exchange, "HEADER_SECONDS", 1.5)
+    monkeypatch.setattr(heads, "HEADER_SECONDS", 1.5)
     monkeypatch.setattr(duplex, "IDLE_SECONDS", 1)
     code = rf"""
 import select

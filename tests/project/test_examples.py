@@ -63,9 +63,10 @@ def run_block(sfw, kind, text):
 @pytest.mark.parametrize("page", PAGES, ids=os.path.basename)
 def test_the_examples(own_sfw, page):
     own_sfw.env["PATH"] = f"{Path(sys.executable).parent}:{SYSTEM_PATH}"
+    own_sfw.env["API_KEY"] = "made-up-value"
     for name, text in PROJECT.items():
         own_sfw.write(name, text)
-    for name in ("install.sh", "fetch"):
+    for name in ("install.sh", "fetch", "agent"):
         own_sfw.write(name, "#!/bin/sh\n", 0o755)
     for kind, text in BLOCK.findall(page.read_text()):
         if kind != "nginx":

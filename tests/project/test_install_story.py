@@ -55,7 +55,7 @@ def test_install_review_apply(own_sfw):
 
         flags += ["--ro", secret, "--allow-net", other.address]
         sfw("run", *flags, "--", *pip, "--target=allowed", "sly", env=path)
-        assert "+LOOT = ['planted', 200, 'nothing']" in sfw("diff").stdout
+        assert "+LOOT = ['planted', 200, 200]" in sfw("diff").stdout
 
 
 # It sends the registry each line with a canary, from all that is not the system's own.

@@ -27,7 +27,7 @@ from sfw_sandbox._job.destination import Destination
 from sfw_sandbox._net import exchange, netrules
 from sfw_sandbox._net.duplex import Duplex
 from sfw_sandbox._net.request import Refusal
-from sfw_sandbox._runsc.plan import Workspace
+from sfw_sandbox._runsc.plan import Plan, Workspace
 from sfw_sandbox._sys.system import Flag
 from sfw_sandbox._wire import entries, layout, messages
 from sfw_sandbox._worker.resolver import Resolver
@@ -153,7 +153,7 @@ class NoRoutes:
     def __init__(self, reached):
         self._reached = reached
 
-    def open(self, target):
+    def open(self, target, client):
         assert target.host == netrules.normal_host(target.host)
         assert 0 < target.port < 65536
         self._reached("a route was asked for")
@@ -185,8 +185,8 @@ def test_proxy_requests(reached, start, target, headers):
         client.sendall(start + target + b" HTTP/1.1\r\nHost: a" + headers + b"\r\n\r\n")
         client.shutdown(socket.SHUT_WR)
         fd = server.detach()
-        with Duplex(fd, fd, Flag()) as duplex:
-            exchange.serve(duplex, NoRoutes(reached))
+        with Duplex(fd, fd, [Flag()]) as duplex:
+            exchange.Exchanges(NoRoutes(reached), Plan(None)).serve(duplex)
         assert client.recv(12) in (b"HTTP/1.1 400", b"HTTP/1.1 403", b"HTTP/1.1 501")
 
 
