@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 TESTED_RELEASES = (20240729, 20260817)
 # Anything shorter would turn up in other text by chance.
 SHORTEST_SECRET = 6
+_BEFORE_A_CREDENTIAL = ("Bearer ", "token ", ": ", ":", "=")
 SUPPORTED_FROM, NEWEST_TESTED = min(TESTED_RELEASES), max(TESTED_RELEASES)
 
 
@@ -320,10 +321,13 @@ class Plan(Value):
         return {swap.name: swap.placeholder for swap in self.swaps if not swap.is_login}
 
     def without_values(self, argv: Sequence[str]) -> list[str]:
-        """The user's shell may have expanded a secret's variable in a command."""
+        """The user's shell may have expanded a secret's variable in a header or a login.
+
+        Anywhere else, such as in a search for it, the command stays as it was typed.
+        """
         words, values = list(argv), self.vault.opened().get("values", {})
         for name, placeholder in self.placeholders.items():
             value = values.get(placeholder, [os.environ.get(name, "").strip()])[0]
-            if len(value) >= SHORTEST_SECRET:
-                words = [word.replace(value, placeholder) for word in words]
+            for start in _BEFORE_A_CREDENTIAL if len(value) >= SHORTEST_SECRET else ():
+                words = [word.replace(start + value, start + placeholder) for word in words]
         return words

@@ -113,8 +113,9 @@ def test_no_plan_or_repr_has_it(project, api):
     plan = prepare(config)
     shown = [secret, str(secret), config, plan, pack(plan), sfw_sandbox.dry_run([], config)]
     assert "canary" not in repr(shown)
-    slip = sfw_sandbox.start(["echo", TOKEN], config)
-    assert slip.wait().stdout.startswith(b"sfw-placeholder")
+    slip = sfw_sandbox.start(["echo", f"Bearer {TOKEN}"], config)
+    assert slip.wait().stdout.startswith(b"Bearer sfw-placeholder")
+    assert sfw_sandbox.run(["sh", "-c", 'env | grep -c "$0"', TOKEN], config).stdout == b"0\n"
     assert "canary" not in repr(slip.status())
     assert pickle.loads(pickle.dumps(config)) == config
     with sfw_sandbox.Pool(config, size=1, reuse=2) as pool:
