@@ -11,7 +11,7 @@ from .._config.config import Config, caller_for
 from .._config.errors import ConflictError, SandboxError, describe, printable
 from .._config.result import REPORT_VERSION
 from .._config.types import StrPath
-from .._cow import apply, patch, stacking, stored, summary, times
+from .._cow import apply, dangling, patch, stacking, stored, summary, times
 from .._cow.changeset import Change, ChangeSet, Node, essence, is_directory
 from .._cow.commits import Commit, History, Tip
 from .._cow.hosttree import HostTree
@@ -253,8 +253,8 @@ class Changes:
         Raises `ConflictError`, having written nothing, if the set has another digest than
         `digest`; and, unless `force` is true, if it is incomplete or a target has changed on the
         host in a way that cannot be merged. Returns the paths `applied`, those of them that were
-        `merged`, those `left_out` with reasons, the `commits` that were brought, and whether it
-        was `already_applied`.
+        `merged`, those `left_out` with reasons, the `commits` that were brought, whether it was
+        `already_applied`, and each path left `dangling` with the `target` that the host lacks.
         """
         if digest is not None and digest != self.digest:
             raise ConflictError(
@@ -268,9 +268,10 @@ class Changes:
                 "file of the same name",
                 [item["path"] for item in self._set.left_out],
             )
+        selection, moved_out = Selection(only, exclude), client.moved_out(self._record)
         try:
             with self._one_at_a_time(), self._tree() as tree:
-                outcome = self._apply(tree, Selection(only, exclude), force=force, commits=commits)
+                outcome = self._apply(tree, selection, moved_out, force=force, commits=commits)
         except OSError as error:
             raise SandboxError(
                 f"cannot apply ({printable(describe(error))}); fix that, and apply again to finish"
@@ -280,7 +281,13 @@ class Changes:
         return outcome
 
     def _apply(
-        self, tree: HostTree, selection: Selection, *, force: bool, commits: bool
+        self,
+        tree: HostTree,
+        selection: Selection,
+        moved_out: list[str],
+        *,
+        force: bool,
+        commits: bool,
     ) -> dict[str, Any]:
         history, standing = self._history, self._standing()
         already_applied = self.already_applied
@@ -296,6 +303,8 @@ class Changes:
             selected = [change for change in selected if change.path not in taken_back]
             left_out += [{"path": path, "reason": why} for path, why in taken_back.items()]
             selected, spared = apply.spare_moved_files(self._set, selected, tree)
+            left_out += spared
+            selected, spared = apply.spare_moved_out(selected, tree, moved_out)
             left_out += spared
         merges = self._merges(selected, standing, tree)
         for merged in merges.values():
@@ -335,6 +344,7 @@ class Changes:
             "commits": brought,
             "left_out": [*self._set.left_out, *left_out, *application.left_out],
             "already_applied": already_applied,
+            "dangling": dangling.among(application.pending, tree),
         }
 
     def _tips(

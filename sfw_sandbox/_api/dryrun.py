@@ -35,6 +35,7 @@ def dry_run(argv: Sequence[str] | None, config: Config | None = None) -> dict[st
         "version": 1,
         "argv": list(argv or ()),
         "workdir": plan.job.workdir,
+        "home": plan.boot.home.path,
         "user": "{}:{}".format(*plan.boot.process.user),
         "options": {
             option.key: list(value) if option.is_list else value
@@ -55,7 +56,7 @@ def dry_run(argv: Sequence[str] | None, config: Config | None = None) -> dict[st
         "secrets": [{"name": swap.name, "hosts": list(swap.places)} for swap in plan.swaps],
         "forward": [{"port": p, "host": h, "host_port": n} for p, h, n in plan.forward],
         "publish": [{"port": p, "host_address": a, "host_port": n} for p, a, n in plan.publish],
-        "cache": plan.home,
+        "cache": plan.kept_home,
         "from": plan.base,
         "asides": keptout.summary(plan, plan.boot.masks()),
         "notices": plan.advice.notices,

@@ -6,7 +6,7 @@ looks as it should is skipped, so an interrupted apply is finished by running it
 
 import errno
 import os
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 from .._config.errors import SandboxError, printable
 from . import times
@@ -68,6 +68,19 @@ def spare_moved_files(
                 spared[change.path] = f"it was moved to the protected {hiding[old.size][content]}"
     kept = [change for change in selected if change.path not in spared]
     return kept, [{"path": path, "reason": reason} for path, reason in spared.items()]
+
+
+def spare_moved_out(
+    selected: list[Change], tree: HostTree, moved_out: Iterable[str]
+) -> tuple[list[Change], list[dict[str, str]]]:
+    """Take out the deletions whose content is only in the scratch of a sandbox that still runs."""
+    real = set(moved_out)
+    spared = [c for c in selected if real and c.new is None and tree.real_path(c.path) in real]
+    reason = "it was moved out of the project, where it is not the host's; move it back, or --force"
+    names = dict.fromkeys(change.path for change in spared)
+    return [c for c in selected if c.path not in names], [
+        {"path": p, "reason": reason} for p in names
+    ]
 
 
 class Application:

@@ -20,7 +20,7 @@ from .._store.registry import Registry
 from .._store.server import Server
 from .._sys import system
 from .baseline import Baseline
-from .changeset import ChangeSet
+from .changeset import GIT_INDEX, ChangeSet
 from .follower import Follower
 from .hosttree import HostTree
 from .link import BrokenLinkError, Link
@@ -102,7 +102,10 @@ class Recorder(Attachment):
 
     def _answer(self, request: Sequence[object], connection: Connection, build: int) -> None:
         """For `diff` and `apply`, in place of a supervisor."""
-        connection.reply({"too_late": request[0] == "save" and not self.save()})
+        if request[0] == "moved-out":
+            connection.reply({"moved_out": self._lease.moved_out()})
+        else:
+            connection.reply({"too_late": request[0] == "save" and not self.save()})
 
     def _keep_up(self) -> None:
         lookout, warmer = self._follower.lookout, self._follower.warmer
@@ -189,6 +192,15 @@ class Recorder(Attachment):
             finally:
                 self._wake.set()
         return True
+
+    def displaced(self) -> list[str]:
+        """The host's files that jobs have deleted or changed, but for git's index."""
+        with self._turn:
+            if self._is_open:
+                self._saver.take(self._follower, is_final=True)
+            changes = self._saver.work.changes.values()
+            files = [c.path for c in changes if c.old and c.old.type == "file"]
+        return [self._workspace.path_of(path) for path in files if not GIT_INDEX.fullmatch(path)]
 
     def status(self, since: float) -> dict[str, Any]:
         return {"message": f"its changes are not saved: {self._trouble}"} if self._trouble else {}

@@ -73,6 +73,12 @@ class Saver:
 
     def save(self, follower: Follower, *, is_final: bool) -> ChangeSet | None:
         """The final one returns the set, unless that holds no work."""
+        self.take(follower, is_final=is_final)
+        self.absorb(follower)
+        return self._write(is_final=is_final)
+
+    def take(self, follower: Follower, *, is_final: bool) -> None:
+        """Bring `work` up to date, without storing its listing."""
         collector = Collector(self.blobs, self._marks, self.work.seen_below)
         self._link.read_changes(self._unstored, collector.read)
         if collector.wanted or collector.left_out:
@@ -81,8 +87,6 @@ class Saver:
         self._unstored = collector.unstored
         if collector.error:
             raise collector.error
-        self.absorb(follower)
-        return self._write(is_final=is_final)
 
     def _protect(self, veiled: Iterable[str] = (), *, seeks_git: bool = False) -> None:
         if seeks_git or not self._has_sought_git:

@@ -197,6 +197,14 @@ def save_changes(record: Record) -> Fields:
     return fields
 
 
+def moved_out(record: Record) -> list[str]:
+    """The host's files that a live run has moved out of its workspace. Its end brings them back."""
+    with suppress(SandboxError):
+        if record.is_live() and (answer := ask(record, ("moved-out",))):
+            return answer[0].get("moved_out", [])
+    return []
+
+
 def require_supervisor(record: Record, fields: Fields) -> None:
     if fields["kind"] == "changes":
         raise SandboxError(f"{record.id} is still running in the foreground; end it there first")

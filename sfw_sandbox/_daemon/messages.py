@@ -22,6 +22,7 @@ Request = (
     | tuple[Literal["signal"], int]
     | tuple[Literal["save"]]
     | tuple[Literal["allow"], list[str], bool]  # Hosts, and whether to remove them.
+    | tuple[Literal["moved-out"]]
     | tuple[Literal["attach"]]
     | tuple[Literal["before-job"]]
     | tuple[Literal["stdin"]]  # The reply has a descriptor, if that is open.
@@ -53,6 +54,7 @@ class Reply(TypedDict, total=False):
     allow_net: list[str]
     # To "save": the run is ending, and its record will have the final set.
     too_late: bool
+    moved_out: list[str]
     # To "attach" and "take", with the handle's descriptors. `runsc` is a pid.
     build: int
     id: str

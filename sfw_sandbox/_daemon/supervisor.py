@@ -169,6 +169,8 @@ class Supervisor(Io):
             raise other_build(self._record.id)
         elif request[0] == "before-job":
             connection.reply(_before_job(lease))
+        elif request[0] == "moved-out":
+            connection.reply({"moved_out": lease.moved_out()})
         elif request[0] == "allow":
             connection.reply({"allow_net": _allow(lease, request[1], removes=request[2])})
         elif request[0] == "stdin":

@@ -31,7 +31,7 @@ class Warm(Cold):
     def supply(self, exits: ExitStack) -> tuple[Plan, Callable[[], Handle]]:
         # A spare's events would go to its keeper, it would hold the cache, and it would trust the
         # authority of another run.
-        if self.plan.boot.process.is_traced or self.plan.home or self.plan.swaps:
+        if self.plan.boot.process.is_traced or self.plan.kept_home or self.plan.swaps:
             return super().supply(exits)
         wanted = pack(self.plan.boot)
         spare_id = _spare_id(wanted)

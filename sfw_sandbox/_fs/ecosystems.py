@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from .._config.value import Value
-from .._wire import layout
 
 
 class Installation(Value):
@@ -23,6 +22,9 @@ class Companion(Value):
 
     `variable` names it, or else it is at `default` under the home directory; inside, the variable
     points to it. A cache is mounted only without a network, since with one it must be writable.
+
+    markers: it is mounted only for a project with one of these, and then `program` may be absent.
+    is_written: its tool writes there even to read, so it gets a layer that goes with the sandbox.
     """
 
     program: str
@@ -30,8 +32,12 @@ class Companion(Value):
     default: str
     parts: tuple[str, ...] = ("",)
     is_cache: bool = False
-    # A variable that moves the first directory of `default`.
+    # A variable that moves the start of `default`: see `MOVED_BY`.
     parent_variable: str = ""
+    markers: tuple[str, ...] = ()
+    is_written: bool = False
+    # What else the tool must be told when it is mounted.
+    variables: dict[str, str] = {}
 
 
 class Redirect(Value):
@@ -64,6 +70,7 @@ INSTALLATIONS = (
     Installation("Go", ("bin/go", "src/runtime")),
     Installation("Java", ("bin/java", "release")),
     Installation("Maven", ("bin/m2.conf", "boot")),
+    Installation("Gradle", ("bin/gradle", "lib/gradle-launcher*"), ("bin", "lib")),
     Installation("Rust", ("bin/rustc", "lib/rustlib"), PREFIX_PARTS),
     Installation("Homebrew", ("Cellar", "bin"), (*PREFIX_PARTS, "Cellar", "opt")),
 )
@@ -72,6 +79,16 @@ INSTALLATIONS = (
 # whole.
 STORES = ("/nix/store", "/gnu/store")
 
+MOVED_BY = {"GOPATH": "go", "XDG_CACHE_HOME": ".cache", "XDG_DATA_HOME": ".local/share"}
+_NODE, _YARN, _MAVEN = ("package.json",), (".pnp.cjs",), ("pom.xml",)
+_GRADLE = ("build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts")
+# Maven ignores what came from a mirror that is not in its settings, and those stay outside.
+_ANY_MIRROR = {"MAVEN_OPTS": "-Daether.enhancedLocalRepository.trackingFilename=_sandbox"}
+PNPM = Companion(
+    "pnpm", "PNPM_HOME", ".local/share/pnpm", ("store",), True, "XDG_DATA_HOME", _NODE, True
+)
+POETRY = Companion("poetry", "POETRY_CACHE_DIR", ".cache/pypoetry", (), False, "XDG_CACHE_HOME")
+# fmt: off
 COMPANIONS = (
     Companion("rustup", "RUSTUP_HOME", ".rustup"),
     Companion("cargo", "CARGO_HOME", ".cargo", ("registry", "git"), is_cache=True),
@@ -81,7 +98,45 @@ COMPANIONS = (
     Companion("asdf", "ASDF_DATA_DIR", ".asdf"),
     Companion("volta", "VOLTA_HOME", ".volta"),
     Companion("python3", "PYTHONUSERBASE", ".local", ("lib/python3*",)),
+    PNPM,
+    # The versions of pnpm, Yarn and npm that projects pin.
+    PNPM.replace(parts=(".tools",), is_cache=False),
+    Companion(
+        "corepack", "COREPACK_HOME", ".cache/node/corepack", parent_variable="XDG_CACHE_HOME",
+        markers=_NODE, is_written=True,
+    ),
+    # Yarn runs packages straight from its cache, which has two usual places.
+    Companion(
+        "yarn", "YARN_GLOBAL_FOLDER", ".yarn/berry", ("cache",), markers=_YARN, is_written=True
+    ),
+    Companion(
+        "yarn", "YARN_GLOBAL_FOLDER", ".local/share/yarn/berry", ("cache",),
+        parent_variable="XDG_DATA_HOME", markers=_YARN, is_written=True,
+    ),
+    Companion(
+        "mvn", "", ".m2", ("repository",), is_cache=True, markers=_MAVEN, is_written=True,
+        variables=_ANY_MIRROR,
+    ),
+    Companion("mvn", "MAVEN_USER_HOME", ".m2", ("wrapper/dists",), markers=_MAVEN, is_written=True),
+    Companion(
+        "gradle", "GRADLE_USER_HOME", ".gradle", ("caches/modules-2",), is_cache=True,
+        markers=_GRADLE, is_written=True,
+    ),
+    Companion(
+        "gradle", "GRADLE_USER_HOME", ".gradle", ("wrapper/dists", "jdks"), markers=_GRADLE,
+        is_written=True,
+    ),
 )
+# fmt: on
+# Where tools install programs in the home.
+HOME_PROGRAMS = (".local/bin", "bin", ".cargo/bin", "go/bin", ".bun/bin", ".deno/bin")
+# Directories there that tools fill with copies, and that nobody moves work into.
+TOOLS_IN_HOME = (".cache", ".npm", ".local", ".cargo", ".rustup", ".m2", ".gradle", ".yarn", ".bun")
+# In a project that can be written, what is installed must not be left in a home that goes.
+INTO_PROJECT = {
+    "package.json": {"YARN_ENABLE_GLOBAL_CACHE": "false"},
+    "pyproject.toml": {"POETRY_VIRTUALENVS_IN_PROJECT": "true"},
+}
 
 # Variables that name an installation: it is mounted and the variable is passed.
 LOCATORS = ("VIRTUAL_ENV", "CONDA_PREFIX", "GOROOT", "JAVA_HOME", "MAVEN_HOME")
@@ -113,7 +168,7 @@ CONDA_FILES = (
 NESTED = ("envs/*", "versions/*", "installs/*/*", "tools/image/*/*")
 
 _PYTHON = ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini", "conftest.py", "tests", "test")
-_CACHE = layout.HOME + "/.cache"
+_CACHE = "~/.cache"
 REDIRECTS = (
     Redirect(("Cargo.toml",), "target", {"CARGO_TARGET_DIR": "/tmp/target"}),
     # `-o cache_dir` would be an error without the cache plugin, but pytest keeps its cache in tox's
@@ -132,7 +187,7 @@ REDIRECTS = (
 )
 
 # With `--cache`: in any project, then in a read-only one and in a copy-on-write one.
-KEPT = {"UV_LINK_MODE": "copy"}
+KEPT = {"UV_LINK_MODE": "copy", "npm_config_prefix": "~/.local"}
 KEPT_REDIRECTS = {"CARGO_TARGET_DIR": _CACHE + "/cargo-target"}
 KEPT_BESIDE_COW = {"CARGO_BUILD_BUILD_DIR": _CACHE + "/cargo-build"}
 # Without --cow, edits on the host raise no event inside, so a dev server's watcher must poll.

@@ -33,7 +33,7 @@ _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 def base(environ: Mapping[str, str]) -> dict[str, str]:
     passed = {name: value for name, value in environ.items() if name in _PASSED}
-    return {"PATH": _DEFAULT_PATH, **passed, "HOME": layout.HOME, "TMPDIR": "/tmp"}
+    return {"PATH": _DEFAULT_PATH, **passed, "TMPDIR": "/tmp"}
 
 
 def chosen(entries: Iterable[str], environ: Mapping[str, str]) -> dict[str, str]:

@@ -11,6 +11,7 @@ from .._sys import paths
 from .._sys.host import identity
 from .._wire import layout
 from . import git, guards
+from .home import Home, place_home
 from .hostpath import HostPath, Untrusted, open_directory, open_resolved
 from .mounts import SYSTEM, USER, Bind, MountSpec, Scratch
 from .places import is_reserved
@@ -33,13 +34,22 @@ class NamedMounts:
         self.env: dict[str, str] = {}
         self.missing: list[str] = []
 
-    def add_paths(self, config: Config) -> None:
+    def add_paths(self, config: Config) -> Home:
+        """Where the home goes depends on these mounts, and some of them go into it."""
         mounts = [mount for mount in config.mounts if isinstance(mount, Mount)]
+        in_home = [mount for mount in mounts if paths.within(str(mount.destination), "~")]
+        self._mount_all([mount for mount in mounts if mount not in in_home])
+        if value := self._caller.environ.get(_CACHE_VARIABLE, "").strip():
+            self._mount_cache(value)
+        is_named = any(os.path.normpath(str(mount.destination)) == "~" for mount in in_home)
+        home, self.env["HOME"] = place_home(self._view, self._caller, is_named=is_named)
+        self._mount_all([m.replace(destination=home.expanded(str(m.destination))) for m in in_home])
+        return home
+
+    def _mount_all(self, mounts: list[Mount]) -> None:
         # Outer destinations first, since an inner one is resolved through them.
         for mount in sorted(mounts, key=lambda mount: len(str(mount.destination or ""))):
             self._mount(mount, "--rw" if mount.writable else "--ro")
-        if value := self._caller.environ.get(_CACHE_VARIABLE, "").strip():
-            self._mount_cache(value)
 
     def _mount_cache(self, value: str) -> None:
         mode, _, directory = value.partition(":")
@@ -75,7 +85,9 @@ class NamedMounts:
         elif os.path.isabs(mount.destination):
             destination = self._view.resolve(str(mount.destination))
         else:
-            raise SandboxError(f"{what}: the destination {mount.destination} must be absolute")
+            raise SandboxError(
+                f"{what}: the destination {mount.destination} must start with / or ~/"
+            )
         if is_reserved(destination) or (paths.within_any(source, ("/proc", "/sys"))):
             raise SandboxError(
                 f"{what} would replace or expose {destination}, which the sandbox provides; "
@@ -107,13 +119,13 @@ class NamedMounts:
         if not os.path.isdir(source) and not os.path.isfile(source):
             raise SandboxError(f"{what} is not a file or a directory; only those can be mounted")
 
-    def add_scratch(self, config: Config) -> None:
+    def add_scratch(self, config: Config, home: Home) -> None:
         view = self._view
         if not view.covering(layout.VAR_TMP):
             view.add(Scratch(layout.VAR_TMP, "scratch", SYSTEM))
         for path in map(str, config.tmpfs):
-            inside = view.resolve(self._caller.absolute(path))
-            if inside in ("/tmp", "/dev/shm"):
+            inside = view.resolve(self._caller.absolute(home.expanded(path)))
+            if inside in ("/tmp", "/dev/shm", home.path):
                 continue
             if is_reserved(inside) or inside == "/etc":
                 raise SandboxError(

@@ -115,7 +115,7 @@ def credential_stores(caller: Caller) -> list[str]:
 def is_credential_store(path: str, stores: Iterable[str]) -> bool:
     """Whether a path is in one of `stores`, or where any home directory would have a secret."""
     user = path.removeprefix("/home/").partition("/")[0]
-    for home in (layout.HOME, "/root", f"/home/{user}"):
+    for home in (layout.SPARE_HOME, "/root", f"/home/{user}"):
         if path.startswith(home + "/") and paths.within_any(path[len(home) + 1 :], _HOME_SECRETS):
             return True
     return paths.within_any(path, stores)

@@ -6,7 +6,6 @@ import os
 
 from .._config.caller import Caller
 from .._sys import host
-from .._wire import layout
 from .view import View
 
 DIRECTORIES = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
@@ -71,13 +70,14 @@ def _accounts(own: str, number: int, fixed: dict[str, int]) -> dict[str, int]:
     return {own: number} | fixed
 
 
-def generated_files(caller: Caller, uid: int, gid: int) -> dict[str, str]:
+def generated_files(caller: Caller, home: str, uid: int, gid: int) -> dict[str, str]:
     """The user inside carries the caller's name, since it has the caller's rights over files."""
+    home = home if home.isprintable() and ":" not in home else "/"
     users = _accounts(caller.user, uid, {"root": 0, "nobody": 65534})
     groups = _accounts(caller.user, gid, {"root": 0, "nogroup": 65534})
     return {
         "/etc/passwd": "".join(
-            f"{name}:x:{number}:{gid}::{layout.HOME}:/bin/sh\n"
+            f"{name}:x:{number}:{gid}::{home}:/bin/sh\n"
             if number == uid
             else f"{name}:x:{number}:{number}::/:/bin/false\n"
             for name, number in users.items()

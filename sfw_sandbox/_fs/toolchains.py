@@ -13,6 +13,7 @@ from .._config.caller import Caller
 from .._config.errors import SandboxError
 from .._sys import host, paths
 from . import ecosystems, installed, system
+from .companions import Companions
 from .mounts import NEEDED
 from .view import View
 
@@ -54,7 +55,7 @@ class Toolchains:
         return python
 
     def expose_all(
-        self, projects: list[str], *, offline: bool, kept_home: str | None
+        self, companions: Companions, *, offline: bool, may_go_online: bool
     ) -> dict[str, str]:
         """Mount every toolchain, and return the variables that locate them."""
         environ = self._caller.environ
@@ -71,16 +72,10 @@ class Toolchains:
                 variables[name] = _without_dots(environ[name])
         if "PATH" in environ:
             variables["PATH"] = ":".join(map(_without_dots, environ["PATH"].split(":")))
-        for companion in ecosystems.COMPANIONS:
-            has_own = kept_home and os.path.lexists(f"{kept_home}/{companion.default}")
-            wanted = not companion.is_cache or (offline and not has_own)
-            if wanted and any(os.access(f"{f}/{companion.program}", os.X_OK) for f in directories):
-                variables |= self._expose_companion(companion)
-        for project in dict.fromkeys(projects):
-            for name in ecosystems.PROJECT_VENVS:
-                if os.path.exists(f"{project}/{name}/pyvenv.cfg"):
-                    self.follow(f"{project}/{name}")
-        return variables
+        companions.expose(directories, offline=offline, may_go_online=may_go_online)
+        for environment in companions.environments():
+            self.follow(environment)
+        return variables | companions.variables
 
     def follow(self, path: str) -> bool:
         """Mount the installation that `path` leads into, if it leads into one."""
@@ -213,23 +208,14 @@ class Toolchains:
             self._view.expose(link, "linked from PATH")
             self._search.in_program(real)
 
-    def _expose_companion(self, companion: ecosystems.Companion) -> dict[str, str]:
-        environ = self._caller.environ
-        parent, _, rest = companion.default.partition("/")
-        base = environ.get(companion.parent_variable, "").split(":")[0]
-        default = f"{base or self._caller.home + '/' + parent}/{rest}".rstrip("/")
-        directory = environ.get(companion.variable) or default
-        if not os.path.isabs(directory):
-            return {}
-        found = False
-        for part in companion.parts:
-            for path in host.matches(directory, part):
-                real, links = self._view.trace(path)
-                if not self._caller.is_broad(real) and not self._caller.in_project(*links):
-                    self._mount_installed(real, companion.program)
-                    self._view.links.update(links)
-                    found = True
-        return {companion.variable: directory} if found else {}
+    def expose_store(self, path: str, reason: str) -> str | None:
+        """Returns its resolved path, unless it may not be mounted."""
+        real, links = self._view.trace(path)
+        if self._caller.is_broad(real) or self._caller.in_project(*links):
+            return None
+        self._mount_installed(real, reason)
+        self._view.links.update(links)
+        return real
 
 
 def program_path(path: str) -> str:

@@ -65,11 +65,11 @@ class JobOptions:
 
     def spec(self, plan: Plan, argv: Sequence[str], workdir: str = ".") -> JobSpec:
         """`workdir` is where it starts unless one was given."""
-        defaults = plan.job
+        defaults, start = plan.job, plan.boot.home.expanded(self.workdir or workdir)
         spec = defaults.replace(
             argv=plan.without_values(argv),
             env={**defaults.env, **self._env, **plan.placeholders},
-            workdir=os.path.normpath(os.path.join(defaults.workdir, self.workdir or workdir)),
+            workdir=os.path.normpath(os.path.join(defaults.workdir, start)),
             on_max_output=self._on_max_output or defaults.on_max_output,
         )
         return with_limits(spec, self.limits, plan.boot) if self.limits else spec

@@ -11,7 +11,9 @@ from .._config.checks import parse_user
 from .._config.config import Config, job_choices, open_descriptors
 from .._config.errors import SandboxError
 from .._fs import ecosystems, environment, git, guards, ownfiles, places, state, system
+from .._fs.companions import Companions
 from .._fs.gitconfig import GitSettings
+from .._fs.home import Home, with_mounts
 from .._fs.hostpath import Untrusted, untrusted_for
 from .._fs.masking import Masking
 from .._fs.mounts import NEEDED, PROJECT, USER, Bind
@@ -71,11 +73,12 @@ class Planner:
         self._covers: dict[str, str] = {}
         self._scratch_copies: dict[str, str] = {}
         self._is_dry_run = is_dry_run
-        self._home: str | None = None
+        self._home = Home()
+        self._kept_home: str | None = None
         if config.cache:
             from .._store.homes import home_for
 
-            self._home = home_for(caller, config.cache_key)
+            self._kept_home = home_for(caller, config.cache_key)
 
     def plan(
         self,
@@ -99,18 +102,21 @@ class Planner:
         toolchains = Toolchains(view, caller)
         python = toolchains.expose_worker_python()
         online = config.network == "host" or bool(config.allow_net or config.secrets)
+        projects = [self._top, caller.cwd] if config.cwd is not False and config.toolchains else []
+        self._companions = Companions(caller, projects, self._kept_home, toolchains.expose_store)
         if config.toolchains:
-            projects = [] if config.cwd is False else [self._top, caller.cwd]
-            self._env |= toolchains.expose_all(projects, offline=not online, kept_home=self._home)
+            self._env |= toolchains.expose_all(
+                self._companions, offline=not online, may_go_online=is_supervised
+            )
         for program in programs:
             toolchains.follow(os.path.dirname(program))
             toolchains.follow(program)
         self._secrets |= self._masking.unshown(toolchains.secrets)
         installed = view.binds()
         self._mount_project()
-        self._named.add_paths(config)
+        self._home = self._named.add_paths(config)
         self._drop_redundant()
-        self._named.add_scratch(config)
+        self._named.add_scratch(config, self._home)
         self._guard(python, runsc.path)
         workdir = self._workdir()
         workspace = None
@@ -124,12 +130,14 @@ class Planner:
         user = system.default_user() if config.user is None else parse_user(config.user)
         git_settings = self._git_settings()
         writable_indexes = self._hide_from_git(git_settings.files, workspace)
-        generated = system.generated_files(caller, *user) | git_settings.files
+        generated = (
+            system.generated_files(caller, self._named.env["HOME"], *user) | git_settings.files
+        )
         generated |= {**tools.files, **(network.files if network else {})}
         generated = {p: t for p, t in generated.items() if p not in copied and view.is_free(p)}
-        links = places.needed_links(view, [*view.mounts, *copied, *generated])
         watched = [*self._watched, *(bind.source for bind in view.binds())]
-        self._mount_home()
+        self._mount_kept_home()
+        links = places.needed_links(view, [*view.mounts, *copied, *generated])
         identities = {path: identity(path) for path in watched}
         read = [*copied, *git_settings.watched, *self._scratch_copies.values()]
         read += [*tools.read, *(network.trust.read if network else ())]
@@ -161,6 +169,8 @@ class Planner:
                 identities | self._named.sources, self._git_entries, host.inherited_by_children()
             ),
         )
+        home = with_mounts(self._home, view, boot.removable_trees(), self._companions.written)
+        boot = boot.replace(home=home)
         job = JobSpec((), self._env, workdir, caller.umask, self._limits)
         job = job.with_choices(job_choices(config) | self._chosen_workdir(workdir)).replace(
             limits=self._limits, pass_fds=open_descriptors(config), clipboard=config.clipboard
@@ -170,7 +180,7 @@ class Planner:
         untrusted = Untrusted(self._untrusted.trees_of(self._caller), [*self._guarded, *found])
         advice = advice.replace(remarks=tools.remarks, left_out=tools.left_out_with(git_settings))
         advice = advice.replace(unused_logins=tools.unused_logins)
-        plan = Plan(boot, job, advice, self._asked(), untrusted, home=self._home)
+        plan = Plan(boot, job, advice, self._asked(), untrusted, kept_home=self._kept_home)
         plan = plan.replace(guards_locks=bool(view.writable_mounts()) and not config.ignore_locks)
         return network.added_to(plan) if network else plan
 
@@ -239,8 +249,8 @@ class Planner:
         described += sorted(f"tmpfs {path}" for path in config.tmpfs)
         if config.toolchains:
             described.append("toolchains")
-        if self._home:
-            described.append(f"cache {self._home}")
+        if self._kept_home:
+            described.append(f"cache {self._kept_home}")
         if config.continue_ or config.from_id:
             described.append(f"from {config.from_id or 'the latest'}")
         ports = [f"forward {text}" for text in config.forward]
@@ -328,16 +338,16 @@ class Planner:
 
     def _workdir(self) -> str:
         config, caller, view = self._config, self._caller, self._view
-        start = caller.cwd if view.shows(caller.cwd) else layout.HOME
+        start = caller.cwd if view.shows(caller.cwd) else self._home.path
         if config.workdir is not None:
-            return os.path.normpath(os.path.join(start, config.workdir))
+            return os.path.normpath(os.path.join(start, self._home.expanded(str(config.workdir))))
         if start != caller.cwd and config.cwd is not False:
             if elsewhere := view.places_of(caller.cwd):
                 return elsewhere[0]
             fix = "--ro .:/work" if places.is_reserved(caller.cwd) else "--ro ."
             self._notices.append(
                 f"the working directory {caller.cwd} is not mounted, so the command starts in "
-                f"{layout.HOME}; change to a project directory, or add {fix}"
+                f"an empty home; change to a project directory, or add {fix}"
             )
         return start
 
@@ -367,17 +377,24 @@ class Planner:
         self._env |= tools.env
         return tools
 
-    def _mount_home(self) -> None:
+    def _mount_kept_home(self) -> None:
         """Last, and unchecked: what it holds can only be looked at once the run has its lock."""
-        if self._home:
-            if layout.HOME in self._view.mounts:
-                raise SandboxError(f"--cache and a mount both cover {layout.HOME}; keep one")
-            self._view.add(Bind.of(self._home, "--cache", NEEDED, layout.HOME, writable=True))
+        if self._kept_home:
+            if self._home.is_named:
+                raise SandboxError("--cache and a mount both cover the home; keep one")
+            bind = Bind.of(self._kept_home, "--cache", NEEDED, layout.KEPT_HOME, writable=True)
+            self._view.add(bind)
+            from .._store.homes import was_filled_in_tmp
+
+            if self._home.path != layout.SPARE_HOME and was_filled_in_tmp(self._kept_home):
+                self._view.links[layout.SPARE_HOME] = self._home.path
 
     def _home_files(self, tools: ToolSettings) -> dict[str, str]:
         """A kept home may have some from an earlier run. One that the user mounts is left alone."""
-        files = dict.fromkeys(HOME_FILES if self._home else (), "") | dict(tools.home_files)
-        mounts = {f"{layout.HOME}/{name}": name for name in files}
+        files = dict.fromkeys(HOME_FILES if self._kept_home else (), "") | dict(tools.home_files)
+        if store := self._companions.pnpm_store():
+            files[".config/pnpm/rc"] = f"store-dir={store}\n"
+        mounts = {f"{self._home.path}/{name}": name for name in files}
         return {
             path: files[name]
             for path, name in mounts.items()
@@ -385,17 +402,34 @@ class Planner:
         }
 
     def _finish_environment(self, network: Network | None) -> None:
-        caller, cow = self._caller, self._config.cow
         if network:
             network.finish()
             self._env |= network.env
-        bind = self._view.covering(caller.cwd)
-        if self._config.toolchains and bind and not bind.writable and not cow:
-            variables, self._scratch_copies = redirect_caches(self._view, caller)
-            self._env |= variables
-        if self._home:
-            self._env |= ecosystems.KEPT | (ecosystems.KEPT_BESIDE_COW if cow else {})
-            self._env |= {k: v for k, v in ecosystems.KEPT_REDIRECTS.items() if k in self._env}
+        home = self._named.env["HOME"]
+        self._env |= {
+            name: home + value[1:] if value.startswith("~/") else value
+            for name, value in self._for_tools().items()
+        }
+        if self._kept_home:
+            # Last, so that nothing which an earlier run left there can stand in for `git` or `ls`.
+            own = [f"{home}/{name}" for name in ecosystems.HOME_PROGRAMS]
+            entries = self._env["PATH"].split(":")
+            self._env["PATH"] = ":".join([*entries, *(p for p in own if p not in entries)])
         self._env |= self._named.env | self._asked_env
         if network:
             self._env = network.without_values(self._env)
+
+    def _for_tools(self) -> dict[str, str]:
+        """The variables that say where tools may write."""
+        cow, bind = self._config.cow, self._view.covering(self._caller.cwd)
+        found: dict[str, str] = {}
+        if bind and (bind.writable or cow):
+            found = self._companions.for_writable_project()
+        elif bind and self._config.toolchains:
+            found, self._scratch_copies = redirect_caches(self._view, self._caller)
+        if store := self._companions.pnpm_store():
+            found["pnpm_config_store_dir"] = store  # Since version 11. Earlier ones read a file.
+        if self._kept_home:
+            found |= {k: v for k, v in ecosystems.KEPT_REDIRECTS.items() if k in found}
+            found |= ecosystems.KEPT | (ecosystems.KEPT_BESIDE_COW if cow else {})
+        return found

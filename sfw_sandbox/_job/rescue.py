@@ -1,15 +1,18 @@
-"""Saving what a command moves out of a writable mount that lies directly in `/tmp`.
+"""Saving what a command moves out of a project that lies directly in the home or in `/tmp`.
 
-Anywhere else the directory above a mount cannot be written. But `/tmp` must be, so there
+Anywhere else the directory above cannot be written. But those must be, so there
 `mv data ../data.bak` deletes the host's file and leaves its only copy in scratch.
 """
 
 import os
+import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from .._config.errors import SandboxError, printable
 from .._config.limits import Limits
 from .._config.result import Result
+from .._fs import ecosystems
 from .._fs.search import Search
 from .._runsc import cancellation
 from .._runsc.answers import Caps
@@ -22,66 +25,99 @@ from .io import Captured
 
 # A move keeps a file's size and time.
 Mark = tuple[int, int]
+
 _DEEPEST = 4
 _LIMITS = Limits(timeout=1200, total_memory_mib=None)
 
 
 class Rescue(Attachment):
-    """For one mount. Making it notes what is there."""
+    """For one tree. A workspace knows which of the host's files jobs have `displaced`.
+
+    For a writable mount, making this notes what is there.
+    """
 
     order = COLLECT
 
-    def __init__(self, top: str) -> None:
+    def __init__(self, top: str, displaced: Callable[[], Iterable[str]] | None = None) -> None:
         self._top = top
+        self._displaced = displaced
+        self._began = time.time_ns()
         self._marks = {
             path: _mark(path)
-            for directory, files, _ in Search().walk(top)
+            for directory, files, _ in (() if displaced else Search().walk(top))
             for path in (f"{directory}/{name}" for name in files)
         }
 
     def start(self, lease: Lease) -> None:
         self._lease = lease
 
+    def moved_out(self) -> list[str]:
+        holders = self._holders(self._lease.bare(is_shared=True)) if self._displaced else {}
+        return [path for held in holders.values() for path in held]
+
     def finish(self, result: Result, ending: Ending) -> Result:
-        gone = {mark for path, mark in self._marks.items() if mark and mark != _mark(path)}
         saved = []
-        with suppress(SandboxError), cancellation.Scope(None):
-            if gone and self._lease.handle.is_alive():
-                saved = list(filter(None, map(self._bring_back, self._holding(gone))))
+        with suppress(SandboxError, OSError), cancellation.Scope(None):
+            if self._lease.handle.is_alive():
+                saved = list(filter(None, map(self._bring_back, self._holders(self._lease.bare()))))
         if not saved:
             return result
         said = printable(
-            f"{os.path.dirname(self._top)} goes with the sandbox, so what was moved there from "
+            f"{os.path.dirname(self._top)} inside is not the host's, so what was moved there from "
             f"{self._top} is back in it, as {', '.join(saved[:5])}{' and more' * (len(saved) > 5)}"
         )
         return result.replace(message="; ".join(filter(None, (result.message, said))))
 
-    def _holding(self, gone: set[Mark]) -> list[str]:
-        """The paths beside the mount that are, or hold, such a file."""
-        scratch = os.path.dirname(self._top)
-        mounts = [mount.destination + "/" for mount in self._lease.plan.boot.mounts]
-        beside = (f"{scratch}/{os.fsdecode(entry.name)}" for entry in self._list(scratch, 1)[1:])
+    def _gone(self) -> dict[str, Mark]:
+        if self._displaced:
+            return {path: mark for path in self._displaced() if (mark := _mark(path))}
+        return {path: mark for path, mark in self._marks.items() if mark and mark != _mark(path)}
+
+    def _holders(self, lease: Lease) -> dict[str, list[str]]:
+        """The paths beside the tree that are or hold a file which has gone, with its old paths."""
+        by_mark: dict[Mark, list[str]] = {}
+        by_name: dict[str, list[str]] = {}
+        for path, mark in self._gone().items():
+            by_mark.setdefault(mark, []).append(path)
+            by_name.setdefault(os.path.basename(path), []).append(path)
+        found: dict[str, list[str]] = {}
+        for place in self._beside(lease) if by_mark else ():
+            is_hidden = os.path.basename(place).startswith(".")
+            for entry in _list(lease, place, _DEEPEST):
+                if entry.kind != entries.UNREAD:
+                    continue
+                held = by_mark.get((entry.size, entry.time), [])
+                # It may have been edited before it was moved.
+                if not held and entry.time >= self._began and not is_hidden:
+                    held = by_name.get(os.path.basename(os.fsdecode(entry.name) or place), [])
+                if held:
+                    found.setdefault(place, []).extend(held)
+        return found
+
+    def _beside(self, lease: Lease) -> list[str]:
+        scratch, boot = os.path.dirname(self._top), lease.plan.boot
+        mounts = [f"{path}/" for path in (*boot.view().mounts, boot.home.path)]
+        tools = [f"{boot.home.path}/{name}" for name in ecosystems.TOOLS_IN_HOME]
+        beside = (f"{scratch}/{os.fsdecode(entry.name)}" for entry in _list(lease, scratch, 1)[1:])
         return [
             path
             for path in beside
-            if not any(mount.startswith(path + "/") for mount in mounts)
-            if any(
-                entry.kind == entries.UNREAD and (entry.size, entry.time) in gone
-                for entry in self._list(path, _DEEPEST)
-            )
+            if path not in tools and not any(mount.startswith(path + "/") for mount in mounts)
         ]
-
-    def _list(self, path: str, depth: int) -> list[entries.Entry]:
-        task = ("pack", os.fsencode(path), {"depth": depth, "largest": -1, "follow": False}, False)
-        return tasks.run_task(self._lease, task, list, Caps(files=1_000_000))
 
     def _bring_back(self, path: str) -> str | None:
         """With the command's own rights, so that it gains nothing by this."""
-        name = os.path.basename(path)
-        while os.path.lexists(f"{self._top}/{name}"):
+        lease, name = self._lease.bare(), os.path.basename(path)
+        taken = {os.fsdecode(entry.name) for entry in _list(lease, self._top, 1)}
+        while name in taken:
             name += ".moved"
         spec = JobSpec(["mv", path, f"{self._top}/{name}"], limits=_LIMITS)
-        return name if execute(self._lease.bare(), spec, Captured()).ok else None
+        return name if execute(lease, spec, Captured()).ok else None
+
+
+def _list(lease: Lease, path: str, depth: int) -> list[entries.Entry]:
+    task = ("pack", os.fsencode(path), {"depth": depth, "largest": -1, "follow": False}, False)
+    return tasks.run_task(lease, task, list, Caps(files=1_000_000))
 
 
 def _mark(path: str) -> Mark | None:

@@ -94,8 +94,8 @@ def _attachments(plan: Plan, command: Sequence[str], record: Record | None) -> I
         # Loaded now, not after a failure: by then an upgrade may have replaced the package.
         from .._explain import hints, keptout  # noqa: F401
 
-        yield Recorder(plan, plan.without_values(command), record)
-    if writable := plan.boot.view().writable_mounts():
+        yield (recorder := Recorder(plan, plan.without_values(command), record))
+    if plan.boot.view().writable_mounts():
         from .._store.writers import Claim
 
         yield Claim(plan)
@@ -103,12 +103,11 @@ def _attachments(plan: Plan, command: Sequence[str], record: Record | None) -> I
         from .locking import LockGuard
 
         yield LockGuard(plan)
-    for bind in writable:
-        is_in_scratch = os.path.dirname(bind.source) in layout.SHARED_SCRATCH
-        if is_in_scratch and bind.is_directory and bind.source == bind.destination:
-            from .rescue import Rescue
+    for tree in filter(plan.boot.is_beside_scratch, plan.boot.removable_trees()):
+        from .rescue import Rescue
 
-            yield Rescue(bind.source)
+        is_workspace = plan.boot.workspace and tree == plan.boot.workspace.directory
+        yield Rescue(tree, recorder.displaced if is_workspace else None)
     if plan.boot.process.is_traced:
         from .._explain.trace import Trace
 
@@ -154,18 +153,18 @@ class Cold(Source):
 
 def _hold_home(plan: Plan, exits: ExitStack) -> Plan:
     """Locks do not pass between sandboxes, so a second run gets the plan without its cache."""
-    if not plan.home:
+    if not plan.kept_home:
         return plan
     from .._store.homes import HomeLock
 
-    lock = HomeLock(plan.home)
+    lock = HomeLock(plan.kept_home)
     exits.callback(lock.close)
     if lock.take(plan.advice.repository or plan.advice.cwd or "", plan.boot):
         return plan
     notice = "another run holds the cache, so this one has a throwaway home; see `cache list`"
     return plan.replace(
         boot=plan.boot.replace(
-            mounts=[m for m in plan.boot.mounts if m.destination != layout.HOME]
+            mounts=[m for m in plan.boot.mounts if m.destination != layout.KEPT_HOME]
         ),
         advice=plan.advice.replace(notices=[*plan.advice.notices, notice]),
     )

@@ -73,4 +73,5 @@ def run_task(
 
 
 def path_inside(lease: Lease, path: object) -> bytes:
-    return os.fsencode(os.path.join(lease.plan.job.workdir, path_text(path, "path")))
+    named = lease.plan.boot.home.expanded(path_text(path, "path"))
+    return os.fsencode(os.path.join(lease.plan.job.workdir, named))

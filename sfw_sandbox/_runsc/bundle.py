@@ -48,7 +48,8 @@ class Bundle:
         contents[layout.PROGRAM] = program.compiled()
         scratch = spec.scratch(boot)
         links = {p: t for p, t in boot.root.links.items() if not paths.within_any(p, scratch)}
-        for directory in {*map(os.path.dirname, (*contents, *links)), *command.in_root}:
+        points = [*command.in_root, boot.home.path, layout.BELOW_HOME]
+        for directory in {*map(os.path.dirname, (*contents, *links)), *points}:
             os.makedirs(root + directory, 0o755, exist_ok=True)
         for path, content in contents.items():
             files.write_new(root + path, content, 0o444)

@@ -57,6 +57,10 @@ class Attachment:
         """Store what must outlast a kill. False if the run is ending, which will do that."""
         return True
 
+    def moved_out(self) -> list[str]:
+        """The host's files whose content the workspace now holds only in scratch."""
+        return []
+
     def finish(self, result: Result, ending: Ending) -> Result:
         """The result with this feature's part added."""
         return result
@@ -94,6 +98,9 @@ class Lease:
 
     def status(self, since: float = 0.0) -> Plain:
         return {k: part for each in self.attachments for k, part in each.status(since).items()}
+
+    def moved_out(self) -> list[str]:
+        return [path for attachment in self.attachments for path in attachment.moved_out()]
 
     def conclude(self, result: Result, ending: Ending | None) -> Result:
         """Every result passes through here. Without an `ending` the launcher has failed, and the

@@ -8,12 +8,14 @@ from .._config.limits import Limits
 from .._config.value import Value
 from .._fs import guards
 from .._fs.hiding import Hiding
+from .._fs.home import Home
 from .._fs.hostpath import Untrusted
 from .._fs.masks import Mask
 from .._fs.mounts import Bind, MountSpec
 from .._fs.view import View
 from .._sys import paths
 from .._sys.host import identity
+from .._wire import layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -203,6 +205,7 @@ class BootSpec(Value):
     network: NetworkSpec = NetworkSpec()
     guards: Guards = Guards()
     stamp: Stamp = Stamp()
+    home: Home = Home()
 
     def binds(self) -> list[Bind]:
         return [mount for mount in self.mounts if isinstance(mount, Bind)]
@@ -219,6 +222,18 @@ class BootSpec(Value):
     def own_tasks(self) -> int:
         """Ours that count as processes: the worker, and the job that keeps a sandbox open."""
         return 1 + self.process.is_long_lived
+
+    def removable_trees(self) -> list[str]:
+        """The directories at their own paths in which a command can delete the host's files."""
+        binds = [bind for bind in self.view().writable_mounts() if bind.is_directory]
+        trees = [bind.source for bind in binds if bind.source == bind.destination]
+        return [*trees, *([self.workspace.directory] if self.workspace else ())]
+
+    def is_beside_scratch(self, tree: str) -> bool:
+        """Whether the directory above it can be written, and is not the host's."""
+        parent = os.path.dirname(tree)
+        is_open = parent in layout.SHARED_SCRATCH or self.home.is_open(parent)
+        return is_open and not self.view().bind_over(parent)
 
     def is_in_workspace(self, path: str) -> bool:
         return self.workspace is not None and self.workspace.name_of(path) is not None
@@ -309,7 +324,7 @@ class Plan(Value):
     swaps: list[Swap] = []
     vault: Vault = Vault()
     # The host directory that is mounted as the home, if this run gets to hold it.
-    home: str | None = None
+    kept_home: str | None = None
     # The id of the change set to start from.
     base: str | None = None
     # Whether the databases and locked files in its writable mounts are guarded.

@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .._wire.shapes import Setup
+    from .._wire.shapes import HomeSetup, Setup
     from .command import RunscCommand
     from .plan import BootSpec
 
@@ -31,6 +31,7 @@ _NAMING_CAPABILITIES = ("NET_ADMIN", "NET_RAW", "NET_BIND_SERVICE")
 # sentry the same capabilities in its own user namespace, so a plain run goes without.
 _MORE_CAPABILITIES = {"CHOWN": 0, "DAC_OVERRIDE": 1, "FOWNER": 3, "SYS_PTRACE": 19}
 _MORE_CAPABILITIES |= {"SYS_ADMIN": 21, "MKNOD": 27}
+_MOUNTING_CAPABILITIES = {"SYS_ADMIN": _MORE_CAPABILITIES["SYS_ADMIN"]}
 # The first build that was seen to send SIGWINCH itself. A second one does less harm than none.
 _SIGNALS_RESIZE_FROM = 20260817
 
@@ -45,8 +46,7 @@ def _capabilities(boot: BootSpec) -> dict[str, int]:
 
 def _pinning_capabilities(boot: BootSpec) -> dict[str, int]:
     """For pinning a new mask in a writable mount. The jobs' own user namespace can grant it."""
-    is_needed = boot.view().writable_mounts()
-    return {"SYS_ADMIN": _MORE_CAPABILITIES["SYS_ADMIN"]} if is_needed else {}
+    return _MOUNTING_CAPABILITIES if boot.view().writable_mounts() else {}
 
 
 def _floors(boot: BootSpec) -> dict[str, int]:
@@ -77,13 +77,12 @@ def _closed_directories(boot: BootSpec) -> list[str]:
     A file that was moved up into one would be lost with the sandbox.
     """
     view, tops = boot.view(), layout.SHARED_SCRATCH
-    removable = [bind.source for bind in view.writable_mounts() if bind.source == bind.destination]
     return sorted(
         {
             directory
-            for path in (*removable, *([boot.workspace.directory] if boot.workspace else ()))
+            for path in boot.removable_trees()
             for directory in paths.ancestors(path)
-            if paths.within_any(directory, tops) and not paths.within(directory, layout.HOME)
+            if paths.within_any(directory, tops) and not boot.home.is_open(directory)
             if view.covering(directory) in (None, view.mounts.get(layout.VAR_TMP))
             if not view.host_path(directory)
             # pytest inside needs the directory in which pytest outside may have made the project.
@@ -112,7 +111,7 @@ def oci_spec(
         source = f"{directory}/{LAYER}"
         mounts.append({"destination": layout.UPPER_LAYER, "type": "bind", "source": source})
         hints = {"source": source, "type": "tmpfs", "share": "container"}
-    mapping = _pinning_capabilities(boot) if boot.process.user == (0, 0) else _MAPPING_CAPABILITIES
+    mapping = _MORE_CAPABILITIES if boot.process.user == (0, 0) else _MAPPING_CAPABILITIES
     naming = _NAMING_CAPABILITIES if boot.network.has_proxy else ()
     names = dict.fromkeys((*_capabilities(boot), *mapping, *naming))
     capabilities = [f"CAP_{name}" for name in names]
@@ -161,7 +160,7 @@ def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
     return {
         "user": boot.process.user,
         "capabilities": list((_capabilities(boot) | _pinning_capabilities(boot)).values()),
-        "pins": bool(_pinning_capabilities(boot)),
+        "home": _home(boot),
         "filter": seccomp.program(boot.runsc.date, allows_setgid=allows_setgid),
         "rlimits": {
             getattr(resource, f"RLIMIT_{name}"): rlimits[name]
@@ -171,7 +170,7 @@ def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
         "links": {
             os.fsencode(path): os.fsencode(target)
             for path, target in boot.root.links.items()
-            if paths.within_any(path, tmpfs)
+            if paths.within_any(path, [*tmpfs, boot.home.path])
         },
         "copies": {os.fsencode(to): os.fsencode(of) for to, of in boot.root.scratch_copies.items()},
         "home_files": {os.fsencode(p): os.fsencode(t) for p, t in boot.root.home_files.items()},
@@ -189,6 +188,22 @@ def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
         "loopback": list(boot.network.loopback),
         "signals_resize": (boot.runsc.date or 0) >= _SIGNALS_RESIZE_FROM,
         "probe": not boot.runsc.is_supported,
+    }
+
+
+def _home(boot: BootSpec) -> HomeSetup:
+    home, view = boot.home, boot.view()
+    is_kept = layout.KEPT_HOME in view.mounts
+    # What leads to a mount can be written only where it lies in scratch.
+    fixed = [path for path in home.carried if not paths.within_any(path, scratch(boot))]
+    return {
+        "path": os.fsencode(home.path),
+        "kind": "named" if home.is_named else "kept" if is_kept else "scratch",
+        "size": boot.process.limits.tmp_mib * MIB,
+        "carried": list(map(os.fsencode, home.carried)),
+        "fixed": list(map(os.fsencode, fixed)),
+        "layered": list(map(os.fsencode, home.layered)),
+        "programs": list(map(os.fsencode, home.programs)),
     }
 
 

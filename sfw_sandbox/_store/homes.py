@@ -9,7 +9,8 @@ import os
 import re
 import stat
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from .._config import errors, xdg
@@ -17,6 +18,7 @@ from .._config.caller import Caller
 from .._config.checks import is_valid_id
 from .._config.errors import SandboxError
 from .._fs import state
+from .._fs.home import Home
 from .._fs.hostpath import open_directory
 from .._runsc.plan import BootSpec
 from .._sys import files, host, paths
@@ -24,7 +26,7 @@ from .._sys.files import remove
 from .._sys.forking import FileLock, lock_directory
 from .._wire import layout
 
-VERSION = 1
+VERSION = 2
 _NOTE = "/cache.json"
 # `cache list` holds the lock for a moment, and so does a run that is just ending.
 _PATIENCE = 0.2
@@ -33,18 +35,20 @@ _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class HomeLock:
+    """While it is held, the note lists what was made in the home for this run's mounts."""
+
     def __init__(self, home: str) -> None:
         self._home = home
         self._directory = os.path.dirname(home)
         self._lock: FileLock | None = None
+        self._note: dict[str, Any] = {}
 
     def take(self, project: str, boot: BootSpec) -> bool:
         """Make the home fit to be mounted. False if another run has it."""
         try:
             self._lock = self._acquire()
             if self._lock:
-                self._write_note(project)
-                self._prepare(boot)
+                self._prepare(project, boot)
         except OSError as error:
             raise SandboxError(
                 f"cannot use the cache ({errors.describe(error)}); remove it with "
@@ -62,32 +66,94 @@ class HomeLock:
             time.sleep(0.01)
         return None
 
-    def _write_note(self, project: str) -> None:
-        version = _read_note(self._directory).get("version")
-        if isinstance(version, int) and version > VERSION:
-            raise SandboxError("the cache was stored by a newer sfw-sandbox; upgrade")
-        note = json.dumps({"version": VERSION, "project": project}).encode()
-        files.write_atomically(self._directory + _NOTE, note)
-
-    def _prepare(self, boot: BootSpec) -> None:
+    def _prepare(self, project: str, boot: BootSpec) -> None:
         """The last run may have closed the home, or left something where a mount now goes."""
+        note = _read_note(self._directory)
+        if isinstance(note.get("version"), int) and note["version"] > VERSION:
+            raise SandboxError("the cache was stored by a newer sfw-sandbox; upgrade")
         state.make_directory(self._home)
         os.chmod(self._home, 0o700)
-        view = boot.view()
-        for mount in boot.mounts:
-            outer = view.bind_over(os.path.dirname(mount.destination))
-            if outer and outer.source == self._home:
-                point = paths.rebase(mount.destination, layout.HOME, self._home)
-                for above in reversed(paths.ancestors(point)):
-                    if paths.within(above, self._home):
-                        _make_mount_point(above, is_directory=True)
-                _make_mount_point(point, is_directory=mount.is_directory)
+        self._note = note
+        self._clear()  # Its last run may have been killed.
+        points = _mount_points(boot)
+        links = [_name_in(boot.home, path) for path in boot.root.links]
+        made = [name for name in (*points, *filter(None, links)) if self._is_free(name)]
+        self._note = {"version": VERSION, "project": project, "made": made}
+        self._note["programs"] = [_name_in(boot.home, path) for path in boot.home.programs]
+        self._note["is_from_tmp"] = _is_from_tmp(note)
+        self._write_note()
+        for name, is_directory in points.items():
+            _make_mount_point(f"{self._home}/{name}", is_directory=is_directory)
+
+    def _is_free(self, name: str) -> bool:
+        return not os.path.lexists(f"{self._home}/{name}")
+
+    def _write_note(self) -> None:
+        files.write_atomically(self._directory + _NOTE, json.dumps(self._note).encode())
+
+    def _clear(self) -> None:
+        """Remove the links to the host's programs, and the mount points that are still empty."""
+        for name in _names(self._note, "programs"):
+            with suppress(OSError), _opened(f"{self._home}/{name}") as directory:
+                for entry in os.scandir(directory):
+                    if entry.is_symlink():
+                        target = os.readlink(entry.name, dir_fd=directory)
+                        if paths.within(target, layout.BELOW_HOME):
+                            os.unlink(entry.name, dir_fd=directory)
+        for name in sorted(_names(self._note, "made"), reverse=True):
+            parent, leaf = os.path.split(f"{self._home}/{name}")
+            with suppress(OSError), _opened(parent) as directory:
+                status = os.lstat(leaf, dir_fd=directory)
+                if stat.S_ISDIR(status.st_mode):
+                    os.rmdir(leaf, dir_fd=directory)
+                elif stat.S_ISLNK(status.st_mode) or not status.st_size:
+                    os.unlink(leaf, dir_fd=directory)
 
     def close(self) -> None:
         if self._lock:
-            with suppress(OSError):
-                os.utime(self._directory + _NOTE, follow_symlinks=False)
+            if self._note:
+                self._clear()
+                self._note |= {"made": [], "programs": []}
+                with suppress(OSError):
+                    self._write_note()
             self._lock.close()
+
+
+def _name_in(home: Home, path: str) -> str:
+    """Empty for a path that is not below the home."""
+    return path[len(home.path) + 1 :] if paths.within(path, home.path) else ""
+
+
+def _mount_points(boot: BootSpec) -> dict[str, bool]:
+    """The names that the worker needs, outermost first, and whether each is a directory."""
+    home, mounts = boot.home, boot.view().mounts
+    found: dict[str, bool] = {}
+    for place in (*home.carried, *home.layered, *home.programs):
+        found |= {_name_in(home, above): True for above in reversed(paths.ancestors(place))}
+        found[_name_in(home, place)] = place not in mounts or mounts[place].is_directory
+    return {name: is_directory for name, is_directory in found.items() if name}
+
+
+def _names(note: dict[str, Any], key: str) -> list[str]:
+    listed = note[key] if isinstance(note.get(key), list) else []
+    return [name for name in listed if isinstance(name, str) and ".." not in name.split("/")]
+
+
+@contextmanager
+def _opened(real: str) -> Iterator[int]:
+    with ExitStack() as stack:
+        stack.callback(os.close, located := open_directory(real))
+        stack.callback(os.close, fd := os.open(".", _DIRECTORY, dir_fd=located))
+        yield fd
+
+
+def _is_from_tmp(note: dict[str, Any]) -> bool:
+    return note.get("version") == 1 or bool(note.get("is_from_tmp"))
+
+
+def was_filled_in_tmp(home: str) -> bool:
+    """Version 1 was mounted at /tmp/home, which its scripts and environments still name."""
+    return _is_from_tmp(_read_note(os.path.dirname(home)))
 
 
 def _make_root(root: str) -> None:

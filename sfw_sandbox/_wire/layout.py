@@ -8,8 +8,12 @@ MARKER = PRIVATE + "/id"
 PROGRAM = PRIVATE + "/worker"
 COVER = PRIVATE + "/cover-%d"
 MASK = PRIVATE + "/mask-%s"
-HOME = "/tmp/home"
-# The first line of each file that we put there.
+# The home, where the caller's own path cannot be used for it.
+SPARE_HOME = "/tmp/home"
+# Where a kept home is mounted first, and what was at the home's path before the worker covered it.
+KEPT_HOME, BELOW_HOME = PRIVATE + "/home", PRIVATE + "/host-home"
+TERMINFO = PRIVATE + "/terminfo"
+# The first line of each file that we put in the home.
 OUR_MARK = "# From sfw-sandbox, which rewrites this file for as long as this line is here.\n"
 VAR_TMP = "/var/tmp"
 SHARED_SCRATCH = ("/tmp", "/dev/shm", VAR_TMP)

@@ -1,7 +1,19 @@
 """The shapes of what the host marshals to the worker. Only the type checker imports this."""
 
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
+
+
+class HomeSetup(TypedDict):
+    """See `Home` in _fs/home.py. `fixed` are those of `carried` that no job can change."""
+
+    path: bytes
+    kind: Literal["scratch", "kept", "named"]
+    size: int
+    carried: list[bytes]
+    fixed: list[bytes]
+    layered: list[bytes]
+    programs: list[bytes]
 
 
 class Setup(TypedDict):
@@ -9,7 +21,7 @@ class Setup(TypedDict):
 
     user: tuple[int, int]
     capabilities: list[int]
-    pins: bool
+    home: HomeSetup
     filter: bytes
     rlimits: dict[int, int]
     links: dict[bytes, bytes]

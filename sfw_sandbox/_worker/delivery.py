@@ -12,7 +12,8 @@ from .._wire import entries
 from .._wire.sparse import write_sparsely
 from .._wire.unpacking import TEMPORARY_PREFIX
 from . import holders
-from .overlay import DIRECTORY, FILE, joined
+from .mounts import DIRECTORY, FILE
+from .overlay import joined
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -12,7 +12,8 @@ from .._wire.entries import Entry
 from .._wire.packing import failure
 from .._wire.sparse import filled_ranges
 from .._wire.unpacking import TEMPORARY_PREFIX
-from .overlay import DIRECTORY, FILE, LINK, Places, joined
+from .mounts import DIRECTORY, FILE, LINK
+from .overlay import Places, joined
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

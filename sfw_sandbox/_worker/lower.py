@@ -10,7 +10,8 @@ import posix
 
 from .._wire import libc
 from .._wire.unpacking import TEMPORARY_PREFIX
-from .overlay import DIRECTORY, FILE, Places, joined
+from .mounts import DIRECTORY, FILE
+from .overlay import Places, joined
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -3,10 +3,12 @@
 import _socket
 import marshal
 import posix
+import sys
 
 from .._wire import layout, messages
 from .._wire.signals import signal
 from . import identity, members, mounts, privileges
+from .home import Home
 from .job import Context, Job
 from .loop import Loop
 
@@ -52,15 +54,19 @@ class Worker:
 
             self._forwarder = Forwarder(self._loop, setup)
         identity.take(*setup["user"])  # Its namespace has no right to any of the above.
-        if setup["pins"]:
-            mounts.take_namespace()
+        mounts.take_namespace()
+        home = Home(setup["home"])
         if self._overlays:
             self._overlays.check_marks()
         elif setup["is_long_lived"]:
             from .wipe import Wiper
 
-            self._context.wiper = Wiper(setup)
+            self._context.wiper = Wiper(setup, home)
         mounts.fill_scratch(setup)
+        home.link_programs()
+        # A job can put files of its own where our Python was, by renaming a directory in the home.
+        sys.path.clear()
+        sys.path_importer_cache.clear()
         privileges.lock_down(setup["capabilities"], setup["filter"])
         # Descriptors 1 and 2 are a log on the host, which a job could reopen and fill.
         null = posix.open("/dev/null", posix.O_RDWR)

@@ -1,5 +1,6 @@
 """The parts of the file system that only the worker can set up."""
 
+import errno
 import posix
 
 from .._wire import layout, libc
@@ -9,13 +10,44 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._wire.shapes import Setup
 
-_MS_BIND, _CLONE_NEWNS = 4096, 0x20000
-_FILE = 0o10
+_MS_NOSUID, _MS_NODEV, _MS_BIND, _MS_REC = 2, 4, 4096, 16384
+_CLONE_NEWNS = 0x20000
+# The types in a mode.
+FILE, DIRECTORY, LINK = 0o10, 0o04, 0o12
 _LARGEST_COPY = 32 << 20
 
 
 def bind(source: bytes, destination: bytes) -> None:
     libc.call("mount", source, destination, None, _MS_BIND, None)
+
+
+def bind_all(source: bytes, destination: bytes) -> None:
+    """With every mount below it, and so with its guards."""
+    libc.call("mount", source, destination, None, _MS_BIND | _MS_REC, None)
+
+
+def scratch(place: bytes, size: int) -> None:
+    options = b"mode=700,size=%d" % size
+    libc.call("mount", b"tmpfs", place, b"tmpfs", _MS_NOSUID | _MS_NODEV, options)
+
+
+def overlay(lower: int, upper: bytes, place: bytes) -> str:
+    """Make `upper` and mount it over `lower`. Returns the attribute that marks a new directory."""
+    posix.mkdir(upper)
+    posix.mkdir(work := upper + b"-work")
+    posix.chmod(upper, posix.stat(lower).st_mode & 0o777 | 0o700)
+    # Named by descriptor, since a comma or a colon in a path would split the options.
+    options = b"lowerdir=/proc/self/fd/%d,upperdir=%s,workdir=%s" % (lower, upper, work)
+    mount = (b"overlay", place, b"overlay", _MS_NOSUID | _MS_NODEV)
+    try:
+        # Builds that know this option hide `trusted` attributes from a user namespace.
+        libc.call("mount", *mount, options + b",userxattr")
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        libc.call("mount", *mount, options)
+        return "trusted.overlay.opaque"
+    return "user.overlay.opaque"
 
 
 def take_namespace() -> None:
@@ -31,7 +63,7 @@ def pin(path: bytes) -> None:
         return  # The host has removed it.
     try:
         # A job may have redirected the path, and a bind of a directory would shed the guards in it.
-        if posix.fstat(fd).st_mode >> 12 == _FILE:
+        if posix.fstat(fd).st_mode >> 12 == FILE:
             bind(b"/proc/self/fd/%d" % fd, b"/proc/self/fd/%d" % fd)
     except OSError:
         return
@@ -47,14 +79,15 @@ def cover_link(link: bytes, file: str) -> None:
 
 
 def fill_scratch(setup: "Setup") -> None:
-    """Make the home directory, and the links and copies that belong in the empty `/tmp`."""
-    make_directories(layout.HOME.encode())
+    """Make the links and files that belong in the empty `/tmp` and home."""
     for path, target in setup["links"].items():
         try:
             make_directories(path.rpartition(b"/")[0])
             posix.symlink(target, path)
         except OSError:
-            if not path.startswith(layout.HOME.encode() + b"/"):  # A kept home may have it already.
+            if not path.startswith(
+                setup["home"]["path"] + b"/"
+            ):  # A kept home may have it already.
                 raise
     for path, source in setup["copies"].items():
         try:
@@ -79,6 +112,7 @@ def _renew(path: bytes, text: bytes) -> None:
                 return
         posix.unlink(path)
     if text:
+        make_directories(path.rpartition(b"/")[0])
         with open(path, "xb") as new:
             new.write(mark + text)
 

@@ -7,11 +7,10 @@ from .._wire import layout, libc
 from .._wire.unpacking import Tree
 from .._wire.writing import make_directories
 from . import mounts
+from .mounts import DIRECTORY, FILE, LINK
 
-_MS_RDONLY, _MS_NOSUID, _MS_NODEV = 1, 2, 4
+_MS_RDONLY = 1
 _MNT_DETACH = 2
-# The types in a mode.
-FILE, DIRECTORY, LINK = 0o10, 0o04, 0o12
 _BASE = layout.UPPER_LAYER.encode()
 
 
@@ -49,20 +48,7 @@ class Overlays:
         libc.call("mount", b"tmpfs", _BASE, b"tmpfs", _MS_RDONLY, None)
 
     def _mount(self, lower: int, upper: bytes, place: bytes) -> int:
-        posix.mkdir(upper)
-        posix.mkdir(work := upper + b"-work")
-        posix.chmod(upper, posix.stat(lower).st_mode & 0o777 | 0o700)
-        # Named by descriptor, since a comma or a colon in a path would split the options.
-        options = b"lowerdir=/proc/self/fd/%d,upperdir=%s,workdir=%s" % (lower, upper, work)
-        mount = (b"overlay", place, b"overlay", _MS_NOSUID | _MS_NODEV)
-        try:
-            # Builds that know this option hide `trusted` attributes from a user namespace.
-            libc.call("mount", *mount, options + b",userxattr")
-        except OSError as error:
-            if error.errno != errno.EINVAL:
-                raise
-            libc.call("mount", *mount, options)
-            self.opaque = "trusted.overlay.opaque"
+        self.opaque = mounts.overlay(lower, upper, place)
         return posix.open(upper, posix.O_RDONLY | posix.O_DIRECTORY)
 
     def check_marks(self) -> None:

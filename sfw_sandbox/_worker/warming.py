@@ -4,7 +4,8 @@ import posix
 
 from .._wire import entries
 from . import holders
-from .overlay import FILE, joined
+from .mounts import FILE
+from .overlay import joined
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

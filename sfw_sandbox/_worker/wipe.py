@@ -12,6 +12,7 @@ from . import mounts
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._wire.shapes import Setup
+    from .home import Home
     from .standby import Standby
 
 _CLONE_NEWIPC, _CLONE_NEWNS, _MNT_DETACH = 0x08000000, 0x20000, 2
@@ -28,12 +29,15 @@ _SETTINGS = (
 class Wiper:
     """Made before the first job, while scratch holds only the mount points."""
 
-    def __init__(self, setup: "Setup") -> None:
-        self._setup = setup
-        self._mounts = set(setup["mounts"])
+    def __init__(self, setup: "Setup", home: "Home") -> None:
+        self._setup, self._home = setup, home
+        own = setup["home"]
+        self._mounts = {*setup["mounts"], *own["fixed"], *own["layered"]} - set(setup["scratch"])
+        if own["kind"] != "scratch":
+            self._mounts.add(own["path"])
         self._directories: dict[bytes, tuple[tuple[int, int], int]] = {}
         self._others: list[bytes] = []
-        for top in (b"/dev", *setup["scratch"]):
+        for top in (b"/dev", *setup["scratch"], own["path"]):
             self._note(top)
         self._queues = -1
         self._kernel_files = _kernel_files(b"/proc")
@@ -95,9 +99,10 @@ class Wiper:
                 posix.chmod(directory, mode)
             if directory != b"/dev/pts":
                 posix.utime(directory)
-        if self._fingerprint() != self._new:
+        if self._fingerprint() != self._new or any(map(posix.listdir, self._home.uppers)):
             raise OSError(errno.ESTALE, "not as new")
         mounts.fill_scratch(self._setup)
+        self._home.link_programs()
         if not standby:
             libc.call("unshare", _CLONE_NEWIPC)
         elif not standby.is_as_new() or _has_ipc_objects() or posix.listdir(self._queues):

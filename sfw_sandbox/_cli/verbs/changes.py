@@ -179,12 +179,17 @@ def apply_command(
         remark_on(changes.to_dict() | {"already_applied": outcome["already_applied"]})
     printing.say_some("merged", [f"{path} with your edits" for path in outcome["merged"]])
     printing.say_some("left out", [f"{i['path']}: {i['reason']}" for i in outcome["left_out"]])
+    printing.say_some("warning:", [_dangling(**item) for item in outcome["dangling"]])
     count = len(outcome["applied"])
     print(
         f"Applied {count} {'change' if count == 1 else 'changes'} to {printable(changes.directory)}"
     )
     for branch, count in Counter(commit["branch"] for commit in outcome["commits"]).items():
         print(_brought(printable(branch), count))
+
+
+def _dangling(path: str, target: str) -> str:
+    return f"{path} points at {target}, which only the sandbox had; install that here too"
 
 
 def _brought(branch: str, count: int) -> str:

@@ -1,0 +1,70 @@
+"""Covering the home's path with an empty or a kept directory. See _fs/home.py for the plan."""
+
+import posix
+
+from .._wire import layout
+from .._wire.writing import make_directories
+from . import mounts
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .._wire.shapes import HomeSetup
+
+_BELOW = layout.BELOW_HOME.encode()
+
+
+class Home:
+    """uppers: the open upper directory of each layer."""
+
+    def __init__(self, setup: "HomeSetup") -> None:
+        self._setup = setup
+        self.uppers: list[int] = []
+        path = setup["path"]
+        if setup["kind"] == "named":
+            return
+        make_directories(path)
+        below = posix.open(path, posix.O_PATH)
+
+        def earlier(place: bytes) -> bytes:
+            return b"/proc/self/fd/%d%s" % (below, place[len(path) :])
+
+        if setup["layered"]:
+            # The home's own path will do for the upper layers, since it is covered next.
+            mounts.scratch(path, setup["size"])
+            layers = posix.open(path, posix.O_PATH)
+        if setup["programs"]:
+            mounts.bind_all(earlier(path), _BELOW)
+        if setup["kind"] == "kept":
+            mounts.bind(layout.KEPT_HOME.encode(), path)
+        else:
+            mounts.scratch(path, setup["size"])
+        for place in setup["carried"]:
+            _make_like(place, earlier(place))
+            mounts.bind_all(earlier(place), place)
+        for number, place in enumerate(setup["layered"]):
+            make_directories(place)
+            self._lay_over(earlier(place), b"/proc/self/fd/%d/%d" % (layers, number), place)
+        if setup["layered"]:
+            posix.close(layers)
+        posix.close(below)
+
+    def _lay_over(self, source: bytes, upper: bytes, place: bytes) -> None:
+        lower = posix.open(source, posix.O_PATH)
+        mounts.overlay(lower, upper, place)
+        posix.close(lower)
+        self.uppers.append(posix.open(upper, posix.O_RDONLY))
+
+    def link_programs(self) -> None:
+        for directory in self._setup["programs"]:
+            hosts = _BELOW + directory[len(self._setup["path"]) :]
+            make_directories(directory)
+            for name in set(posix.listdir(hosts)) - set(posix.listdir(directory)):
+                posix.symlink(hosts + b"/" + name, directory + b"/" + name)
+
+
+def _make_like(place: bytes, model: bytes) -> None:
+    if posix.stat(model).st_mode >> 12 == mounts.DIRECTORY:
+        make_directories(place)
+    else:
+        make_directories(place.rpartition(b"/")[0])
+        posix.close(posix.open(place, posix.O_CREAT, 0o600))
