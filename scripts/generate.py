@@ -53,6 +53,11 @@ EXAMPLES = {
         ("run --trace -- ./install.sh", "See what a script tries, and which flag it needs."),
         ("run -d --id nightly -t 2h -- make test", "Run in the background."),
     ],
+    "shell": [
+        ("shell --allow-net example.com", "Work in this project's sandbox, with one host allowed."),
+        ("shell -- make test", "Run one command in it, from another terminal."),
+        ("shell --stop", "End it, and keep its work."),
+    ],
     "diff": [
         ("diff --summary", "See first what the last --cow run here left that could run later."),
         ("diff --only src >work.patch", "Save a part as a patch."),

@@ -26,6 +26,11 @@ if TYPE_CHECKING:
     from ._api.reexec import is_sandboxed as is_sandboxed, reexec as reexec
     from ._api.sandbox import Sandbox as Sandbox
     from ._api.session import Session as Session
+    from ._api.shell import (
+        find_shell as find_shell,
+        start_shell as start_shell,
+        stop_shell as stop_shell,
+    )
     from ._api.status import Status as Status
     from ._code.artifacts import Artifact as Artifact, ArtifactRules as ArtifactRules
     from ._code.results import CodeResult as CodeResult
@@ -55,6 +60,7 @@ _HOMES = {
     "_api.reexec": "is_sandboxed reexec",
     "_api.sandbox": "Sandbox",
     "_api.session": "Session",
+    "_api.shell": "find_shell start_shell stop_shell",
     "_api.status": "Status",
     "_code.artifacts": "Artifact ArtifactRules",
     "_code.results": "CodeResult",

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
+from .._config.caller import Caller
 from .._config.config import Config, caller_for
 from .._config.errors import ConflictError, SandboxError, describe, printable
 from .._config.result import REPORT_VERSION
@@ -23,15 +24,23 @@ from .._cow.standing import Standing
 from .._cow.storage import Storage
 from .._daemon import client
 from .._fs import git, state
+from .._store import shells
 from .._store.registry import Registry
 from .._sys.forking import FileLock
 
 _TAKEN_BACK = "it was applied before, and has changed on the host since; --force writes it again"
 
 
+def _meant(caller: Caller) -> str:
+    project = shells.project_of(caller)
+    if (shell := shells.running(project)) and shell.read().get("cow"):
+        return shell.id
+    return stored.latest(caller.cwd, [record.id for record in shells.all_of(project)])
+
+
 class Changes:
-    """A change set: that of `id`, or else that of the latest `cow` run in the working directory,
-    or in `project`.
+    """A change set: that of `id`, or else that of the project's shell while it runs, or else that
+    of the latest `cow` run in the working directory, or in `project`.
 
     For a live sandbox it holds the changes up to the moment when this object is made.
 
@@ -40,7 +49,7 @@ class Changes:
 
     def __init__(self, id: str | None = None, *, project: StrPath | None = None) -> None:
         caller = caller_for(Config(project=project))
-        self._record = Registry().record(stored.latest(caller.cwd) if id is None else id)
+        self._record = Registry().record(_meant(caller) if id is None else id)
         self.id = self._record.id
         self._storage = Storage(self._record.path)
         self._set, listing = stored.borrow(self._record, client.save_changes, caller.cwd)

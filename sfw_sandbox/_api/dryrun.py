@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .._config.config import Config, checked_config
+from .._config.config import Config, caller_for, checked_config
 from .._config.options import TABLE
 from .._explain import keptout
 from .._fs import state
@@ -12,10 +12,18 @@ from .._job.sources import prepare
 from .._runsc import spec
 from .._runsc.command import RunscCommand
 from .._wire import layout
+from .shell import settled
 
 
-def dry_run(argv: Sequence[str] | None, config: Config | None = None) -> dict[str, Any]:
-    """The object that `--dry-run --json` prints. With None for `argv`, of a long-lived sandbox."""
+def dry_run(
+    argv: Sequence[str] | None, config: Config | None = None, *, shell: bool = False
+) -> dict[str, Any]:
+    """The object that `--dry-run --json` prints.
+
+    With None for `argv` it is that of a long-lived sandbox, and with `shell` that of a new shell.
+    """
+    if shell:
+        argv, config = None, settled(checked_config(config), caller_for(checked_config(config)))
     plan = prepare(config, is_long_lived=argv is None, is_supervised=argv is None, is_dry_run=True)
     directory = f"{state.path()}/live/ID"
     command = RunscCommand(plan.boot)

@@ -88,6 +88,32 @@ class Foreground:
             self._report.watch(source.plan)
         return self._run(command, source)
 
+    def shell(self, argv: Argv = (), config: Config | None = None) -> Result:
+        """Run a command, by default the user's shell, in this project's long-lived sandbox.
+
+        That is started if need be. The result's `changes` are those that wait to be applied.
+        """
+        from .._daemon import client
+        from .._daemon.attached import EndedError
+        from . import shell
+
+        system.accept_signals()
+        words = checked_argv(argv) if argv else []
+        config = self._with_named_descriptors(checked_config(config), words)
+        for is_last_try in (False, True):  # It may be just ending for want of work.
+            record, source = shell.join(config, self._on_notice)
+            options = shell.job_options(source, config)
+            if self._report:
+                self._report.watch(source.plan)
+            try:
+                self._run(Command(words or [source.plan.job.env["SHELL"]], options), source)
+                break
+            except EndedError:
+                if is_last_try:
+                    raise
+        self.result = self.result.replace(changes=client.waiting(record))
+        return self.result
+
     def run_file(
         self,
         path: str,

@@ -19,7 +19,7 @@ _FAILED = 125
 
 def main() -> NoReturn:
     words = sys.argv[1:]
-    if words[:1] in (["run"], ["exec"], ["code"]):
+    if words[:1] in (["run"], ["shell"], ["exec"], ["code"]):
         # Held back until the run can record them as its verdict.
         signal.pthread_sigmask(signal.SIG_BLOCK, system.FORWARDED)
     system.occupy_closed_descriptors()

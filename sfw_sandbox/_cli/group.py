@@ -12,7 +12,7 @@ from .._config.errors import SandboxError
 from . import options
 
 GROUPS = {
-    "Run a command, and review what it wrote": ("run", "diff", "apply"),
+    "Run a command, and review what it wrote": ("run", "shell", "diff", "apply"),
     "Set up": ("setup", "doctor", "profile", "cache"),
     "For agents and graders": ("mcp", "code", "batch", "serve"),
     "Keep a sandbox for many commands": ("create", "exec", "cp", "allow"),

@@ -28,8 +28,8 @@ def announce(facts: dict[str, Any], options: Options) -> None:
         printing.notify(notice, quiet=options.quiet)
 
 
-def show_plan(options: Options, argv: list[str] | None) -> int:
-    facts = dry_run(argv, config_from(options))
+def show_plan(options: Options, argv: list[str] | None, *, shell: bool = False) -> int:
+    facts = dry_run(argv, config_from(options), shell=shell)
     announce(facts, options)
     if options.as_json:
         printing.print_json(facts)

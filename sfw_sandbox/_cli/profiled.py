@@ -52,7 +52,7 @@ def _merged(profile: Options, flags: Options) -> Options:
     writes_project = paths.within_any(os.getcwd(), map(_place, flags.rw))
     for is_given, opposed in (
         (flags.detach, ("warm", "stats")),
-        (flags.cow is False, ("continue_", "from_id")),
+        (flags.cow is False or flags.continue_ is False, ("continue_", "from_id")),
         (flags.cwd is False or writes_project, ("cow", "continue_", "from_id")),
         (flags.continue_ or flags.from_id, ("cow", "from_id")),
         (flags.cache is False, ("cache_key",)),

@@ -21,6 +21,7 @@ from .options import (
     REPORTING,
     SANDBOX,
     TABLE,
+    VERB,
     WORKSPACE,
     Options,
     setting,
@@ -140,7 +141,8 @@ class Config(Value):
     )
     env: Variables = setting(
         (), "-e --env NAME[=VALUE]", JOB, COMMON,
-        "Pass a variable, or set one. The command can read it.", checks.variable_list,
+        "Pass a variable, or all that match 'PREFIX_*', or set one. The command can read it.",
+        checks.variable_list,
     )
     env_files: Sequence[StrPath] = setting(
         (), "--env-file FILE", JOB, PROCESS, "Read NAME=VALUE lines from a file.",
@@ -207,7 +209,8 @@ class Config(Value):
         checks.check_id,
     )
     continue_: bool = setting(
-        False, "--continue", EXCLUSIVE, FILES, "--cow, on top of the latest change set here."
+        False, "--continue/--no-continue", EXCLUSIVE, FILES,
+        "--cow, on top of the latest change set here.",
     )
     from_id: str | None = setting(
         None, "--from ID", WORKSPACE, FILES, "--cow, on top of this change set.", checks.check_id
@@ -240,6 +243,10 @@ class Config(Value):
     index_credentials: bool = setting(
         False, "--index-credentials", SANDBOX, NETWORK,
         "Let it read from allowed package indexes with your logins, which stay outside.",
+    )
+    idle_timeout: float | None = setting(
+        None, "--idle-timeout DURATION", VERB, LIMITS, "End it once nothing has run for this long.",
+        lambda seconds, flag: parse_limit("timeout", seconds, flag),
     )
     # fmt: on
 

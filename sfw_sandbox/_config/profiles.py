@@ -3,8 +3,9 @@
 import difflib
 import grp
 import os
+import re
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._sys import files, host, paths
@@ -15,7 +16,7 @@ from .errors import SandboxError, describe
 from .options import CALL, TABLE, Options, Setting
 from .text import parse_toml
 
-VERSION = 1
+VERSION = 2
 _LARGEST = 64 * 1024
 # Raises `SandboxError` if these options are wrong.
 Check = Callable[[Options], None]
@@ -52,17 +53,21 @@ def _by_key() -> dict[str, Setting]:
     return {option.key: option for option in TABLE.values() if option.scope != CALL}
 
 
-def save(name: str, options: Options, check: Check) -> str:
-    """Returns the path. Variables are kept by name only."""
+def save(name: str, options: Options, check: Check, with_values: Sequence[str] = ()) -> str:
+    """Returns the path. Variables are kept by name only, but for those `with_values`."""
     import tomli_w
 
     path = path_of(name)
-    variables = tuple(entry.partition("=")[0] for entry in options.env)
+    named = {entry.partition("=")[0]: entry for entry in options.env}
+    for variable in with_values:
+        if "=" not in named.get(variable, ""):
+            raise SandboxError(f"--keep-value {variable} has no value; add -e {variable}=VALUE")
+    variables = tuple(entry if key in with_values else key for key, entry in named.items())
     settings = settings_of(options.replace(env=variables))
     if not settings:
         raise SandboxError(f"no option was given; write: sfw-sandbox profile save {name} --cow")
     try:
-        _options_of(settings, check)
+        _options_of({"version": VERSION, **settings}, check)
         data = tomli_w.dumps({"version": VERSION, **settings}).encode()
         if len(data) > _LARGEST:
             raise ValueError("it would be over 64 KiB; give fewer options")
@@ -141,14 +146,15 @@ def _read(name: str) -> bytes:
 
 def _options_of(settings: dict[str, Any], check: Check) -> Options:
     """Key by key, so that a fault names the key that brings it in."""
-    version = settings.get("version", VERSION)
-    if type(version) is not int or version != VERSION:
+    version = settings.get("version", 1)
+    if type(version) is not int or not 1 <= version <= VERSION:
         raise ValueError(f"its version is not {VERSION}; correct that key, or upgrade sfw-sandbox")
     known, options = _by_key(), Options()
     negated = {f"no-{key}": option for key, option in known.items() if option.is_negatable}
     for key, value in settings.items():
         if option := known.get(key) or negated.get(key):
             value = _typed(key, option, value)
+            value = _with_new_home(key, value) if version == 1 else value
             options = options.replace(**{option.name: not value if key in negated else value})
         elif key != "version":
             close = difflib.get_close_matches(key[:50], known, 1)
@@ -159,6 +165,16 @@ def _options_of(settings: dict[str, Any], check: Check) -> Options:
         except SandboxError as error:
             raise ValueError(f"{key}: {error}") from None
     return options
+
+
+def _with_new_home(key: str, value: Any) -> Any:
+    """At version 1 the home inside was /tmp/home."""
+    if isinstance(value, tuple):
+        return tuple(_with_new_home(key, item) for item in value)
+    if key == "env":  # No `~` is expanded in a value.
+        return re.sub(r"(?<=[=:])/tmp/home(?=[/:]|$)", lambda _: Caller().home, value)
+    start = {"ro": "(?<=:)", "rw": "(?<=:)", "tmpfs": "^", "workdir": "^"}.get(key)
+    return re.sub(start + "/tmp/home(?=/|$)", "~", value) if start else value
 
 
 def _typed(key: str, option: Setting, value: Any) -> Any:

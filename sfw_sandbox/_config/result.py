@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 REPORT_VERSION = 1
 STREAMS = ("stdout", "stderr")
 CANNOT_EXECUTE, NOT_FOUND = 126, 127
+RAISE_TIMEOUT = "; raise --timeout"
 EXIT_CODES = {"timeout": 124, "error": 125, "memory": 137, "cpu": 152, "output": 153, "disk": 153}
 
 

@@ -193,6 +193,10 @@ class Recorder(Attachment):
                 self._wake.set()
         return True
 
+    def waiting(self) -> dict[str, Any] | None:
+        with self._turn:
+            return self._saver.waiting()
+
     def displaced(self) -> list[str]:
         """The host's files that jobs have deleted or changed, but for git's index."""
         with self._turn:

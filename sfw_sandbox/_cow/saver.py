@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 from .._config.errors import SandboxError
 from .._fs import guards
@@ -13,7 +14,7 @@ from .._store.records import Record
 from .._sys import host, paths, system
 from .._sys.forking import FileLock
 from .baseline import Baseline
-from .changeset import GIT_INDEX, ChangeSet, in_order
+from .changeset import GIT_HISTORY, GIT_INDEX, ChangeSet, in_order
 from .collect import Collector
 from .follower import Follower
 from .indexmarks import IndexMarks
@@ -153,6 +154,15 @@ class Saver:
             touched,
             sorted(self._secrets),
         )
+
+    def waiting(self) -> dict[str, Any] | None:
+        """Of git's own files, only a branch that has moved is work."""
+        work = [
+            path
+            for path in self.work.changes
+            if not GIT_HISTORY.fullmatch(path) or path.startswith(".git/refs/")
+        ]
+        return self._set_of(work).summary(self._record.id) if work else None
 
     def salvage(self) -> ChangeSet | None:
         """After a last save that failed: store what did fit, and return whatever is stored."""

@@ -1,7 +1,7 @@
 """Finding the change set that a record holds."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from io import FileIO
 
@@ -14,15 +14,16 @@ from .journal import Journal
 from .storage import Storage
 
 
-def latest(directory: str) -> str:
-    """The id of the last `--cow` run there."""
+def latest(directory: str, shells: Container[str] = ()) -> str:
+    """The id of the last `--cow` run there. The `shells` count wherever they were started."""
     found = []
     for record in Registry().records():
         with suppress(DamagedRecordError, UnknownIdError):
             fields = record.read()
             if _never_started(fields):
                 continue
-            if fields.get("cow") and directory in (fields.get("directory"), fields.get("project")):
+            is_here = directory in (fields.get("directory"), fields.get("project"))
+            if fields.get("cow") and (is_here or record.id in shells):
                 found.append((fields["created_at"], record.id))
     if last := unchanged.latest(directory):
         found.append((last.created_at, last.id))

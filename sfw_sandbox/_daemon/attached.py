@@ -29,6 +29,10 @@ from . import client
 from .messages import BUILD, Reply, other_build
 
 
+class EndedError(SandboxError):
+    """The sandbox was gone before the job could start."""
+
+
 class Attached(Source):
     def __init__(self, record: Record) -> None:
         self._record = record
@@ -95,6 +99,8 @@ class Attached(Source):
             raise self._ended()
         patience = client.SAVING_PATIENCE if self.plan.boot.workspace else client.PATIENCE
         reply, _ = client.ask(self._record, ("before-job",), patience) or (Reply(), [])
+        if reply.get("too_late"):
+            raise self._ended()
         self.plan = with_rules(self.plan, reply.get("allow_net", self.plan.allow_net))
         lease = Lease(self.plan, handle, is_shared=True)
         lease.notices += reply.get("notices", ())
@@ -109,8 +115,9 @@ class Attached(Source):
     def _ended(self) -> SandboxError:
         why = ""
         with suppress(SandboxError):
-            why = f" ({client.wait(self._record, 5).status})"
-        return SandboxError(f"the sandbox {self._record.id} has ended{why}; create a new one")
+            final = client.wait(self._record, 5)
+            why = "" if final.ok else f" ({final.status})"
+        return EndedError(f"the sandbox {self._record.id} has ended{why}; create a new one")
 
 
 class _Saving(Attachment):
@@ -173,7 +180,10 @@ class _SupervisorsView(Attachment):
     def _final_verdict(self) -> Verdict:
         try:
             with cancellation.Scope(None):
-                return Verdict._from_fields(client.wait(self._record, 10)._asdict())
+                final = client.wait(self._record, 10)
+            return (
+                signaled(9, "it was closed") if final.ok else Verdict._from_fields(final._asdict())
+            )
         except UnknownIdError:
             return signaled(9, "it was removed")
         except SandboxError as error:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from .._config.checks import check_id
 from .._config.errors import SandboxError, WaitTimeoutError
 from .._config.result import Result, from_report
-from .._config.types import Notifier
+from .._config.types import Notifier, Plain
 from .._config.value import pack
 from .._fs import state
 from .._job.report import ReportFile
@@ -44,11 +44,12 @@ def launch(
     stdin: bool = False,
     report: ReportFile | None = None,
     on_notice: Notifier | None = None,
+    notes: Fields | None = None,
 ) -> tuple[Record, Connection | None]:
     """Start a run, or with no command a sandbox, unless this id has been started already.
 
     Returns once it has started, with a connection if it is new. If `tied`, it lasts only while
-    that is open. With a `sandbox`, it is a job in that one.
+    that is open. With a `sandbox`, it is a job in that one. `notes` go into its record.
     """
     if plan.job.pass_fds:
         raise SandboxError("a background run holds none of your descriptors; drop --pass-fd")
@@ -71,6 +72,7 @@ def launch(
         "limits": plan.job.limits._asdict(),
         "reach": retries.access_of(plan),
     }
+    fields |= notes or {}
     if sandbox:
         fields |= {"kind": "job", "sandbox": sandbox, "cow": False, "project": None, "base": None}
     start: Start = {
@@ -195,6 +197,14 @@ def save_changes(record: Record) -> Fields:
             )
         cancellation.sleep(_POLL)
     return fields
+
+
+def waiting(record: Record) -> Plain | None:
+    """The counts of the changes that a sandbox holds, and that have not been applied."""
+    with suppress(SandboxError):
+        if answer := ask(record, ("waiting",)):
+            return answer[0].get("changes")
+    return None
 
 
 def moved_out(record: Record) -> list[str]:

@@ -33,6 +33,11 @@ def remove(registry: Registry, record: Record, *, force: bool) -> bool:
     return True
 
 
+def close(record: Record) -> None:
+    """End a sandbox, and keep its record."""
+    _stop(record, client.SAVING_PATIENCE if _secure_changes(record) else client.PATIENCE)
+
+
 def _secure_changes(record: Record) -> bool:
     """Save a live run's changes while it can still try again. Whether it is such a run."""
     try:

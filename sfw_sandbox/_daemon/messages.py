@@ -23,6 +23,7 @@ Request = (
     | tuple[Literal["save"]]
     | tuple[Literal["allow"], list[str], bool]  # Hosts, and whether to remove them.
     | tuple[Literal["moved-out"]]
+    | tuple[Literal["waiting"]]
     | tuple[Literal["attach"]]
     | tuple[Literal["before-job"]]
     | tuple[Literal["stdin"]]  # The reply has a descriptor, if that is open.
@@ -52,9 +53,11 @@ class Reply(TypedDict, total=False):
     layer: tuple[float, int]
     # To "allow", and to both of the above.
     allow_net: list[str]
-    # To "save": the run is ending, and its record will have the final set.
+    # To "save" and "before-job": the run is ending, and its record will have the final set.
     too_late: bool
+    # To "moved-out" and "waiting". See `Attachment`.
     moved_out: list[str]
+    changes: Plain | None
     # To "attach" and "take", with the handle's descriptors. `runsc` is a pid.
     build: int
     id: str

@@ -10,10 +10,11 @@ import os
 import signal
 import time
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import cast
 
 from .._config.errors import SandboxError, describe, describe_failure
-from .._config.result import STREAMS, Result, ended_by, signaled
+from .._config.result import STREAMS, Result, Verdict, ended_by, signaled
 from .._config.units import MIB
 from .._config.value import pack, unpack
 
@@ -37,6 +38,7 @@ from .._store.server import Server
 from .._sys import system
 from . import detach, eviction
 from .attached import Attached
+from .idling import IdleWatch
 from .messages import BUILD, Reply, Request, Start, other_build
 
 
@@ -51,6 +53,8 @@ class Supervisor(Io):
         self._report = report
         self._plan: Plan = unpack(start["plan"]).replace(vault=Vault.holding(start["vault"]))
         self._stopping = system.Flag()
+        self._idle = IdleWatch(self._stopping)
+        self._was_killed = False
         self._lease: Lease | None = None
         self._job: RunningJob | None = None
         self._has_replied = False
@@ -77,7 +81,7 @@ class Supervisor(Io):
                 result = self._supervise()
         except Exception as error:
             result = self._failure(error)
-        result = result.replace(id=record.id)
+        result = self._if_closed(result).replace(id=record.id)
         if self._report:
             with suppress(SandboxError):
                 self._report.write(result)
@@ -87,6 +91,15 @@ class Supervisor(Io):
             # Kept until then, so that the owner can still learn why the sandbox ended.
             system.readable(self._stopping.fd, None)
             registry.delete(record)
+
+    def _if_closed(self, result: Result) -> Result:
+        """Killing the job that waits is how a sandbox is closed, and no failure."""
+        is_closed = self._start["record"]["kind"] == "sandbox" and self._stopping.is_set
+        is_whole = self._job and not (result.changes or {}).get("incomplete")
+        if not (is_closed and is_whole) or self._was_killed or result.signal != signal.SIGKILL:
+            return result
+        idle = "nothing had run in it for a while" if self._idle.has_ended else None
+        return result.replace(**Verdict("exited", 0, None, result.message or idle)._asdict())
 
     def _supervise(self) -> Result:
         plan, sandbox = self._plan, self._start["record"].get("sandbox")
@@ -137,6 +150,8 @@ class Supervisor(Io):
             if ports := self._lease.status().get("ports"):
                 fields["ports"] = ports
             self._record.update(fields)
+            if self._plan.idle_timeout and self._start["record"]["kind"] == "sandbox":
+                system.Task(partial(self._idle.watch, self._lease, self._plan.idle_timeout))
             self._reply_to_starter()
 
     def _reply_to_starter(self, failure: str | None = None, *, created: bool = True) -> None:
@@ -157,6 +172,7 @@ class Supervisor(Io):
             else:
                 if lease:
                     lease.waits_for_room = False
+                self._was_killed = True
                 self._stopping.set()
             connection.reply({})
         elif not (lease and job):
@@ -168,7 +184,9 @@ class Supervisor(Io):
         elif build != BUILD:
             raise other_build(self._record.id)
         elif request[0] == "before-job":
-            connection.reply(_before_job(lease))
+            connection.reply(_before_job(lease) if self._idle.admit_job() else {"too_late": True})
+        elif request[0] == "waiting":
+            connection.reply({"changes": lease.waiting()})
         elif request[0] == "moved-out":
             connection.reply({"moved_out": lease.moved_out()})
         elif request[0] == "allow":

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 
+from .._config.result import RAISE_TIMEOUT
 from .._runsc.lease import EXPLAIN, Attachment
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._config.result import Result
     from .._runsc.lease import Ending, Lease
+    from .._runsc.plan import JobSpec
 
 
 class Hints(Attachment):
@@ -35,9 +37,35 @@ class Hints(Attachment):
             from . import hints
 
             found += hints.for_failure(plan, program, output, result)
+        if not result.ok and result.status in ("exited", "timeout"):
+            from .networkhints import about_hosts_port
+
+            if hint := about_hosts_port(plan, output, has_timed_out=result.status == "timeout"):
+                found = [hint, *(other for other in found if "add --trace" not in other)]
+                if result.message and result.message.endswith(RAISE_TIMEOUT):
+                    result = result.replace(
+                        message=result.message.replace(RAISE_TIMEOUT, f"; {hint}")
+                    )
+        if venv := _venv_of(plan.job):
+            from .bytecode import about_missing
+
+            found += about_missing(plan, venv)
         if masks and not result.ok and result.status in ("exited", "signaled"):
             from . import keptout
 
             found += keptout.ways_to_show(plan, masks, f"{program} {output}")
         kept_out = sorted(mask.hides for mask in masks) or None
         return result.replace(hints=list(dict.fromkeys(found)), kept_out=kept_out)
+
+
+def _venv_of(job: JobSpec) -> str | None:
+    """The virtual environment that the job's program is from, or that `uv run` would take."""
+    program = job.argv[0] if job.argv else ""
+    if program == "uv":
+        program = ".venv/bin/python"
+    elif "/" not in program:
+        program = f"{job.env.get('VIRTUAL_ENV', '/nonexistent')}/bin/{program}"
+    path = os.path.normpath(os.path.join(job.workdir, program))
+    venv = os.path.dirname(os.path.dirname(path))
+    is_used = job.argv and os.access(venv + "/pyvenv.cfg", os.F_OK) and os.path.lexists(path)
+    return venv if is_used else None

@@ -16,16 +16,10 @@ from .._config.result import Result
 from .._fs import ecosystems
 from .._runsc.plan import Plan
 from .._sys import host, paths
+from . import networkhints
 from .advisor import Advisor
 
 _PATH = re.compile(r"(?<![\w/:.])(?:\.\./|\.git/|/)[^\s'\"`\u2018\u2019:,;()]+")
-_NO_NETWORK = re.compile(
-    r"Network is unreachable|network is unreachable|Temporary failure in name resolution"
-    r"|Could(n't| not) resolve|Name or service not known|EAI_AGAIN|ENETUNREACH|ENOTFOUND"
-    r"|UnknownHostException|dial (tcp|udp)|[Ff]ailed to lookup address"
-)
-# All that pip says of an index that it could not reach.
-_NO_INDEX = "(from versions: none)"
 # An index that wants a login may answer that a private package does not exist.
 _NO_LOGIN = re.compile(
     r"\bE?40[134]\b|(?i:unauthori[sz]ed|forbidden|authenticat|no token found)|User for \S+:"
@@ -68,9 +62,21 @@ _WAYS_ROUND = (
         "under --cow, git cannot clone by hard links; give `git clone` --no-hardlinks",
     ),
     (
-        re.compile(r"(?i)(unshare|new namespace|user namespace).{0,60}not permitted"),
-        "the command cannot make namespaces; turn its own sandboxing off",
+        re.compile(
+            r"(?i)(unshare|new namespace|user namespace).{0,60}not permitted"
+            r"|bwrap: (No permissions to|Creating new namespace|setting up uid map)"
+        ),
+        "the command cannot make namespaces, as bubblewrap needs to; turn its own sandboxing off",
     ),
+)
+_NEEDS_ROOT = re.compile(
+    r"lock file /var/lib/(dpkg|apt)/|/var/lib/apt/lists/partial is missing|dpkg frontend lock"
+    r"|requires superuser privilege|run (with superuser privileges|under the root user)"
+    r"|\bsudo: (command )?not found|sudo: The \"no new privileges\"|sudo must be owned by uid 0"
+    r"|sudo: /etc/sudo"
+)
+_NO_SYSTEM_PACKAGES = (
+    "the system inside is the host's, read-only and without root; install that package on the host"
 )
 _MAX_PATHS = 20
 _MAX_PATH_DEPTH = 64
@@ -85,11 +91,13 @@ def for_failure(plan: Plan, program: str | None, output: str, result: Result) ->
         output += "\nFile too large"
     elif killed_by in (signal.SIGABRT, signal.SIGTRAP, signal.SIGSEGV) and _is_tight(plan):
         output += "\nCannot allocate memory"
+    if _NEEDS_ROOT.search(output):
+        return [_NO_SYSTEM_PACKAGES]
     reader = _Reader(plan, program, output)
     found = [*reader.about_files(), *_about_limits(plan, output), *_about_logins(plan, output)]
     if result.denied_hosts:  # The proxy has said what to do.
         return [printable(hint) for hint in dict.fromkeys(found)]
-    found += _about_network(plan, output)
+    found += networkhints.about_names(plan, output)
     found += [advice for pattern, advice in _WAYS_ROUND if pattern.search(output)][:1]
     found = found or _about_settings(plan, output)
     if not found and not plan.boot.process.is_traced and _MAY_BE_OURS.search(output):
@@ -111,18 +119,6 @@ def _interpreter_in(start: str) -> list[str]:
         if "/ld" in path and re.search(r"\.so[.\d]*\0", path):
             return [path[:-1]]
     return []
-
-
-def _about_network(plan: Plan, output: str) -> Iterator[str]:
-    is_cut_off = _NO_NETWORK.search(output)
-    if plan.allow_net and is_cut_off:
-        yield "only allowed names resolve; add --allow-net HOST, or --forward for a bare address"
-    elif (
-        plan.boot.network.mode == "none"
-        and not plan.allow_net
-        and (is_cut_off or _NO_INDEX in output)
-    ):
-        yield "the sandbox has no network; add --allow-net HOST, or --network host for all"
 
 
 def _about_logins(plan: Plan, output: str) -> Iterator[str]:

@@ -28,22 +28,32 @@ _PASSED = frozenset(
         *("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"),
     )
 )
+# A pattern never replaces these.
+_OURS = ("HOME", "TMPDIR", "PWD", layout.ID_VARIABLE)
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
+def passed(environ: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environ.items() if name in _PASSED}
+
+
 def base(environ: Mapping[str, str]) -> dict[str, str]:
-    passed = {name: value for name, value in environ.items() if name in _PASSED}
-    return {"PATH": _DEFAULT_PATH, **passed, "TMPDIR": "/tmp"}
+    return {"PATH": _DEFAULT_PATH, **passed(environ), "TMPDIR": "/tmp"}
 
 
 def chosen(entries: Iterable[str], environ: Mapping[str, str]) -> dict[str, str]:
-    """`NAME=VALUE` entries, and each bare `NAME` that the caller has set."""
-    variables = {}
+    """`NAME=VALUE` entries, and each variable of the caller's that a bare name or a pattern has."""
+    variables: dict[str, str] = {}
     for entry in entries:
         name, has_value, value = entry.partition("=")
         if name == layout.ID_VARIABLE:
             raise SandboxError(f"{name} is set by the sandbox itself; do not pass it")
-        if has_value or name in environ:
+        if "*" in name and not has_value:
+            from fnmatch import fnmatchcase
+
+            matching = [own for own in environ if fnmatchcase(own, name) and own not in _OURS]
+            variables |= {own: environ[own] for own in matching}
+        elif has_value or name in environ:
             variables[name] = value if has_value else environ[name]
     return variables
 

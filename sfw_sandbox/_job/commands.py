@@ -14,6 +14,7 @@ from .._config.units import MIB
 from .._fs import environment
 from .._sys import host
 from .execute import execute
+from .orders import is_interactive_shell
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class JobOptions:
         defaults, start = plan.job, plan.boot.home.expanded(self.workdir or workdir)
         spec = defaults.replace(
             argv=plan.without_values(argv),
-            env={**defaults.env, **self._env, **plan.placeholders},
+            env={**defaults.env, **plan.variables_without_values(self._env)},
             workdir=os.path.normpath(os.path.join(defaults.workdir, start)),
             on_max_output=self._on_max_output or defaults.on_max_output,
         )
@@ -88,6 +89,8 @@ class Command:
     def run_in(self, lease: Lease, io: Io) -> Result:
         workdir = self.private_directory if self._options.files else "."
         spec = self._options.spec(lease.plan, self.argv, workdir)
+        if io.has_terminal and is_interactive_shell(self.argv):
+            spec = spec.with_defaults(timeout=None)
         return execute(lease, self._prepared(lease, spec), io)
 
     def _prepared(self, lease: Lease, spec: JobSpec) -> JobSpec:

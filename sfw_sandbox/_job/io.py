@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 class Io:
     # Output that is kept, in memory or on disk, has a cap unless the user lifted it.
     keeps_output = False
+    # Whether a person types into it.
+    has_terminal = False
     # Streams that a kind of job has besides the standard ones.
     more_inputs: Mapping[int, inputs.Input] = {}
     more_outputs: Sequence[Output] = ()

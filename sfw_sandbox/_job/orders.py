@@ -24,6 +24,14 @@ if TYPE_CHECKING:
 _LONGEST_STRING = 128 * 1024
 _LARGEST_TOTAL = 2 * 1024 * 1024
 _SHELLS = ("sh", "ash", "bash", "dash", "ksh", "mksh", "zsh")
+# These do not read PS1.
+_OTHER_SHELLS = ("fish", "tcsh", "csh", "nu", "xonsh", "pwsh")
+
+
+def is_interactive_shell(argv: Sequence[str]) -> bool:
+    """Whether it is a shell with neither a script nor `-c`."""
+    options = all(w.startswith("--") or (w[:1] == "-" and "c" not in w) for w in argv[1:])
+    return os.path.basename(argv[0]) in (*_SHELLS, *_OTHER_SHELLS) and options
 
 
 def order_for(

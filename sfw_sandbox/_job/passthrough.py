@@ -35,6 +35,7 @@ class Interrupted(BaseException):
 class ForegroundIo(Io):
     def __init__(self, capture: bool) -> None:
         self.keeps_output = capture
+        self.has_terminal = os.isatty(0)
         self._job: RunningJob | None = None
         self._terminal: Terminal | None = None
         self._held: list[int] | None = None

@@ -10,7 +10,7 @@ from .._config.caller import Caller
 from .._config.checks import parse_user
 from .._config.config import Config, job_choices, open_descriptors
 from .._config.errors import SandboxError
-from .._fs import ecosystems, environment, git, guards, ownfiles, places, state, system
+from .._fs import ecosystems, environment, git, guards, ownfiles, places, state, system, terminfo
 from .._fs.companions import Companions
 from .._fs.gitconfig import GitSettings
 from .._fs.home import Home, with_mounts
@@ -125,6 +125,7 @@ class Planner:
             workspace = Workspace(top, places.git_for_cow(view, top))
         network = self._set_up_network(is_supervised)
         tools = self._tool_settings(network)
+        terminal = self._terminal_files()
         self._finish_environment(network)
         copied = [path for path in system.copied_files(config.network) if view.is_free(path)]
         user = system.default_user() if config.user is None else parse_user(config.user)
@@ -133,7 +134,7 @@ class Planner:
         generated = (
             system.generated_files(caller, self._named.env["HOME"], *user) | git_settings.files
         )
-        generated |= {**tools.files, **(network.files if network else {})}
+        generated |= {**terminal, **tools.files, **(network.files if network else {})}
         generated = {p: t for p, t in generated.items() if p not in copied and view.is_free(p)}
         watched = [*self._watched, *(bind.source for bind in view.binds())]
         self._mount_kept_home()
@@ -181,11 +182,18 @@ class Planner:
         advice = advice.replace(remarks=tools.remarks, left_out=tools.left_out_with(git_settings))
         advice = advice.replace(unused_logins=tools.unused_logins)
         plan = Plan(boot, job, advice, self._asked(), untrusted, kept_home=self._kept_home)
+        plan = plan.replace(idle_timeout=config.idle_timeout if is_long_lived else None)
         plan = plan.replace(guards_locks=bool(view.writable_mounts()) and not config.ignore_locks)
         return network.added_to(plan) if network else plan
 
     def _chosen_workdir(self, workdir: str) -> dict[str, str]:
         return {} if self._config.workdir is None else {"workdir": workdir}
+
+    def _terminal_files(self) -> dict[str, str]:
+        if not (found := terminfo.own_description(self._caller)):
+            return {}
+        self._env["TERMINFO"] = layout.TERMINFO
+        return {f"{layout.TERMINFO}/{found[0]}": os.fsdecode(found[1])}
 
     def _searched_trees(self) -> list[str]:
         """As much of the project, and of what is as untrusted, as the user's own mounts show."""
@@ -263,6 +271,7 @@ class Planner:
         return {
             "mounts": described,
             "masks": sorted(masks),
+            "variables": sorted(self._asked_env),
             "network": sorted({config.network, *config.allow_net, *ports}),
         }
 

@@ -15,13 +15,12 @@ from .._config.result import Result
 from .._fs import ecosystems
 from .._fs.search import Search
 from .._runsc import cancellation
-from .._runsc.answers import Caps
 from .._runsc.lease import COLLECT, Attachment, Ending, Lease
 from .._runsc.plan import JobSpec
 from .._wire import entries
-from . import tasks
 from .execute import execute
 from .io import Captured
+from .tasks import listing
 
 # A move keeps a file's size and time.
 Mark = tuple[int, int]
@@ -83,7 +82,7 @@ class Rescue(Attachment):
         found: dict[str, list[str]] = {}
         for place in self._beside(lease) if by_mark else ():
             is_hidden = os.path.basename(place).startswith(".")
-            for entry in _list(lease, place, _DEEPEST):
+            for entry in listing(lease, place, _DEEPEST):
                 if entry.kind != entries.UNREAD:
                     continue
                 held = by_mark.get((entry.size, entry.time), [])
@@ -98,7 +97,9 @@ class Rescue(Attachment):
         scratch, boot = os.path.dirname(self._top), lease.plan.boot
         mounts = [f"{path}/" for path in (*boot.view().mounts, boot.home.path)]
         tools = [f"{boot.home.path}/{name}" for name in ecosystems.TOOLS_IN_HOME]
-        beside = (f"{scratch}/{os.fsdecode(entry.name)}" for entry in _list(lease, scratch, 1)[1:])
+        beside = (
+            f"{scratch}/{os.fsdecode(entry.name)}" for entry in listing(lease, scratch, 1)[1:]
+        )
         return [
             path
             for path in beside
@@ -108,16 +109,11 @@ class Rescue(Attachment):
     def _bring_back(self, path: str) -> str | None:
         """With the command's own rights, so that it gains nothing by this."""
         lease, name = self._lease.bare(), os.path.basename(path)
-        taken = {os.fsdecode(entry.name) for entry in _list(lease, self._top, 1)}
+        taken = {os.fsdecode(entry.name) for entry in listing(lease, self._top, 1)}
         while name in taken:
             name += ".moved"
         spec = JobSpec(["mv", path, f"{self._top}/{name}"], limits=_LIMITS)
         return name if execute(lease, spec, Captured()).ok else None
-
-
-def _list(lease: Lease, path: str, depth: int) -> list[entries.Entry]:
-    task = ("pack", os.fsencode(path), {"depth": depth, "largest": -1, "follow": False}, False)
-    return tasks.run_task(lease, task, list, Caps(files=1_000_000))
 
 
 def _mark(path: str) -> Mark | None:

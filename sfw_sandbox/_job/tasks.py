@@ -72,6 +72,12 @@ def run_task(
     return answer
 
 
+def listing(lease: Lease, path: str, depth: int) -> list[entries.Entry]:
+    """The entry of `path` itself, and those below it, without content."""
+    task = ("pack", os.fsencode(path), {"depth": depth, "largest": -1, "follow": False}, False)
+    return run_task(lease, task, list, Caps(files=1_000_000))
+
+
 def path_inside(lease: Lease, path: object) -> bytes:
     named = lease.plan.boot.home.expanded(path_text(path, "path"))
     return os.fsencode(os.path.join(lease.plan.job.workdir, named))

@@ -7,7 +7,7 @@ import os
 
 from .._config.errors import printable
 from .._config.limits import Limits
-from .._config.result import CANNOT_EXECUTE, NOT_FOUND, Verdict, ended_by, signaled
+from .._config.result import CANNOT_EXECUTE, NOT_FOUND, RAISE_TIMEOUT, Verdict, ended_by, signaled
 from .._config.units import format_duration, format_size
 from .._runsc.plan import JobSpec
 
@@ -16,7 +16,7 @@ DIED = ended_by("error", "the sandbox died while the command ran; run `sfw-sandb
 
 def timed_out(limits: Limits) -> Verdict:
     limit = format_duration(limits.timeout or 0)
-    return ended_by("timeout", f"timeout running program: stopped after {limit}; raise --timeout")
+    return ended_by("timeout", f"timeout running program: stopped after {limit}{RAISE_TIMEOUT}")
 
 
 def too_much_output(limits: Limits) -> Verdict:

@@ -57,6 +57,10 @@ class Attachment:
         """Store what must outlast a kill. False if the run is ending, which will do that."""
         return True
 
+    def waiting(self) -> Plain | None:
+        """The counts of the changes that have not been applied, if there are any."""
+        return None
+
     def moved_out(self) -> list[str]:
         """The host's files whose content the workspace now holds only in scratch."""
         return []
@@ -101,6 +105,9 @@ class Lease:
 
     def moved_out(self) -> list[str]:
         return [path for attachment in self.attachments for path in attachment.moved_out()]
+
+    def waiting(self) -> Plain | None:
+        return next(filter(None, (attachment.waiting() for attachment in self.attachments)), None)
 
     def conclude(self, result: Result, ending: Ending | None) -> Result:
         """Every result passes through here. Without an `ending` the launcher has failed, and the

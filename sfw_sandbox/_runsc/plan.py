@@ -329,20 +329,36 @@ class Plan(Value):
     base: str | None = None
     # Whether the databases and locked files in its writable mounts are guarded.
     guards_locks: bool = False
+    # A long-lived sandbox ends when nothing has run in it for this many seconds.
+    idle_timeout: float | None = None
 
     @property
     def placeholders(self) -> dict[str, str]:
         """By the names of their variables."""
         return {swap.name: swap.placeholder for swap in self.swaps if not swap.is_login}
 
+    def variables_without_values(self, env: Mapping[str, str]) -> dict[str, str]:
+        """A job's own variables may hold a secret's value under another name."""
+        for placeholder, value in self._values().items():
+            env = {name: text.replace(value, placeholder) for name, text in env.items()}
+        return {**env, **self.placeholders}
+
+    def _values(self) -> dict[str, str]:
+        """By their placeholders, as far as this process knows them."""
+        held = self.vault.opened().get("values", {})
+        values = {
+            placeholder: held.get(placeholder, [os.environ.get(name, "").strip()])[0]
+            for name, placeholder in self.placeholders.items()
+        }
+        return {key: value for key, value in values.items() if len(value) >= SHORTEST_SECRET}
+
     def without_values(self, argv: Sequence[str]) -> list[str]:
         """The user's shell may have expanded a secret's variable in a header or a login.
 
         Anywhere else, such as in a search for it, the command stays as it was typed.
         """
-        words, values = list(argv), self.vault.opened().get("values", {})
-        for name, placeholder in self.placeholders.items():
-            value = values.get(placeholder, [os.environ.get(name, "").strip()])[0]
-            for start in _BEFORE_A_CREDENTIAL if len(value) >= SHORTEST_SECRET else ():
+        words = list(argv)
+        for placeholder, value in self._values().items():
+            for start in _BEFORE_A_CREDENTIAL:
                 words = [word.replace(start + value, start + placeholder) for word in words]
         return words

@@ -51,6 +51,8 @@ class Fields(TypedDict, total=False):
     cow: bool
     base: str | None
     sandbox: str
+    role: str
+    options: dict[str, Any]
     ports: list[dict[str, object]]
     limits: dict[str, float | None]
     reach: dict[str, Any]

@@ -21,7 +21,8 @@ ON_THE_WAY = {
     "_tools": "toolcache toolsettings",
     "_runsc": "boot brakes bundle cancellation command gofer handle lease lookout "
     "maskwatch meter moves plan program runsc seccomp spec",
-    "_fs": "cache ecosystems environment git gitconfig gitindex guards hiddengit hiding hostpath "
+    "_fs": "cache companions ecosystems environment git gitconfig gitindex guards hiddengit "
+    "hiding home hostpath terminfo "
     "installed masking masks mounts named ownfiles places remembered search secretnames "
     "state stores system tokens toolchains view",
     "_config": "caller checks config errors limits options result units value xdg",

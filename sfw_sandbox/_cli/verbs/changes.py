@@ -94,10 +94,10 @@ def diff_command(
 ) -> None:
     """Show what a --cow run changed.
 
-    Without ID, it takes the latest --cow run in this directory. On a terminal it is coloured,
-    with control characters escaped; a long one starts with the summary, in your PAGER. Piped, it
-    is a patch for git apply. Commits are listed on stderr. Other changes to .git, and those to
-    hidden paths, are only listed, by --stat and --json.
+    Without ID, it takes the running shell, or else the latest --cow run here. On a terminal it is
+    coloured, with control characters escaped; a long one starts with the summary, in your PAGER.
+    Piped, it is a patch for git apply. Commits are listed on stderr. Other changes to .git, and
+    those to hidden paths, are only listed, by --stat and --json.
     """
     if stat and summary:
         raise SandboxError("--stat lists what --summary would fold; give only one of them")
@@ -158,10 +158,10 @@ def apply_command(
 ) -> None:
     """Write a --cow run's changes to the host.
 
-    Without ID, it takes the latest --cow run in this directory. Edits are merged with your own,
-    and the run's commits come to your branches. After a conflict nothing is written. An interrupted
-    apply can be run again. Other changes to .git, and those to hidden paths, are left out unless
-    --only spells them out.
+    Without ID, it takes the running shell, or else the latest --cow run here. Edits are merged with
+    your own, and the run's commits come to your branches. After a conflict nothing is written. An
+    interrupted apply can be run again. Other changes to .git, and those to hidden paths, are left
+    out unless --only spells them out.
     """
     changes = Changes(run_id, project=project)
     if digest is None and (os.isatty(0) or os.isatty(1)) and changes.changed_since_review:

@@ -27,20 +27,31 @@ def command() -> None:
 @options.sandbox()
 @options.foreground
 @options.named("warm")
+@options.named("idle_timeout")
+@click.option(
+    "--keep-value",
+    multiple=True,
+    metavar="NAME",
+    help="Save this -e with its value: it is no secret.",
+)
 @options.of(SNIPPET)
 @options.named("preload")
 @options.as_json
 @_name
-def save(name: str, **given: Any) -> None:
+def save(name: str, keep_value: tuple[str, ...], **given: Any) -> None:
     """Store these options, in place of any that the name had.
 
-    A variable's value is never saved: -e NAME passes the one that you have at each run.
+    A variable's value is saved only with --keep-value. Otherwise -e passes the one that you have
+    at each run.
     """
     chosen = Options(**given)
-    path = profiles.save(name, chosen, check_profile)
+    path = profiles.save(name, chosen, check_profile, keep_value)
     for variable, has_value, _ in (entry.partition("=") for entry in chosen.env):
-        if has_value:
-            printing.say(f"the value of {variable} was not saved; each run passes your own")
+        if has_value and variable not in keep_value:
+            printing.say(
+                f"the value of {variable} was not saved, so each run passes your own; if it is no "
+                f"secret, add --keep-value {variable}"
+            )
     if chosen.as_json:
         printing.print_json(_facts(name))
     else:

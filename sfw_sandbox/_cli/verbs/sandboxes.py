@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from ... import Foreground, Run, Sandbox, create, start
+from ... import Foreground, Run, Sandbox, create, find_shell, start
 from ..._config.checks import is_valid_id
 from ..._config.config import config_from
-from ..._config.errors import SandboxError
+from ..._config.errors import SandboxError, UnknownIdError
 from ..._config.limits import parse_limit
 from ..._config.options import JOB, Options
 from .. import options, printing, tables
@@ -22,6 +22,7 @@ from ..profiled import with_profile
 @options.run_id
 @options.profile
 @options.sandbox()
+@options.named("idle_timeout", default="none")
 @options.named("report")
 @options.quiet
 @options.named("dry_run")
@@ -86,19 +87,32 @@ def exec_command(context: click.Context, /, words: tuple[str, ...], **given: Any
 @click.command("allow")
 @options.flag("--remove", help="Take these off the list, and cut their connections.")
 @options.as_json
-@options.id_argument
+@options.optional_id
 @click.argument("hosts", nargs=-1, metavar="[HOST[:PORT]]...")
-def allow_command(run_id: str, hosts: tuple[str, ...], remove: bool, as_json: bool) -> None:
+def allow_command(run_id: str | None, hosts: tuple[str, ...], remove: bool, as_json: bool) -> None:
     """Change the allow-list of a running sandbox, and print it.
 
-    A host is written as for --allow-net. This also works on a background run, and on a sandbox
-    that began with no network.
+    Without ID, it takes this project's shell. A host is written as for --allow-net. This also
+    works on a background run, and on a sandbox that began with no network.
     """
+    if not (run_id and _is_known(run_id)) and (shell := find_shell()):
+        run_id, hosts = shell, (*filter(None, [run_id]), *hosts)
+    if not run_id or not is_valid_id(run_id) or not (hosts or _is_known(run_id)):
+        raise UnknownIdError(
+            "no shell is running here, and no known id was given; write: sfw-sandbox allow ID HOST"
+        )
     allowed = Run(run_id).allow(*hosts, remove=remove)
     if as_json:
         printing.print_json({"id": run_id, "allow_net": allowed})
     else:
         print(*allowed, sep="\n", end="\n" * bool(allowed))
+
+
+def _is_known(word: str) -> bool:
+    try:
+        return is_valid_id(word) and bool(Run(word).status())
+    except UnknownIdError:
+        return False
 
 
 def _split(side: str) -> tuple[str | None, str]:

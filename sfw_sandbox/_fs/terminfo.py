@@ -1,0 +1,26 @@
+"""The description of the caller's terminal, where that is not among the system's."""
+
+from __future__ import annotations
+
+import os
+
+from .._config.caller import Caller
+
+_MAGIC = (b"\x1a\x01", b"\x1e\x02")
+_LARGEST = 32768
+
+
+def own_description(caller: Caller) -> tuple[str, bytes] | None:
+    """Its path within a terminfo directory, and its content. The search is that of ncurses."""
+    environ, name = caller.environ, caller.environ.get("TERM", "")
+    directories = [environ.get("TERMINFO", ""), caller.home + "/.terminfo"]
+    directories += environ.get("TERMINFO_DIRS", "").split(":")
+    for directory in filter(os.path.isabs, directories) if name[:1].isalnum() else ():
+        for initial in (name[0], f"{ord(name[0]):x}") if "/" not in name else ():
+            path = f"{directory}/{initial}/{name}"
+            if os.path.isfile(path) and os.access(path, os.R_OK):
+                with open(path, "rb") as file:
+                    content = file.read(_LARGEST)
+                if content.startswith(_MAGIC):
+                    return f"{name[0]}/{name}", content
+    return None
