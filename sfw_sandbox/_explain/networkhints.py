@@ -37,7 +37,7 @@ def about_names(plan: Plan, output: str) -> Iterator[str]:
     is_cut_off = _NO_NETWORK.search(output)
     named = next((found[1] for way in _NAMING if (found := way.search(output))), "HOST")
     if plan.allow_net and is_cut_off:
-        yield f"only allowed names resolve; add --allow-net {named}, or --forward for a bare address"
+        yield f"only allowed names resolve; add --allow-net {named}, or --forward for an address"
     elif (
         plan.boot.network.mode == "none"
         and not plan.allow_net

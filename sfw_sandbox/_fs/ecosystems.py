@@ -99,6 +99,7 @@ COMPANIONS = (
     Companion("volta", "VOLTA_HOME", ".volta"),
     Companion("python3", "PYTHONUSERBASE", ".local", ("lib/python3*",)),
     PNPM,
+    PNPM.replace(variable="", default=".cache/pnpm", parts=("",), parent_variable="XDG_CACHE_HOME"),
     # The versions of pnpm, Yarn and npm that projects pin.
     PNPM.replace(parts=(".tools",), is_cache=False),
     Companion(
@@ -135,7 +136,7 @@ TOOLS_IN_HOME = (".cache", ".npm", ".local", ".cargo", ".rustup", ".m2", ".gradl
 # In a project that can be written, what is installed must not be left in a home that goes.
 INTO_PROJECT = {
     "package.json": {"YARN_ENABLE_GLOBAL_CACHE": "false"},
-    "pyproject.toml": {"POETRY_VIRTUALENVS_IN_PROJECT": "true"},
+    "pyproject.toml": {"POETRY_VIRTUALENVS_IN_PROJECT": "true", "UV_LINK_MODE": "copy"},
 }
 
 # Variables that name an installation: it is mounted and the variable is passed.
@@ -181,6 +182,7 @@ REDIRECTS = (
             "PYTEST_ADDOPTS": "-W ignore::pytest.PytestCacheWarning",
         },
     ),
+    Redirect(_GRADLE, ".gradle", {"GRADLE_OPTS": "-Dorg.gradle.projectcachedir=/tmp/.gradle"}),
     Redirect(_PYTHON, ".coverage", {"COVERAGE_FILE": "/tmp/.coverage"}, is_read=True),
     Redirect(_PYTHON, ".mypy_cache", {"MYPY_CACHE_DIR": _CACHE + "/mypy"}),
     Redirect(_PYTHON, ".ruff_cache", {"RUFF_CACHE_DIR": _CACHE + "/ruff"}),

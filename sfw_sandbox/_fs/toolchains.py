@@ -205,6 +205,9 @@ class Toolchains:
         if runnable and not self._caller.in_project(real, *links):
             if real.startswith("/opt/") and real.count("/") > 2:
                 self._expose_unknown(real.rpartition("/")[0])
+            top, modules, _ = real.partition("/node_modules/")
+            if modules:  # The program needs its package, and that needs its neighbours.
+                self._mount_installed(top + "/node_modules", "npm packages")
             self._view.expose(link, "linked from PATH")
             self._search.in_program(real)
 
