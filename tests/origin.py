@@ -133,6 +133,22 @@ def _zip(files):
     return data.getvalue()
 
 
+def tiny_npm_package():
+    about = json.dumps({"name": "tiny", "version": "1.0.0"})
+    return _tarball({"package/package.json": about, "package/index.js": "exports.n=7"})
+
+
+_ABOUT = "tiny-1.0.0.dist-info/"
+TINY_WHEEL = _zip(
+    {
+        "tiny.py": "n = 7",
+        _ABOUT + "RECORD": "",
+        _ABOUT + "METADATA": "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0.0\n",
+        _ABOUT + "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+)
+
+
 def add_packages(server):
     """`tiny` 1.0.0, which holds the number 7, for npm, Python, cargo and Go."""
 
@@ -140,20 +156,14 @@ def add_packages(server):
         server.pages[path] = kind, body if isinstance(body, bytes) else json.dumps(body).encode()
 
     tiny, raw = {"name": "tiny", "version": "1.0.0"}, "application/octet-stream"
-    package = _tarball(
-        {"package/package.json": json.dumps(tiny), "package/index.js": "exports.n=7"}
-    )
+    package = tiny_npm_package()
     dist = {"tarball": f"{server.url}/npm/tiny.tgz", "shasum": hashlib.sha1(package).hexdigest()}
     dist["integrity"] = "sha512-" + base64.b64encode(hashlib.sha512(package).digest()).decode()
     versions = {"versions": {"1.0.0": tiny | {"dist": dist}}, "dist-tags": {"latest": "1.0.0"}}
     page("/npm/tiny", tiny | versions | {"time": {"1.0.0": "2020-01-01T00:00:00Z"}})
     page("/npm/tiny.tgz", package, raw)
 
-    about = "tiny-1.0.0.dist-info/"
-    wheel = {"tiny.py": "n = 7", about + "RECORD": ""}
-    wheel[about + "METADATA"] = "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0.0\n"
-    wheel[about + "WHEEL"] = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-    page(path := "/files/tiny-1.0.0-py3-none-any.whl", _zip(wheel), raw)
+    page(path := "/files/tiny-1.0.0-py3-none-any.whl", TINY_WHEEL, raw)
     page("/simple/tiny/", f'<a href="{path}">{path[7:]}</a>'.encode(), "text/html")
 
     manifest = '[package]\nname = "tiny"\nversion = "1.0.0"\n'

@@ -21,7 +21,7 @@ from .._job.commands import JobOptions
 from .._job.report import ReportFile
 from .._job.sources import prepare
 from .._runsc import bundle, cancellation
-from .._store import unchanged, writers
+from .._store import resumes, unchanged, writers
 from .._store.records import DamagedRecordError
 from .._store.registry import Registry
 from . import status
@@ -324,6 +324,7 @@ def prune(
             still_used |= {fields.get("directory"), fields.get("project")}
     unchanged.forget_all_but(still_used)
     ledger.forget_all_but(still_used)
+    resumes.forget_all_but(still_used)
     registry.tidy()
     bundle.sweep()
     writers.claimed_paths()

@@ -1,12 +1,12 @@
 """Choosing the unapplied work that a new shell, or a new MCP connection, goes on from."""
 
-from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from .._config.errors import SandboxError
 from .._cow import standing, stored
-from .._store.records import Record
+from .._store import resumes
 from .._store.registry import Registry
 from .changes import Changes
 
@@ -19,35 +19,28 @@ class Resumed(NamedTuple):
     outdated: list[str]
 
 
-def last_of_line(earlier: Record, project: str) -> Record:
-    """The newest ended record that went on from `earlier`, or else that one."""
-    found = [(0.0, earlier)]
+def unapplied_work(role: str, project: str, *, or_latest: bool) -> Resumed | None:
+    """That of the last sandbox in this role, with whatever was built on it since.
+
+    With `or_latest`, any later `--cow` run's will do if that has none.
+    """
+    start = resumes.last(role, project)
+    ended = []
     for record in Registry().records():
         with suppress(SandboxError):
             fields = record.read()
-            is_later = fields.get("base") and fields.get("project") == project
-            if is_later and earlier.id in (each.id for each, _ in stored.stack(record)):
-                found += [] if record.is_live() else [(fields["created_at"], record)]
-    return max(found, key=lambda pair: pair[0])[1]
-
-
-def latest_of(project: str) -> list[Record]:
+            if fields.get("project") == project and fields["state"] in ("ended", "lost"):
+                ended.append((fields["created_at"], record))
+    ended.sort(key=lambda pair: pair[0], reverse=True)
+    line = (r for _, r in ended if start and start.id in (e.id for e, _ in stored.stack(r)))
+    candidates = list(islice(line, 1))
     with suppress(SandboxError):
-        return [Registry().record(stored.latest(project))]
-    return []
-
-
-def first_with_work(candidates: Sequence[Record], project: str) -> Resumed | None:
-    for record in candidates:
-        try:
-            fields = record.read()
-        except SandboxError:
-            continue
-        is_over = fields["state"] in ("ended", "lost") and fields.get("project") == project
-        if is_over and standing.holds_work(record):
-            changes = Changes(record.id, project=project).accept_snapshot()
-            outdated = [] if changes.incomplete else changes.outdated
-            return Resumed(
-                changes.without_outdated().id if outdated else record.id, record.id, outdated
-            )
+        latest, since = stored.latest(project), start.started_at if start else 0
+        candidates += [r for when, r in ended if or_latest and r.id == latest and when > since]
+    for record in filter(standing.holds_work, candidates):
+        changes = Changes(record.id, project=project).accept_snapshot()
+        outdated = [] if changes.incomplete else changes.outdated
+        return Resumed(
+            changes.without_outdated().id if outdated else record.id, record.id, outdated
+        )
     return None

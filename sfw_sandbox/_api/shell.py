@@ -17,7 +17,7 @@ from .._daemon.attached import Attached, EndedError
 from .._fs import environment, state, terminfo
 from .._job.commands import JobOptions
 from .._job.sources import prepare
-from .._store import shells
+from .._store import resumes, shells
 from .._store.records import Record
 from .._store.registry import Registry
 from .._sys import host, paths
@@ -39,7 +39,7 @@ def join(config: Config, notify: Notifier) -> tuple[Record, Attached]:
     if record := shells.running(project):
         with suppress(EndedError, UnknownIdError):
             return record, _attach(record, config, caller)
-    with FileLock(state.directory("shells")) as lock:
+    with FileLock(state.directory("resumes")) as lock:
         lock.acquire()
         if record := shells.running(project):
             with suppress(EndedError, UnknownIdError):
@@ -111,25 +111,12 @@ def settled(config: Config, caller: Caller) -> Config:
 
 
 def _start(given: Config, caller: Caller, notify: Notifier) -> Record:
-    from . import resuming
-
     project, config = shells.project_of(caller), settled(given, caller)
     if config.cow and caller.is_broad(project):
         raise SandboxError(f"{project} holds too much to be a project; change to a project first")
     earlier = shells.all_of(project)
     if config.cow and not config.from_id and given._given().get("continue_", True):
-        own = [record for record in earlier if record.read().get("cow")][-1:]
-        candidates = [resuming.last_of_line(record, project) for record in own]
-        if work := resuming.first_with_work([*candidates, *resuming.latest_of(project)], project):
-            config = config.replace(from_id=work.id)
-            notify(
-                f"going on from the unapplied work of {work.source}; --no-continue starts afresh"
-            )
-            if work.outdated:
-                notify(
-                    f"{', '.join(work.outdated[:5])} changed on the host too and cannot be merged, "
-                    f"so the shell has the host's; its own is in `sfw-sandbox diff {work.source}`"
-                )
+        config = _on_unapplied_work(config, project, notify)
     plan = prepare(config, is_long_lived=True, is_supervised=True)
     options = _fixed_options(config, caller) | _fixed_options(given, caller) | {"project": project}
     record, connection = client.launch(
@@ -141,11 +128,27 @@ def _start(given: Config, caller: Caller, notify: Notifier) -> Record:
     )
     if connection:
         connection.close()
+    if config.cow:
+        resumes.note(shells.ROLE, project, record.id)
     for old in earlier:
         with suppress(SandboxError):
             if not old.holds_final_changes():
                 Registry().delete(old, tombstone=False)
     return record
+
+
+def _on_unapplied_work(config: Config, project: str, notify: Notifier) -> Config:
+    from .resuming import unapplied_work
+
+    if not (work := unapplied_work(shells.ROLE, project, or_latest=True)):
+        return config
+    notify(f"going on from the unapplied work of {work.source}; --no-continue starts afresh")
+    if work.outdated:
+        notify(
+            f"{', '.join(work.outdated[:5])} changed on the host too and cannot be merged, so the "
+            f"shell has the host's; the other is in `sfw-sandbox diff {work.source}`"
+        )
+    return config.replace(from_id=work.id)
 
 
 def job_options(source: Attached, config: Config) -> JobOptions:
@@ -161,7 +164,8 @@ def job_options(source: Attached, config: Config) -> JobOptions:
     if found and f"{layout.TERMINFO}/{found[0]}" not in plan.boot.root.generated:
         env["TERMINFO"] = "hex:" + found[1].hex()  # The root cannot be written any more.
     job = plan.job.replace(env={**plan.job.env, **env}).with_defaults(timeout=None)
-    if plan.boot.view().shows(caller.cwd):
+    view = plan.boot.view()
+    if view.shows(caller.cwd) or caller.cwd in view.mounts:
         job = job.replace(workdir=caller.cwd)
     source.plan = plan.replace(job=job)
     own = {k: v for k, v in config.limits._given().items() if TABLE[k].scope != SANDBOX}

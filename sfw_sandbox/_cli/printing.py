@@ -47,7 +47,10 @@ def announce_changes(changes: dict[str, Any] | None) -> None:
         )
     elif changes:
         count = f"{changes['count']} change" + ("" if changes["count"] == 1 else "s")
-        say(f"{count} kept; see `sfw-sandbox diff {changes['id']}`, then `apply` or `rm`")
+        if changes.get("is_live"):
+            say(f"{count} waiting to be applied; see `sfw-sandbox diff --summary`, then `apply`")
+        else:
+            say(f"{count} kept; see `sfw-sandbox diff {changes['id']}`, then `apply` or `rm`")
 
 
 def failure_fields(error: SandboxError) -> dict[str, Any]:

@@ -162,7 +162,7 @@ class Saver:
             for path in self.work.changes
             if not GIT_HISTORY.fullmatch(path) or path.startswith(".git/refs/")
         ]
-        return self._set_of(work).summary(self._record.id) if work else None
+        return self._set_of(work).summary(self._record.id) | {"is_live": True} if work else None
 
     def salvage(self) -> ChangeSet | None:
         """After a last save that failed: store what did fit, and return whatever is stored."""

@@ -350,7 +350,7 @@ class Planner:
         start = caller.cwd if view.shows(caller.cwd) else self._home.path
         if config.workdir is not None:
             return os.path.normpath(os.path.join(start, self._home.expanded(str(config.workdir))))
-        if start != caller.cwd and config.cwd is not False:
+        if not view.shows(caller.cwd) and config.cwd is not False:
             if elsewhere := view.places_of(caller.cwd):
                 return elsewhere[0]
             fix = "--ro .:/work" if places.is_reserved(caller.cwd) else "--ro ."

@@ -62,7 +62,7 @@ def test_as_people_save_it(stored, encoding):
         ('timeout = "soon"', "timeout: invalid"),
         ('allow-net = ["https://a"]', "allow-net: invalid"),
         ("publish = [70000]", "publish: invalid"),
-        ("version = 2", "upgrade"),
+        ("version = 3", "upgrade"),
         ("cow = ", "not valid TOML"),
         ("a = " + "[" * 9000, "not valid TOML"),
         ("a." * 30000 + "a = 1", "more than 32 parts"),

@@ -61,7 +61,7 @@ def test_review_then_apply(files):
 
 def test_no_change_means_no_word_and_no_record(sfw):
     sfw.write("a", "x")
-    assert sfw.sh("touch a b; rm b; rm -rf /tmp/home", "--cow").stderr == ""
+    assert sfw.sh("touch a b; rm b; rm -rf ~/.cache", "--cow").stderr == ""
     assert sfw.json("ps", "--json") == []
     assert_refused(sfw("diff", cwd=sfw.folder("elsewhere")), "no change set")
 

@@ -37,7 +37,7 @@ def test_a_long_diff_is_paged_and_a_shell_says_where_it_is(own_sfw):
     shell = own_sfw.terminal()
     for program in ("sh", "bash"):
         shell.sendline(f"sfw-sandbox run --cow {program}")
-        shell.expect(r"\(sandbox\) (\$|/\S+\$) $")
+        shell.expect(r"\(sandbox\) (\$|~\S+\$) $")
         shell.sendline("seq 99 >long; exit")
         shell.expect_exact("host> ")
     shell.sendline("PAGER='tee ../paged' sfw-sandbox diff")

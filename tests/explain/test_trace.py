@@ -20,7 +20,7 @@ def test_a_trace_tells_what_was_tried(sfw):
     report = sfw.report("--trace", "--hide=.env", "sh", "-c", SCRIPT)
     trace = report["trace"]
     assert trace["refused"][:4] == [
-        {"path": "/tmp/home/.aws/credentials", "error": "ENOENT"},
+        {"path": f"{sfw.home}/.aws/credentials", "error": "ENOENT"},
         {"path": f"{sfw.project}/new", "error": "EROFS"},
         {"path": str(hidden), "error": "hidden"},
         {"path": str(beside), "error": "ENOENT"},
@@ -30,7 +30,7 @@ def test_a_trace_tells_what_was_tried(sfw):
     assert (trace["connections"], trace["dropped"]) == (["127.0.0.9:9"], 0)
     assert "trace:" not in report["stderr"]
     said = sfw.sh(f"exec 2>/dev/null; {SCRIPT}", "--trace", "--show=.env").stderr.splitlines()
-    assert said[0] == "sfw-sandbox: trace: looked for credentials: /tmp/home/.aws/credentials"
+    assert said[0] == f"sfw-sandbox: trace: looked for credentials: {sfw.home}/.aws/credentials"
     assert "--cow" in said[1]
     assert f"missed files of the host: {sfw.home}/a\\x1bc (" in said[2]
     assert len(said) == 5

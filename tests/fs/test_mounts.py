@@ -29,7 +29,7 @@ def test_all_else_is_absent_until_it_is_mounted(sfw):
 @pytest.mark.as_root
 def test_the_system_is_read_only_and_scratch_is_private(sfw):
     script = "for p in / /usr /etc /tmp /dev/shm $HOME; do touch $p/sfw-x 2>&- && echo $p; done"
-    assert sfw.sh(script).stdout.split() == ["/tmp", "/dev/shm", "/tmp/home"]
+    assert sfw.sh(script).stdout.split() == ["/tmp", "/dev/shm", str(sfw.home)]
     assert sfw.sh("test -e /tmp/sfw-x").returncode == 1
 
 
@@ -40,7 +40,7 @@ def test_ls_is_silent_about_links(sfw):
 
 def test_no_cwd_and_workdir(sfw):
     sfw.write("sub/a", "x")
-    assert sfw.sh(f"pwd; cat {sfw.project}/sub/a", "--no-cwd").stdout == "/tmp/home\n"
+    assert sfw.sh(f"pwd; cat {sfw.project}/sub/a", "--no-cwd").stdout == f"{sfw.home}\n"
     assert sfw.sh("cat a", "-w", "sub").stdout == "x"
     assert_refused(sfw.sh("echo ran", "-w", "/nowhere"), "/nowhere")
 
@@ -49,7 +49,7 @@ def test_no_cwd_and_workdir(sfw):
 def test_a_broad_working_directory_is_not_mounted(sfw, where):
     secret = sfw.write("../diary", "secret").resolve()
     done = sfw.sh(f"pwd; cat {secret} 2>&-", cwd=sfw.home if where == "home" else where)
-    assert done.stdout == "/tmp/home\n"
+    assert done.stdout == f"{sfw.home}\n"
     assert done.stderr.count("\n") == 1
     assert "not mounted" in done.stderr
 

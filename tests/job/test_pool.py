@@ -11,7 +11,8 @@ import sfw_sandbox as sfw
 from sfw_sandbox import aio
 
 LITTER = (
-    "ls -A /tmp/home /dev/shm; ls /tmp/a /dev/a; cat /proc/*/comm | grep sleep; ipcs -m | grep 0x"
+    "ls -A ~ | grep -v project; ls -A /dev/shm; ls /tmp/a /dev/a; cat /proc/*/comm | grep sleep; "
+    "ipcs -m | grep 0x"
 )
 MESS = "touch ~/a /dev/shm/a /tmp/a /dev/a; chmod 0 ~; ipcmk -M 1000; setsid sleep 600 &"
 

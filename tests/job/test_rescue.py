@@ -3,10 +3,12 @@
 import tempfile
 from pathlib import Path
 
+import pytest
 from harness import tree
 
 
 def test_the_directories_above_a_writable_mount_take_no_file(sfw):
+    sfw.project = sfw.folder(sfw.home / "work/deep/project")
     data = sfw.write("data", "precious")
     script = "mv data ../bak || mv data ../../bak || echo refused; echo a >/tmp/a && mv data moved"
     assert sfw.sh(script, "--rw=.").stdout == "refused\n"
@@ -23,3 +25,25 @@ def test_what_is_moved_beside_a_project_in_tmp_comes_back(own_sfw):
         assert done.returncode == 0 and "back in it, as data.bak, directory" in done.stderr
         found = {path: content for path, (_, content) in tree(name).items() if content}
         assert found == {"data.bak": b"data", "directory/a": b"directory/a", "copied": b"copied"}
+
+
+@pytest.mark.parametrize("flags", [["--rw=."], ["--cow"], ["--cow", "--cache"]])
+def test_what_is_moved_up_into_the_home_comes_back(sfw, flags):
+    for path in ("data", "directory/a", "edited", "removed"):
+        sfw.write(path, path)
+    script = "mv data ../data.bak; mv directory ../.old; echo 2 >>edited; mv edited ..; rm removed"
+    done = sfw.sh(script + "; echo 1 >../other", *flags)
+    assert "back in it, as .old, data.bak, edited" in done.stderr
+    assert "--rw=." in flags or sfw("apply").returncode == 0
+    found = {path: content for path, (_, content) in tree(sfw.project).items() if content}
+    assert found == {"data.bak": b"data", ".old/a": b"directory/a", "edited": b"edited2\n"}
+
+
+def test_apply_deletes_nothing_that_a_live_sandbox_has_only_moved_up(own_sfw):
+    kept, removed = own_sfw.write("data", "precious"), own_sfw.write("removed", "x")
+    own_sfw("shell", "--", "sh", "-c", "mv data ../bak; rm removed")
+    assert "left out data: it was moved out of the project" in own_sfw("apply").stderr
+    assert kept.exists() and not removed.exists()
+    assert "back in it, as bak" in own_sfw("shell", "--stop").stderr
+    own_sfw("apply")
+    assert not kept.exists() and kept.with_name("bak").read_text() == "precious"

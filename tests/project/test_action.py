@@ -51,3 +51,10 @@ def test_inputs_are_data_and_output_issues_no_commands(own_sfw):
     assert not (own_sfw.project / "escaped").exists()
     with open((own_sfw.base / "outputs").read_text().strip().removeprefix("report=")) as report:
         assert json.load(report)["exit_code"] == done.returncode == 3
+
+
+def test_several_options_on_one_line_are_refused(own_sfw):
+    script = ROOT / "scripts/action-run"
+    for line in ("--rw build --timeout 1s", "--rw=build -t 1s", "--cow --trace"):
+        done = own_sfw.host(script, env={"SANDBOX_OPTIONS": line})
+        assert done.returncode == 125 and "each on its own line" in done.stderr

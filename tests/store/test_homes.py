@@ -41,7 +41,7 @@ open("closed/a", "w").close(); os.chmod("closed", 0)
 os.makedirs("deep/" * 300); os.chmod(".", 0)""",
         "--cache",
     )
-    assert sfw.sh("cat ~/link/new", "--cache", "--ro=settings:/tmp/home/link/new").stdout
+    assert sfw.sh("cat ~/link/new", "--cache", "--ro=settings:~/link/new").stdout
     (cache,) = sfw.json("cache", "list", "--json")
     assert 0 < cache["size_bytes"] < 1 << 20
     assert sfw("cache", "rm").returncode == 0

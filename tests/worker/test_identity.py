@@ -3,7 +3,7 @@ import os
 import pytest
 from harness import assert_refused
 
-IDS = "id -u; id -g; whoami >/dev/null && stat -c %u:%g . /tmp/home"
+IDS = "id -u; id -g; whoami >/dev/null && stat -c %u:%g . ~"
 
 
 @pytest.mark.as_root
