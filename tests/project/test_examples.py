@@ -69,7 +69,7 @@ def test_the_examples(own_sfw, page):
     for name in ("install.sh", "fetch", "agent"):
         own_sfw.write(name, "#!/bin/sh\n", 0o755)
     for kind, text in BLOCK.findall(page.read_text()):
-        if kind != "nginx":
+        if kind not in ("nginx", "text"):  # The latter shows a terminal, or needs a service.
             run_block(own_sfw, kind, text)
 
 
