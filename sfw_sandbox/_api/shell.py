@@ -50,9 +50,13 @@ def join(config: Config, notify: Notifier) -> tuple[Record, Attached]:
 
 
 def _attach(record: Record, config: Config, caller: Caller) -> Attached:
-    had, wanted = record.read()["options"], _fixed_options(config, caller)
-    if other := [name for name, value in wanted.items() if had.get(name) != value]:
-        flags = ", ".join(f"--{TABLE[name].key}" if name in TABLE else name for name in other)
+    fields, wanted = record.read(), _fixed_options(config, caller)
+    had = {name: str(TABLE[name].default) for name in wanted} | fields["options"]
+    other = [name for name, value in wanted.items() if had[name] != value]
+    if fields.get("base") and config._given().get("continue_") is False:
+        other.append("continue_")
+    if other:
+        flags = ", ".join(f"--{TABLE[name].key}" for name in other)
         raise SandboxError(
             f"this project's shell runs with other settings for {flags}; leave those out to join "
             "it, or end it with `sfw-sandbox shell --stop`, which keeps its work, and start again"
@@ -193,10 +197,14 @@ def find_shell(*, project: StrPath | None = None) -> str | None:
 
 def stop_shell(*, project: StrPath | None = None) -> Status | None:
     """End this project's shell, and keep its work. None if none runs."""
+    from .._cow.standing import holds_work
     from .._daemon import ending
     from . import status
 
     if not (shell_id := find_shell(project=project)):
         return None
     ending.close(record := Registry().record(shell_id))
-    return status.of(record)
+    final = status.of(record)
+    # Once its commits are applied, git's logs of them are all that is left in the set.
+    is_done = final.changes and not final.changes.get("incomplete") and not holds_work(record)
+    return final.replace(changes=None) if is_done else final

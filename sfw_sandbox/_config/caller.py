@@ -27,7 +27,9 @@ class Caller:
         self._broad = {"/", "/home", "/etc", "/run"}
         for directory in (*self.homes, *_SHARED_DIRECTORIES):
             self._broad |= {directory, *paths.ancestors(directory)}
-        self._broad |= {f"{home}/{name}" for home in self.homes for name in _GENERAL_IN_HOME}
+        general = [f"{home}/{name}" for home in self.homes for name in _GENERAL_IN_HOME]
+        # Any of them may be a link to another disk.
+        self._broad |= {*general, *map(os.path.realpath, general)}
         self._find_project()
 
     def _find_project(self) -> None:

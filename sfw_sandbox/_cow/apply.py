@@ -77,10 +77,9 @@ def spare_moved_out(
     real = set(moved_out)
     spared = [c for c in selected if real and c.new is None and tree.real_path(c.path) in real]
     reason = "it was moved out of the project, where it is not the host's; move it back, or --force"
-    names = dict.fromkeys(change.path for change in spared)
-    return [c for c in selected if c.path not in names], [
-        {"path": p, "reason": reason} for p in names
-    ]
+    kept = {path for change in spared for path in (change.path, *above(change.path))}
+    rest = [change for change in selected if change.new or change.path not in kept]
+    return rest, [{"path": change.path, "reason": reason} for change in spared]
 
 
 class Application:

@@ -13,12 +13,12 @@ from .._config.value import Value
 from .._sys import paths
 from .._wire import layout
 from . import ecosystems, places
-from .mounts import SYSTEM, USER, Bind
+from .mounts import SYSTEM, USER
 from .view import View
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Iterable, Mapping, Sequence
 
 # Besides the hidden directories directly in the home, these must stay writable for tools.
 _OPEN = ("go", ".local/share", ".local/state", ".local/lib")
@@ -36,6 +36,14 @@ class Home(Value):
     layered: Sequence[str] = ()
     # Directories of the host's programs. Each gets links to them, so that more can be installed.
     programs: Sequence[str] = ()
+    # Where the host has a link such as `~/.cache`, the home has a directory that can be written.
+    # These are such links, each with the resolved path that it leads to.
+    unlinked: Mapping[str, str] = {}
+
+    def real(self, place: str) -> str:
+        """The path of the mount that one of its lists names."""
+        link = next((link for link in self.unlinked if paths.within(place, link)), None)
+        return paths.rebase(place, link, self.unlinked[link]) if link else place
 
     def expanded(self, path: str) -> str:
         return self.path + path[1:] if paths.within(path, "~") else path
@@ -70,25 +78,25 @@ def with_mounts(
     """
     if home.is_named:
         return home
+    targets = {link: view.resolve(link) for link in view.links if home.is_open(link)}
+    unlinked = {link: real for link, real in targets.items() if not view.covering(real)}
+    home = home.replace(unlinked=unlinked)
     below = {place for place in view.mounts if paths.within(place, home.path)} - {home.path}
+    for link, real in unlinked.items():
+        below |= {paths.rebase(p, real, link) for p in view.mounts if paths.within(p, real)}
     for top in below.intersection(removable):
         ways = [way for way in paths.ancestors(top) if paths.within(way, home.path)]
         below.update(way for way in ways if not home.is_open(way))
     outermost = sorted(place for place in below if below.isdisjoint(paths.ancestors(place)))
 
-    def installed(among: Iterable[str]) -> list[str]:
-        mounts = map(view.mounts.get, sorted(set(among).intersection(outermost)))
-        return [
-            mount.destination
-            for mount in mounts
-            if isinstance(mount, Bind) and mount.origin == SYSTEM and mount.is_directory
-            if not any(
-                inner.origin == USER and paths.within(inner.destination, mount.destination)
-                for inner in view.mounts.values()
-            )
-        ]
+    def is_installed(place: str) -> bool:
+        mount, real = view.mounts.get(home.real(place)), home.real(place)
+        is_named = any(m.origin == USER for p, m in view.mounts.items() if paths.within(p, real))
+        return bool(mount and mount.origin == SYSTEM and mount.is_directory and not is_named)
 
-    layered = installed(written_stores)
-    programs = installed(f"{home.path}/{name}" for name in ecosystems.HOME_PROGRAMS)
+    stores = set(written_stores)
+    usual = [f"{home.path}/{name}" for name in ecosystems.HOME_PROGRAMS]
+    layered = [place for place in outermost if home.real(place) in stores and is_installed(place)]
+    programs = [place for place in outermost if place in usual and is_installed(place)]
     carried = [place for place in outermost if place not in (*layered, *programs)]
     return home.replace(carried=carried, layered=layered, programs=programs)

@@ -1,6 +1,6 @@
-"""Saving what a command moves out of a project that lies directly in the home or in `/tmp`.
+"""Saving what a command moves out of a project, up into the home or `/tmp`.
 
-Anywhere else the directory above cannot be written. But those must be, so there
+No other directory above a project can be written. But those must be, so there
 `mv data ../data.bak` deletes the host's file and leaves its only copy in scratch.
 """
 
@@ -25,7 +25,6 @@ from .tasks import listing
 # A move keeps a file's size and time.
 Mark = tuple[int, int]
 
-_DEEPEST = 4
 _LIMITS = Limits(timeout=1200, total_memory_mib=None)
 
 
@@ -62,8 +61,8 @@ class Rescue(Attachment):
         if not saved:
             return result
         said = printable(
-            f"{os.path.dirname(self._top)} inside is not the host's, so what was moved there from "
-            f"{self._top} is back in it, as {', '.join(saved[:5])}{' and more' * (len(saved) > 5)}"
+            f"nothing above {self._top} is the host's, so what was moved there "
+            f"is back in it, as {', '.join(saved[:5])}{' and more' * (len(saved) > 5)}"
         )
         return result.replace(message="; ".join(filter(None, (result.message, said))))
 
@@ -82,7 +81,7 @@ class Rescue(Attachment):
         found: dict[str, list[str]] = {}
         for place in self._beside(lease) if by_mark else ():
             is_hidden = os.path.basename(place).startswith(".")
-            for entry in listing(lease, place, _DEEPEST):
+            for entry in listing(lease, place, entries.MAX_DEPTH):
                 if entry.kind != entries.UNREAD:
                     continue
                 held = by_mark.get((entry.size, entry.time), [])
@@ -94,11 +93,15 @@ class Rescue(Attachment):
         return found
 
     def _beside(self, lease: Lease) -> list[str]:
-        scratch, boot = os.path.dirname(self._top), lease.plan.boot
-        mounts = [f"{path}/" for path in (*boot.view().mounts, boot.home.path)]
-        tools = [f"{boot.home.path}/{name}" for name in ecosystems.TOOLS_IN_HOME]
+        """What jobs may have put into the directories above, and into those of programs."""
+        boot, home = lease.plan.boot, lease.plan.boot.home
+        mounts = [f"{path}/" for path in (*boot.view().mounts, home.path)]
+        tools = [f"{home.path}/{name}" for name in ecosystems.TOOLS_IN_HOME]
         beside = (
-            f"{scratch}/{os.fsdecode(entry.name)}" for entry in listing(lease, scratch, 1)[1:]
+            f"{directory}/{os.fsdecode(entry.name)}"
+            for directory in (*boot.scratch_above(self._top), *home.programs)
+            for entry in listing(lease, directory, 1)[1:]
+            if entry.kind != entries.LINK
         )
         return [
             path

@@ -103,7 +103,7 @@ def _attachments(plan: Plan, command: Sequence[str], record: Record | None) -> I
         from .locking import LockGuard
 
         yield LockGuard(plan)
-    for tree in filter(plan.boot.is_beside_scratch, plan.boot.removable_trees()):
+    for tree in filter(plan.boot.scratch_above, plan.boot.removable_trees()):
         from .rescue import Rescue
 
         is_workspace = plan.boot.workspace and tree == plan.boot.workspace.directory

@@ -229,11 +229,11 @@ class BootSpec(Value):
         trees = [bind.source for bind in binds if bind.source == bind.destination]
         return [*trees, *([self.workspace.directory] if self.workspace else ())]
 
-    def is_beside_scratch(self, tree: str) -> bool:
-        """Whether the directory above it can be written, and is not the host's."""
-        parent = os.path.dirname(tree)
-        is_open = parent in layout.SHARED_SCRATCH or self.home.is_open(parent)
-        return is_open and not self.view().bind_over(parent)
+    def scratch_above(self, tree: str) -> list[str]:
+        """The directories that `..` leads to, and that can be written but are not the host's."""
+        above, view = paths.ancestors(tree), self.view()
+        found = [path for path in above[:1] if path in layout.SHARED_SCRATCH]
+        return [p for p in (*found, *filter(self.home.is_open, above)) if not view.bind_over(p)]
 
     def is_in_workspace(self, path: str) -> bool:
         return self.workspace is not None and self.workspace.name_of(path) is not None

@@ -14,6 +14,7 @@ from . import program, seccomp
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import Any
 
     from .._wire.shapes import HomeSetup, Setup
@@ -170,7 +171,7 @@ def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
         "links": {
             os.fsencode(path): os.fsencode(target)
             for path, target in boot.root.links.items()
-            if paths.within_any(path, [*tmpfs, boot.home.path])
+            if paths.within_any(path, [*tmpfs, boot.home.path]) and path not in boot.home.unlinked
         },
         "copies": {os.fsencode(to): os.fsencode(of) for to, of in boot.root.scratch_copies.items()},
         "home_files": {os.fsencode(p): os.fsencode(t) for p, t in boot.root.home_files.items()},
@@ -193,17 +194,22 @@ def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
 
 def _home(boot: BootSpec) -> HomeSetup:
     home, view = boot.home, boot.view()
+
+    def with_sources(places: Sequence[str]) -> dict[bytes, bytes]:
+        return {os.fsencode(place): os.fsencode(home.real(place)) for place in places}
+
     is_kept = layout.KEPT_HOME in view.mounts
     # What leads to a mount can be written only where it lies in scratch.
-    fixed = [path for path in home.carried if not paths.within_any(path, scratch(boot))]
+    fixed = [path for path in home.carried if home.real(path) in view.mounts]
+    fixed += [path for path in home.carried if not paths.within_any(path, scratch(boot))]
     return {
         "path": os.fsencode(home.path),
         "kind": "named" if home.is_named else "kept" if is_kept else "scratch",
         "size": boot.process.limits.tmp_mib * MIB,
-        "carried": list(map(os.fsencode, home.carried)),
+        "carried": with_sources(home.carried),
         "fixed": list(map(os.fsencode, fixed)),
-        "layered": list(map(os.fsencode, home.layered)),
-        "programs": list(map(os.fsencode, home.programs)),
+        "layered": with_sources(home.layered),
+        "programs": with_sources(home.programs),
     }
 
 

@@ -80,6 +80,7 @@ class HomeLock:
         made = [name for name in (*points, *filter(None, links)) if self._is_free(name)]
         self._note = {"version": VERSION, "project": project, "made": made}
         self._note["programs"] = [_name_in(boot.home, path) for path in boot.home.programs]
+        self._note["linked"] = [layout.BELOW_HOME, *boot.home.unlinked.values()]
         self._note["is_from_tmp"] = _is_from_tmp(note)
         self._write_note()
         for name, is_directory in points.items():
@@ -98,7 +99,7 @@ class HomeLock:
                 for entry in os.scandir(directory):
                     if entry.is_symlink():
                         target = os.readlink(entry.name, dir_fd=directory)
-                        if paths.within(target, layout.BELOW_HOME):
+                        if paths.within_any(target, _names(self._note, "linked")):
                             os.unlink(entry.name, dir_fd=directory)
         for name in sorted(_names(self._note, "made"), reverse=True):
             parent, leaf = os.path.split(f"{self._home}/{name}")
@@ -130,7 +131,8 @@ def _mount_points(boot: BootSpec) -> dict[str, bool]:
     found: dict[str, bool] = {}
     for place in (*home.carried, *home.layered, *home.programs):
         found |= {_name_in(home, above): True for above in reversed(paths.ancestors(place))}
-        found[_name_in(home, place)] = place not in mounts or mounts[place].is_directory
+        mount = mounts.get(home.real(place))
+        found[_name_in(home, place)] = not mount or mount.is_directory
     return {name: is_directory for name, is_directory in found.items() if name}
 
 

@@ -5,15 +5,18 @@ from typing import Any, Literal, TypedDict
 
 
 class HomeSetup(TypedDict):
-    """See `Home` in _fs/home.py. `fixed` are those of `carried` that no job can change."""
+    """See `Home` in _fs/home.py. Each place comes with the path that is mounted there.
+
+    `fixed` are those of `carried` that no job can change.
+    """
 
     path: bytes
     kind: Literal["scratch", "kept", "named"]
     size: int
-    carried: list[bytes]
+    carried: dict[bytes, bytes]
     fixed: list[bytes]
-    layered: list[bytes]
-    programs: list[bytes]
+    layered: dict[bytes, bytes]
+    programs: dict[bytes, bytes]
 
 
 class Setup(TypedDict):

@@ -25,8 +25,8 @@ class Home:
         make_directories(path)
         below = posix.open(path, posix.O_PATH)
 
-        def earlier(place: bytes) -> bytes:
-            return b"/proc/self/fd/%d%s" % (below, place[len(path) :])
+        def earlier(source: bytes) -> bytes:
+            return self._moved(source, b"/proc/self/fd/%d" % below)
 
         if setup["layered"]:
             # The home's own path will do for the upper layers, since it is covered next.
@@ -38,15 +38,23 @@ class Home:
             mounts.bind(layout.KEPT_HOME.encode(), path)
         else:
             mounts.scratch(path, setup["size"])
-        for place in setup["carried"]:
-            _make_like(place, earlier(place))
-            mounts.bind_all(earlier(place), place)
-        for number, place in enumerate(setup["layered"]):
+        for place, source in setup["carried"].items():
+            _make_like(place, earlier(source))
+            mounts.bind_all(earlier(source), place)
+        for number, (place, source) in enumerate(setup["layered"].items()):
             make_directories(place)
-            self._lay_over(earlier(place), b"/proc/self/fd/%d/%d" % (layers, number), place)
+            self._lay_over(earlier(source), b"/proc/self/fd/%d/%d" % (layers, number), place)
         if setup["layered"]:
             posix.close(layers)
         posix.close(below)
+
+    def _moved(self, source: bytes, earlier_home: bytes) -> bytes:
+        home = self._setup["path"]
+        return (
+            earlier_home + source[len(home) :]
+            if (source + b"/").startswith(home + b"/")
+            else source
+        )
 
     def _lay_over(self, source: bytes, upper: bytes, place: bytes) -> None:
         lower = posix.open(source, posix.O_PATH)
@@ -55,8 +63,8 @@ class Home:
         self.uppers.append(posix.open(upper, posix.O_RDONLY))
 
     def link_programs(self) -> None:
-        for directory in self._setup["programs"]:
-            hosts = _BELOW + directory[len(self._setup["path"]) :]
+        for directory, source in self._setup["programs"].items():
+            hosts = self._moved(source, _BELOW)
             make_directories(directory)
             for name in set(posix.listdir(hosts)) - set(posix.listdir(directory)):
                 posix.symlink(hosts + b"/" + name, directory + b"/" + name)

@@ -34,6 +34,7 @@ def test_two_terminals_work_while_the_host_does_too(sfw):
     typed(first, "sfw-sandbox shell")
     typed(second, "cd sub; sfw-sandbox shell")
     typed(first, "sed -i 's/a = 1/a = 2/' main.c; echo logged-in >~/login")
+    assert "+int a = 2" in sfw("diff").stdout
     sfw.bash("sed -i 's/b = 10/b = 20/' main.c")
     eventually(lambda: "b = 20" in typed(second, "cd ..; cat main.c; cd sub"))
     assert "is 22" in typed(second, "cd ..; make -s; ./main; echo is $?")
@@ -49,6 +50,7 @@ def test_two_terminals_work_while_the_host_does_too(sfw):
     assert sfw("apply").returncode == 0
     assert sfw.bash("git log --format=%s; git status -s").stdout == "more\ninside\nfirst\n"
     first.close()
+    assert sfw("shell", "--stop").stderr == ""
 
 
 def test_many_first_calls_start_one(own_sfw):
@@ -63,7 +65,7 @@ def test_other_options_are_refused_and_none_join(own_sfw):
     own_sfw.bash("git init -q")
     flags = ["-m900", "--allow-net=example.com", "-eA=1"]
     inside(own_sfw, "true", *flags, "--tmpfs=sub")
-    assert inside(own_sfw, "echo $A").stdout == "1\n"
+    assert inside(own_sfw, "echo $A", "--network=none").stdout == "1\n"
     again = inside(
         own_sfw, "echo $A $B; pwd", *flags, "--tmpfs=.", "-eB=2", cwd=own_sfw.project / "sub"
     )
@@ -80,6 +82,7 @@ def test_it_goes_on_from_its_work_however_it_ended(own_sfw):
     assert (stopped["status"], stopped["exit_code"]) == ("exited", 0)
     own_sfw.sh("touch unrelated", "--cow")
     assert inside(own_sfw, "echo 2 >b; ls").stdout == "a\nb\n"
+    assert_refused(inside(own_sfw, "ls", "--no-continue"), "shell --stop")
     role(own_sfw.processes(), "sfw_sandbox._daemon.supervisor").kill()
     eventually(lambda: not own_sfw.processes())
     assert inside(own_sfw, "ls").stdout == "a\nb\n"

@@ -131,3 +131,24 @@ def test_the_terminals_description_comes_along(own_sfw, joins):
         own_sfw("shell", "--", "true")
     done = own_sfw("shell" if joins else "run", "--", "tput", "colors", env={"TERM": "mine"})
     assert done.stdout == "77\n"
+
+
+@pytest.mark.parametrize("target", ["../disk", "inner/disk"])
+@pytest.mark.parametrize("flags", [[], ["--cache"]])
+def test_a_directory_that_the_host_keeps_elsewhere_can_be_written(far, target, flags):
+    far.write(far.home / target / "bin/hosts", PROGRAM % "hosts", 0o755)
+    far.write(far.home / target / "share/pnpm/store/a", "stored\n")
+    far.write(far.home / target / "share/other/private/a", "made-up-canary")
+    far.write("package.json", "{}")
+    (far.home / ".local").symlink_to(target)
+    far.env["PATH"] = f"{far.home}/.local/bin:{SYSTEM_PATH}"
+    script = (
+        "cd ~/.local && mkdir share/new && touch share/pnpm/store/b && hosts && cat share/*/*/a"
+    )
+    done = far.sh(script, *flags)
+    assert done.stdout == "hosts\nstored\n", done.stderr
+    assert not flags or sorted(tree(kept_home(far))) == [
+        ".local",
+        ".local/share",
+        ".local/share/new",
+    ]
