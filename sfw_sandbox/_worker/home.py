@@ -28,12 +28,12 @@ class Home:
         def earlier(source: bytes) -> bytes:
             return self._moved(source, b"/proc/self/fd/%d" % below)
 
+        if setup["programs"]:
+            mounts.bind_all(path, _BELOW)
         if setup["layered"]:
             # The home's own path will do for the upper layers, since it is covered next.
             mounts.scratch(path, setup["size"])
             layers = posix.open(path, posix.O_PATH)
-        if setup["programs"]:
-            mounts.bind_all(earlier(path), _BELOW)
         if setup["kind"] == "kept":
             mounts.bind(layout.KEPT_HOME.encode(), path)
         else:

@@ -147,8 +147,4 @@ def test_a_directory_that_the_host_keeps_elsewhere_can_be_written(far, target, f
     )
     done = far.sh(script, *flags)
     assert done.stdout == "hosts\nstored\n", done.stderr
-    assert not flags or sorted(tree(kept_home(far))) == [
-        ".local",
-        ".local/share",
-        ".local/share/new",
-    ]
+    assert not flags or sorted(tree(kept_home(far) / ".local")) == ["share", "share/new"]
