@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._config.result import Result
     from .._runsc.lease import Ending, Lease
-    from .._runsc.plan import JobSpec
+    from .._runsc.plan import JobSpec, Plan
 
 
 class Hints(Attachment):
@@ -33,19 +33,14 @@ class Hints(Attachment):
         output = os.fsdecode(ending.output)
         program = plan.job.argv[0] if ending.could_not_start and plan.job.argv else None
         lacks_settings = any(plan.advice.left_out.values())
+        if port_hint := _about_hosts_port(plan, output, result):
+            found.insert(0, port_hint)
+            message = result.message and result.message.replace(RAISE_TIMEOUT, f"; {port_hint}")
+            result = result.replace(message=message)
         if not result.ok and (output.strip() or program or result.signal or lacks_settings):
             from . import hints
 
-            found += hints.for_failure(plan, program, output, result)
-        if not result.ok and result.status in ("exited", "timeout"):
-            from .networkhints import about_hosts_port
-
-            if hint := about_hosts_port(plan, output, has_timed_out=result.status == "timeout"):
-                found = [hint, *(other for other in found if "add --trace" not in other)]
-                if result.message and result.message.endswith(RAISE_TIMEOUT):
-                    result = result.replace(
-                        message=result.message.replace(RAISE_TIMEOUT, f"; {hint}")
-                    )
+            found += hints.for_failure(plan, program, output, result, is_explained=bool(port_hint))
         if venv := _venv_of(plan.job):
             from .bytecode import about_missing
 
@@ -56,6 +51,14 @@ class Hints(Attachment):
             found += keptout.ways_to_show(plan, masks, f"{program} {output}")
         kept_out = sorted(mask.hides for mask in masks) or None
         return result.replace(hints=list(dict.fromkeys(found)), kept_out=kept_out)
+
+
+def _about_hosts_port(plan: Plan, output: str, result: Result) -> str | None:
+    if result.ok or result.status not in ("exited", "timeout"):
+        return None
+    from .networkhints import about_hosts_port
+
+    return about_hosts_port(plan, output, has_timed_out=result.status == "timeout")
 
 
 def _venv_of(job: JobSpec) -> str | None:

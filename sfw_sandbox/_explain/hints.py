@@ -83,8 +83,13 @@ _MAX_PATH_DEPTH = 64
 _ROOM_FOR_NODE_MIB = 1024
 
 
-def for_failure(plan: Plan, program: str | None, output: str, result: Result) -> list[str]:
-    """`program` is the command's first word, if it could not be started."""
+def for_failure(
+    plan: Plan, program: str | None, output: str, result: Result, *, is_explained: bool = False
+) -> list[str]:
+    """`program` is the command's first word, if it could not be started.
+
+    A failure that `is_explained` already gets no advice to trace it.
+    """
     killed_by = result.signal
     # Some programs die of a limit without a word.
     if killed_by == signal.SIGXFSZ:
@@ -100,7 +105,7 @@ def for_failure(plan: Plan, program: str | None, output: str, result: Result) ->
     found += networkhints.about_names(plan, output)
     found += [advice for pattern, advice in _WAYS_ROUND if pattern.search(output)][:1]
     found = found or _about_settings(plan, output)
-    if not found and not plan.boot.process.is_traced and _MAY_BE_OURS.search(output):
+    if not (found or is_explained or plan.boot.process.is_traced) and _MAY_BE_OURS.search(output):
         found.append("if this works outside the sandbox, add --trace to see what it was refused")
     return [printable(hint) for hint in dict.fromkeys(found)]
 
