@@ -99,7 +99,7 @@ def test_a_fault_in_a_pools_thread_reaches_the_callers(project, monkeypatch):
 def test_a_fault_in_a_supervisor_reaches_its_record_and_keeps_the_changes(own_sfw):
     own_sfw.host("cp", "-r", sfw.__path__[0], own_sfw.folder("../faulty"))
     with open(own_sfw.home / "faulty/sfw_sandbox/_explain/hints.py", "a") as module:
-        module.write("def for_failure(*args): 1 / 0\n")
+        module.write("def for_failure(*args, **keywords): 1 / 0\n")
     command = ["run", "-d", "--id=a", "--cow", "sh", "-c", "touch a; echo failed; false"]
     own_sfw.host(own_sfw.python, "-m", "sfw_sandbox", *command, env={"PYTHONPATH": "../faulty"})
     final = own_sfw.json("wait", "--json", "a")
