@@ -5,6 +5,7 @@ gone, or of those inside a directory that was moved. So a thread lists the direc
 command runs. Where the host changed one before it was listed, the doubt counts as a change.
 """
 
+import functools
 import os
 import stat
 import time
@@ -48,7 +49,9 @@ class Baseline:
         self.seen_changed: set[str] = set()
         self.began = began
         self._stopping = False
-        self._walker = system.Task(self._walk)
+        # No job has run yet, so this listing holds however lately the host has changed it.
+        names, status = tree.listing("")
+        self._walker = system.Task(functools.partial(self._walk, self._keep("", names, status)))
 
     def wait_for_clock(self) -> None:
         for _ in range(50):
@@ -59,8 +62,19 @@ class Baseline:
     def is_untouched(self, status: os.stat_result) -> bool:
         return not has_changed_since(status, self.began)
 
-    def _walk(self) -> None:
-        pending, count = deque([""]), 0
+    def names_in(self, directory: str) -> list[str]:
+        """The paths that it held at the start, if those are known."""
+        listing = self.listings.get(directory)
+        names = listing.names.split("\0") if listing and listing.names else ()
+        return [os.path.join(directory, name.rstrip("/")) for name in names]
+
+    def _keep(self, path: str, names: list[str], status: os.stat_result) -> list[str]:
+        """Returns the directories in it."""
+        self.listings[path] = _Listing(status.st_ino, status.st_mode, "\0".join(names))
+        return [os.path.join(path, name[:-1]) for name in names if name.endswith("/")]
+
+    def _walk(self, directories: list[str]) -> None:
+        pending, count = deque(directories), 0
         while pending and count < _MOST_NAMES and not self._stopping:
             path = pending.popleft()
             try:
@@ -68,11 +82,9 @@ class Baseline:
             except OSError:
                 continue
             count += len(names)
+            # One that has changed may have been moved here, with all that is below it.
             if self.is_untouched(status):
-                self.listings[path] = _Listing(status.st_ino, status.st_mode, "\0".join(names))
-            elif path:
-                continue  # It may have been moved here, with all that is below it.
-            pending += (os.path.join(path, name[:-1]) for name in names if name.endswith("/"))
+                pending += self._keep(path, names, status)
 
     def stop(self) -> None:
         self._stopping = True
@@ -99,9 +111,12 @@ class HostChanges:
             self._baseline.seen_changed.add(path)
         return path in self._baseline.seen_changed
 
+    def was_absent(self, path: str) -> bool:
+        return self._kind_before(path) == "absent"
+
     def _differs(self, path: str, status: os.stat_result | None) -> bool:
         if status is None:
-            return self._kind_before(path) != "absent"
+            return not self.was_absent(path)
         if not self._is_original(os.path.dirname(path)):
             return True
         if self._baseline.is_untouched(status):

@@ -25,10 +25,10 @@ from .indexmarks import IndexMarks
 from .journal import Contents
 from .link import Link, Order, file_orders
 from .lookout import IN_PLACE, RELISTED, REPLACED, Lookout
-from .seen import Seen, Status, stamp
+from .seen import Seen, Staleness, Status, stamp
 from .veil import Veil
 from .warmer import Warmer
-from .work import IsStale, Work
+from .work import Work
 
 _AT_ONCE = 500
 # A path that comes up this often with no news from the host will never come right.
@@ -60,8 +60,8 @@ class Follower:
         self._blobs = blobs
         self._marks = IndexMarks(self._workspace, handle.boot.masks())
         self._veil = Veil(handle, self._workspace)
-        self.lookout = Lookout(self._workspace, baseline, self._veil.is_closed)
         self._seen = Seen(handle.meter)
+        self.lookout = Lookout(self._workspace, baseline, self._seen, self._veil.is_closed)
         # Paths that wait for the sandbox's own changes to go, and those that were sent masked.
         self._blocked: set[str] = set()
         self._masked: set[str] = set()
@@ -76,15 +76,14 @@ class Follower:
         if index and index not in work.changes:
             self._note_index(index)
 
-    def judge_of_staleness(self) -> IsStale:
-        """It remembers its answers, so take one for each save."""
-        return self._seen.judge_of_staleness(HostChanges(self._baseline, self._tree))
+    def staleness(self) -> Staleness:
+        return Staleness(self._seen, HostChanges(self._baseline, self._tree))
 
     def look(self, *, is_urgent: bool) -> None:
         """Bring `lookout.pending` up to date."""
         add, work = self.lookout.add, self._work
         self._rounds.clear()
-        self.lookout.look(self._seen.has, is_urgent=is_urgent)
+        self.lookout.look(is_urgent=is_urgent)
         for path in list(self._linked) if is_urgent else ():
             with suppress(PermissionError):
                 if not self._seen.has(path, self._tree.status(path)):
@@ -214,11 +213,13 @@ class Follower:
         is_new = is_folder and kind & REPLACED
         if status and is_new and not self._veil.mask_for(path, is_directory=True):
             self._arrived[path] = status
-        if self._work.hides(path):
-            self._blocked.add(path)
-            return False
         if status and self._work.has_only_packed(path):
             self._work.hand_back(path)
+        if self._work.hides(path):
+            self._blocked.add(path)
+            if status and path not in self._work.changes:
+                self._bring_back(self._work.tidied_above(path))
+            return False
         if self._merge(path, status) or path in self._work.changes:
             return False
         self._work.unmerged.pop(path, None)
@@ -231,6 +232,11 @@ class Follower:
         return (
             not status or is_folder or stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
         )
+
+    def _bring_back(self, directories: list[str]) -> None:
+        for directory in directories:
+            self._work.hand_back(directory)
+            self.lookout.add(directory)
 
     def _is_there_already(self, path: str, status: os.stat_result) -> bool:
         if path not in self._work.indexes:

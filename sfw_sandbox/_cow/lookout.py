@@ -10,6 +10,7 @@ from .._fs.search import raises_events
 from .._runsc.plan import Workspace
 from .._sys import host, inotify
 from .baseline import Baseline, coarse_now, has_changed_since
+from .seen import Seen
 
 # What is known of a change: the name may lead to another file now; its listing may differ.
 IN_PLACE, REPLACED, RELISTED = 0, 1, 2
@@ -26,10 +27,11 @@ class Lookout:
     """
 
     def __init__(
-        self, workspace: Workspace, baseline: Baseline, is_closed: Callable[[str], bool]
+        self, workspace: Workspace, baseline: Baseline, seen: Seen, is_closed: Callable[[str], bool]
     ) -> None:
         self._workspace = workspace
         self._baseline = baseline
+        self._seen = seen
         self._is_closed = is_closed
         # The user's editors and dev servers draw on the same quota.
         quota = int(host.read_text("/proc/sys/fs/inotify/max_user_watches") or 0)
@@ -44,8 +46,7 @@ class Lookout:
         if not self._is_closed(path):
             self.pending[path] = self.pending.get(path, IN_PLACE) | kind
 
-    def look(self, is_known: Callable[[str, os.stat_result], bool], *, is_urgent: bool) -> None:
-        """`is_known` tells a version of a file that has been dealt with."""
+    def look(self, *, is_urgent: bool) -> None:
         while events := self.watches.events():
             for real, kinds, _ in events:
                 if kinds & _EVENTS and (path := self._workspace.name_of(real)):
@@ -53,22 +54,23 @@ class Lookout:
             if len(events) < 1000:
                 break
         if self._surveyed_at is None or self.watches.needs_survey(is_urgent=is_urgent):
-            self._survey(is_known)
+            self._survey()
 
-    def _survey(self, is_known: Callable[[str, os.stat_result], bool]) -> None:
+    def _survey(self) -> None:
         since, self._surveyed_at = self._surveyed_at or self._baseline.began, coarse_now() - 1
         self.watches.begin_survey()
         self.watches.is_partial = not raises_events(self._workspace.directory)
-        directories = [""]
-        if has_changed_since(os.stat(self._workspace.directory), since):
-            self.add("", RELISTED)
+        directories, present = [""], set[str]()
+        relisted = {""} if has_changed_since(os.stat(self._workspace.directory), since) else set()
         for directory in directories:
             if self.is_stopping:
                 return
             for path, status in self.enter(directory):
+                if directory in relisted:
+                    present.add(path)
                 is_changed = has_changed_since(status, since)
                 if not stat.S_ISDIR(status.st_mode):
-                    if is_changed and not is_known(path, status):
+                    if is_changed and not self._seen.has(path, status):
                         self.add(path)
                 elif is_changed and self._inode_before(path) != status.st_ino:
                     self.add(path)  # All below it is then looked at.
@@ -76,7 +78,18 @@ class Lookout:
                     self._note(path, status)
                     directories.append(path)
                     if is_changed:
-                        self.add(path, RELISTED)
+                        relisted.add(path)
+        if relisted:
+            self._add_what_has_gone(relisted, present)
+
+    def _add_what_has_gone(self, directories: set[str], present: set[str]) -> None:
+        before = set(self._seen.present_in(directories))
+        for directory in directories:
+            self.add(directory, RELISTED)
+            before.update(self._baseline.names_in(directory))
+        for path in before - present:
+            if not self._seen.has(path, None):
+                self.add(path)
 
     def _note(self, directory: str, status: os.stat_result) -> None:
         if self._inodes.get(directory) != status.st_ino:

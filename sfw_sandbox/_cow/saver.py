@@ -1,5 +1,6 @@
 """One save: asking the worker what jobs have written, and adding that to the stored set."""
 
+import functools
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -80,11 +81,13 @@ class Saver:
 
     def take(self, follower: Follower, *, is_final: bool) -> None:
         """Bring `work` up to date, without storing its listing."""
-        collector = Collector(self.blobs, self._marks, self.work.seen_below)
+        staleness = follower.staleness()
+        seen_below = functools.partial(self.work.seen_below, staleness=staleness)
+        collector = Collector(self.blobs, self._marks, seen_below)
         self._link.read_changes(self._unstored, collector.read)
         if collector.wanted or collector.left_out:
             self._protect(follower.veiled, seeks_git=is_final)
-            self.work.take(collector, follower.judge_of_staleness())
+            self.work.take(collector, follower.staleness())
         self._unstored = collector.unstored
         if collector.error:
             raise collector.error

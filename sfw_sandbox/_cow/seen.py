@@ -2,18 +2,23 @@
 
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Container, Iterator, Mapping
+from typing import NamedTuple
 
 from .._runsc.meter import Meter
 from .baseline import HostChanges
-from .work import IsStale
 
 Status = os.stat_result | None
 
 
+class _Folder(NamedTuple):
+    inode: int
+    mode: int
+
+
 def stamp(status: Status) -> object:
     if status and stat.S_ISDIR(status.st_mode):
-        return status.st_ino, status.st_mode
+        return _Folder(status.st_ino, status.st_mode)
     return status and (status.st_ino, status.st_ctime_ns, status.st_size)
 
 
@@ -60,14 +65,38 @@ class Seen:
                 self._equal.pop(path, None)
                 self.note_size(path, 0)
 
-    def judge_of_staleness(self, since_start: HostChanges) -> IsStale:
-        def is_stale(path: str, status: Status) -> bool:
-            if path in self._stamps:
-                return not self.has(path, status)
-            above = path
-            while status is None and self._renewed and (above := above.rpartition("/")[0]):
-                if above in self._renewed:
-                    return False
-            return since_start.include(path, status)
+    def present_in(self, directories: Container[str]) -> Iterator[str]:
+        return (p for p, had in self._stamps.items() if had and p.rpartition("/")[0] in directories)
 
-        return is_stale
+    def knows(self, path: str) -> bool:
+        return path in self._stamps
+
+    def is_in_other_directory(self, path: str) -> bool:
+        """Whether jobs have been shown that what was above it at the start has gone."""
+        while path := path.rpartition("/")[0]:
+            is_no_directory = self.knows(path) and not isinstance(self._stamps[path], _Folder)
+            if is_no_directory or path in self._renewed:
+                return True
+        return False
+
+
+class Staleness:
+    """The host now, against what jobs have seen. It remembers, so make one for each save."""
+
+    def __init__(self, seen: Seen, since_start: HostChanges) -> None:
+        self._seen = seen
+        self._since_start = since_start
+
+    def is_stale(self, path: str, status: Status) -> bool:
+        """Whether the host has changed a path, which has this status, since jobs last got it."""
+        if self._seen.knows(path):
+            return not self._seen.has(path, status)
+        if status is None and self._seen.is_in_other_directory(path):
+            return False
+        return self._since_start.include(path, status)
+
+    def was_absent(self, path: str) -> bool:
+        """As far as jobs are known to have seen."""
+        if self._seen.knows(path):
+            return self._seen.has(path, None)
+        return self._seen.is_in_other_directory(path) or self._since_start.was_absent(path)

@@ -1,8 +1,9 @@
 """What a running sandbox has changed so far, path by path, against the host."""
 
 import os
+import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from .._config.errors import SandboxError
@@ -15,12 +16,12 @@ from .blobs import Blobs
 from .changeset import GIT_INDEX, SPECIAL_FILE, Change, Node, essence, is_directory, maker
 from .collect import Collector
 from .journal import Contents
+from .seen import Staleness
 
 # Originals are kept for a diff and a merge once the host has moved on; but deleting a huge tree
 # must not copy it, and they must not take the last of the disk.
 _KEPT_ORIGINAL, _KEPT_ORIGINALS, _KEPT_FREE = 16 << 20, 256 << 20, 64 << 20
-# Whether the host has changed a path, which has this status, since jobs last got its version.
-IsStale = Callable[[str, os.stat_result | None], bool]
+_GIT_TIDIES = re.compile(r"(.*/)?\.git/(modules/.+/)?(objects|refs|logs)/.+")
 
 
 class Work:
@@ -85,14 +86,18 @@ class Work:
                 return True
         return False
 
-    def seen_below(self, directory: str) -> Iterator[str]:
+    def seen_below(self, directory: str, staleness: Staleness) -> Iterator[str]:
+        """What the host has only just put there does not go with the directory."""
         yield from self._children.get(directory, ())
         if directory in self.changes and not is_directory(self.changes[directory].new):
             return
         with suppress(OSError):
             if (status := self._status(directory)) and status.st_mode >> 12 == 0o04:
-                below = self._tree.children(directory)
-                yield from (path for path in below if entries.is_safe_name(os.fsencode(path)))
+                for path in self._tree.children(directory):
+                    was_absent = staleness.was_absent(path)
+                    is_new = was_absent and staleness.is_stale(path, self._status(path))
+                    if entries.is_safe_name(os.fsencode(path)) and not is_new:
+                        yield path
 
     def _status(self, path: str) -> os.stat_result | None:
         """Most of a large save lies in directories that the host does not have."""
@@ -102,7 +107,7 @@ class Work:
             self._absent.add(path)
         return status
 
-    def take(self, collector: Collector, is_stale: IsStale) -> None:
+    def take(self, collector: Collector, staleness: Staleness) -> None:
         self._absent.clear()
         self._room = min(self._room, self._blobs.free_bytes() - _KEPT_FREE)
         for path in sorted(collector.wanted):
@@ -112,7 +117,7 @@ class Work:
                 self.unmerged.pop(path, None)
             try:
                 final = Change(path, None, new, mtime=collector.times[path] if new else None)
-                self._take(final, is_stale, is_retimed=is_retimed)
+                self._take(final, staleness, is_retimed=is_retimed)
             except PermissionError:
                 collector.left_out[path] = "it cannot be read on the host"
         for path in collector.left_out:
@@ -121,7 +126,7 @@ class Work:
         self.left_out |= collector.left_out
         self._absent.clear()
 
-    def _take(self, final: Change, is_stale: IsStale, *, is_retimed: bool) -> None:
+    def _take(self, final: Change, staleness: Staleness, *, is_retimed: bool) -> None:
         path, new, known = final.path, final.new, self.changes.get(final.path)
         status = self._status(path)
         now = status and self._tree.node(path, status)
@@ -145,7 +150,8 @@ class Work:
             old = Node("file", now.mode if now else 0o644, len(content), self._blobs.add([content]))
             change = final._replace(old=old)
         else:
-            change = final._replace(old=self._with_content(path, now), stale=is_stale(path, status))
+            stale = staleness.is_stale(path, status)
+            change = final._replace(old=self._with_content(path, now), stale=stale)
         if self._is_no_change(change):
             self._undo(final)
             self.released |= {path} if known else set()
@@ -207,6 +213,15 @@ class Work:
             line = b"%s %s\n" % (self._blobs.content(change.old.content).strip(), name)
             return packed.new.type == "file" and line in self._blobs.content(packed.new.content)
         return False
+
+    def tidied_above(self, path: str) -> list[str]:
+        """Directories that git has removed only because they were empty."""
+        above = [directory[1:] for directory in paths.ancestors("/" + path)]
+        return [
+            change.path
+            for change in map(self.changes.get, above)
+            if change and not change.new and _GIT_TIDIES.fullmatch(change.path)
+        ]
 
     def hand_back(self, path: str) -> None:
         """The host has this change by now, or its own newer time for the path."""
