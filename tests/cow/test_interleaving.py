@@ -105,7 +105,7 @@ class Story:
 
     def both_edit_one_file(self):
         self.inside(f"sed -i '{self.chance.randint(1, 15)}s/$/ job/' shared")
-        self.outside(f"sed -i '{self.chance.randint(25, 40)}s/$/ host/' shared")
+        self.outside(f"sed -i '{self.chance.randint(22, 37)}s/$/ host/' shared")
 
     def conflict(self):
         self.inside("echo job >>shared")
