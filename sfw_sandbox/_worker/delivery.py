@@ -189,6 +189,8 @@ class Delivery:
             self._unlink(name)
         elif status and is_new and not self._layer.has(name) and self._has_watchers():
             self._cover(name)  # A watcher goes into a new directory only if it hears it being made.
+            if self._view.status(name):  # A job holds it, so the overlay has not seen the whiteout.
+                self._uncover(name)
         directory, leaf = self._view.locate(name)
         try:
             posix.mkdir(leaf, 0o700, dir_fd=directory)
@@ -217,6 +219,10 @@ class Delivery:
             posix.link(_TEMPORARY, leaf, src_dir_fd=directory, dst_dir_fd=directory)
         except FileNotFoundError:
             posix.mknod(leaf, 0o020000, 0, dir_fd=directory)
+
+    def _uncover(self, name: bytes) -> None:
+        directory, leaf = self._layer.upper.locate(name)
+        posix.unlink(leaf, dir_fd=directory)
 
     def remove(self, name: bytes, with_all_below: bool) -> None:
         status = self._view.status(name)
@@ -267,8 +273,7 @@ class Delivery:
             self._cover(name)
             self._refresh_listing(name)
         elif is_covered and not is_shown and not self._layer.covers_the_host(name):
-            directory, leaf = self._layer.upper.locate(name)
-            posix.unlink(leaf, dir_fd=directory)
+            self._uncover(name)
 
     def _unlink(self, name: bytes) -> None:
         directory, leaf = self._view.locate(name)

@@ -4,7 +4,7 @@ import subprocess
 import time
 
 import pytest
-from harness import tree
+from harness import eventually, tree
 
 import sfw_sandbox as sfw
 from sfw_sandbox._cow import lookout, recorder
@@ -91,3 +91,32 @@ def test_a_file_that_came_and_went_with_no_event_may_be_made_again(project, run,
     is_due = (project / "d/mine").exists
     run("echo job >d/mine", first="touch d/mine")
     assert sfw.Changes().apply()["applied"] == ["d/mine"]
+
+
+def test_a_new_directory_that_a_watching_program_enters_before_we_do(project, monkeypatch):
+    def enter_first(self):
+        host("mkdir new")
+        eventually((project.parent / "out/entered").exists)
+        self.before_job()
+        host("touch ../out/followed")
+
+    script = """
+import ctypes, os, time
+libc = ctypes.CDLL(None)
+libc.inotify_add_watch(libc.inotify_init(), b".", 0x100)
+while not os.path.exists("new"):
+    time.sleep(0.01)
+os.chdir("new")
+open("../../out/entered", "w").close()
+while not os.path.exists("../../out/followed"):
+    time.sleep(0.01)
+open("file", "w").close()
+"""
+    host("mkdir ../out")
+    monkeypatch.setattr(Recorder, "_keep_up", enter_first)
+    sfw.run(
+        ["python3", "-c", script],
+        sfw.Config(cow=True, mounts=[sfw.Mount("../out", writable=True)]),
+        check=True,
+    )
+    assert sfw.Changes().apply()["applied"] == ["new/file"]
