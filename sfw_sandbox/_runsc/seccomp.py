@@ -55,6 +55,10 @@ _NUMBERS = {
 # Older builds answer this with EBADF for any link in a mount, which `ls -l` prints each time.
 _LGETXATTR = {"x86_64": 192, "aarch64": 9}
 _LGETXATTR_MENDED = 20241021
+# In their overlay, a rename that must not replace a file fails where one has been deleted, and `mv`
+# then goes wrong at random. Told that the flag is unknown, as on NFS, programs do without it.
+_RENAMEAT2, _NO_REPLACE = {"x86_64": 316, "aarch64": 276}, {4: 1}
+_NO_REPLACE_MENDED = 20250611
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _FAIL, _ASK = 0x7FFF0000, 0x00050000, 0x7FC00000
 _SECCOMP = {"x86_64": 317, "aarch64": 277}
@@ -94,10 +98,12 @@ def _assemble(rules: list[bytes]) -> bytes:
     return b"".join([*steps, *rules, _step(_RETURN, _ALLOW)])
 
 
-def program(runsc_date: int | None, *, allows_setgid: bool) -> bytes:
+def program(runsc_date: int | None, *, allows_setgid: bool, has_overlay: bool) -> bytes:
     rules = [step for number in _ABSENT for step in _rule(number, {}, _FAIL | errno.ENOSYS)]
     if runsc_date and runsc_date < _LGETXATTR_MENDED:
         rules += _rule(_LGETXATTR[_machine()], {}, _FAIL | errno.ENOTSUP)
+    if has_overlay and runsc_date and runsc_date < _NO_REPLACE_MENDED:
+        rules += _rule(_RENAMEAT2[_machine()], _NO_REPLACE, _FAIL | errno.EINVAL)
     for name, number in _NUMBERS[_machine()][1].items():
         arguments = _REFUSED[name]
         if allows_setgid and "chmod" in name:

@@ -162,7 +162,9 @@ def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
         "user": boot.process.user,
         "capabilities": list((_capabilities(boot) | _pinning_capabilities(boot)).values()),
         "home": _home(boot),
-        "filter": seccomp.program(boot.runsc.date, allows_setgid=allows_setgid),
+        "filter": seccomp.program(
+            boot.runsc.date, allows_setgid=allows_setgid, has_overlay=bool(cow)
+        ),
         "rlimits": {
             getattr(resource, f"RLIMIT_{name}"): rlimits[name]
             for name, floor in _floors(boot).items()

@@ -69,6 +69,10 @@ def test_a_directory_that_a_job_has_moved_does_not_show_its_old_place(inside):
     assert inside("ls moved; test ! -e moved/later") == ["a"]
 
 
+def test_a_file_can_be_moved_to_where_one_was_deleted(inside):
+    assert inside("echo new >n; rm f; mv -n n f; touch n; mv -n n f || true; cat f") == ["new"]
+
+
 def test_a_commit_and_a_switch_of_branch(inside):
     inside("git status; echo staged >src/a; git add src/a")
     host(f"echo two >f; {GIT} commit -am two")
