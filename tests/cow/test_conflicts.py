@@ -8,10 +8,14 @@ from harness import assert_refused, tree
 
 
 def during(sfw, inside, outside):
-    """Run a script under --cow, and another on the host before that run ends."""
+    """Run a script under --cow, and another on the host once that is saved, before the run ends.
+
+    test_moments.py has the host act before the save.
+    """
     script = f"{inside}; echo; read x"
     with sfw.start("run", "--cow", "sh", "-c", script, stdin=subprocess.PIPE) as run:
         run.stdout.readline()
+        assert sfw.json("diff", "--json")["changes"]
         assert sfw.bash(outside).returncode == 0
         run.communicate(b"\n")
 

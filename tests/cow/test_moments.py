@@ -50,10 +50,26 @@ def test_what_the_host_adds_to_a_removed_directory_before_the_save_is_kept(proje
     assert sorted(tree(project)) == ["d", "d/e", "d/new", "d/new/c"]
 
 
-def test_what_the_host_edits_there_is_a_conflict(run):
-    run("rm -r d; mkdir d", last="echo host >d/a")
-    with pytest.raises(sfw.ConflictError, match="d/a"):
+@pytest.mark.parametrize(
+    ("script", "last", "path"),
+    [
+        ("rm -r d; mkdir d", "echo host >d/a", "d/a"),
+        ("echo job >d/sub/b", "mv d ../away; cp -r ../away d", "d/sub/b"),
+        ("rm -r d", "mv d ../away; cp -r ../away d", "d/a"),
+        ("rm -r d/sub", "mv d/sub ../away; mkdir d/sub", "d/sub"),
+        ("chmod 750 d", "chmod 700 d", "d"),
+        ("mkdir new", "mkdir -m 700 new", "new"),
+        ("echo job >d/a", "rm d/a", "d/a"),
+        ("touch d/sub/new", "rm -r d/sub", "d/sub"),
+        ("rm d/a; mkdir d/a", "rm d/a", "d/a"),
+        ("echo job >d/a", "mv d/sub/b d/a", "d/a"),
+    ],
+)
+def test_what_the_host_changes_before_the_save_is_never_undone(run, script, last, path):
+    run(script, last=last)
+    with pytest.raises(sfw.ConflictError) as refusal:
         sfw.Changes().apply()
+    assert path in refusal.value.paths
 
 
 def test_what_the_host_added_before_the_job_goes_with_its_directory(project, run):

@@ -1,6 +1,7 @@
 """Everything that the host decodes from inside, fed with damaged and hostile input."""
 
 import contextlib
+import functools
 import io
 import json
 import os
@@ -14,12 +15,13 @@ from hypothesis import given, settings, strategies as st
 from sfw_sandbox import SandboxError
 from sfw_sandbox._config.text import parse_json
 from sfw_sandbox._cow import apply, changeset
-from sfw_sandbox._cow.baseline import Baseline
+from sfw_sandbox._cow.baseline import Baseline, HostChanges
 from sfw_sandbox._cow.blobs import Blobs
 from sfw_sandbox._cow.collect import Collector
 from sfw_sandbox._cow.hosttree import HostTree
 from sfw_sandbox._cow.indexmarks import IndexMarks
 from sfw_sandbox._cow.journal import Journal
+from sfw_sandbox._cow.seen import Seen, Staleness
 from sfw_sandbox._cow.selection import Selection
 from sfw_sandbox._cow.work import Work
 from sfw_sandbox._explain import events
@@ -132,10 +134,13 @@ def test_change_sets(tmp_path_factory, reached, reader, force):
             contextlib.closing(Baseline(host.copy(), time.time_ns())) as baseline,
             contextlib.closing(Work(baseline, blobs, "run", 1.0)) as work,
         ):
-            collector = Collector(blobs, IndexMarks(Workspace("/"), []), work.seen_below)
+            staleness = Staleness(Seen(meter=None), HostChanges(baseline, host))
+            staleness.is_stale = lambda path, status: False  # The files were made just now.
+            seen_below = functools.partial(work.seen_below, staleness=staleness)
+            collector = Collector(blobs, IndexMarks(Workspace("/"), []), seen_below)
             with contextlib.suppress(messages.ProtocolError, entries.TooLarge):
                 collector.read(reader)
-            work.take(collector, lambda path, status: False)
+            work.take(collector, staleness)
         changes = changeset.in_order(work.changes.values())
         listing = changeset.ChangeSet(str(target), "", [], changes, []).encode()
         selected, _ = apply.select(changeset.decode(listing), Selection([], []))
