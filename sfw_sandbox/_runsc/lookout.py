@@ -45,7 +45,7 @@ class Lookout:
         self._open_since_write: dict[str, int] = {}
         self._closed: set[str] = set()
         # The halves of renames, by their numbers.
-        self._departures: set[int] = set()
+        self._departures: dict[int, str] = {}
         self._arrivals: dict[str, int] = {}
 
     def is_writable(self, path: str) -> bool:
@@ -86,13 +86,18 @@ class Lookout:
         return self._changed(events)
 
     def _changed(self, events: list[inotify.Event]) -> list[str]:
-        self._departures.update(number for _, kinds, number in events if kinds & MOVED_FROM)
+        self._departures.update((n, path) for path, kinds, n in events if kinds & MOVED_FROM)
         self._arrivals.update((path, number) for path, kinds, number in events if kinds & MOVED_TO)
         return list(dict.fromkeys(path for path, kinds, _ in events if not kinds & _LOOKS))
 
     def was_renamed(self, path: str) -> bool:
         """Whether it has just come from another name that the sandbox could see."""
         return self._arrivals.get(path) in self._departures
+
+    def was_shown(self, path: str) -> bool:
+        """Whether it has just come from a name that `--show` lets in, as an editor's backup has."""
+        old_name = self._departures.get(self._arrivals.get(path, 0))
+        return old_name is not None and self._rules.shown.selects(old_name)
 
     def forget_renames(self) -> None:
         self._departures.clear()
@@ -200,6 +205,8 @@ class InSight:
     def is_newly_exposed(self, path: str, status: os.stat_result) -> bool:
         """If not, the command may have opened it at any time, and was entitled to."""
         if _inode(status) in self._files or self._was_only_renamed(path, status):
+            return False
+        if self._lookout.was_shown(path):
             return False
         if os.path.isdir(path) and self._lookout.is_writable(path):
             return False  # The command has most likely made it.

@@ -1,9 +1,12 @@
 """Hiding while the host keeps working: secrets stay out, and all else is fresh."""
 
+import contextlib
 import os
+import signal
 import subprocess
 
 import pytest
+from harness import eventually
 
 from sfw_sandbox._sys import inotify
 
@@ -58,6 +61,25 @@ def test_a_command_that_polls_gets_no_saved_secret_out(own_sfw, flags):
             stdout, stderr = run.communicate(b"\n", 60)
         assert (b"canary" in stdout) == bool(shown)
         assert run.returncode == 0 or (not shown and b"just as the host saved it" in stderr)
+
+
+@pytest.mark.parametrize(("name", "status"), [(".env", 0), ("notes", 125)])
+def test_a_shown_file_may_be_renamed_to_a_backup_before_we_have_looked(own_sfw, name, status):
+    script = f"echo up; until exec 3<{name}; do sleep .05; done 2>/dev/null; touch opened; read x"
+    command = ["--rw=.", "--show=.env", "bash", "-c", script]
+    with own_sfw.start("run", *command, stdin=subprocess.PIPE) as run:
+        run.stdout.readline()
+        run.send_signal(signal.SIGSTOP)
+        try:
+            own_sfw.write(name, "K=canary\n")
+            eventually((own_sfw.project / "opened").exists)
+            own_sfw.bash(f"touch {name}; mv {name} .env~")
+        finally:
+            run.send_signal(signal.SIGCONT)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            run.wait(30 if status else 0.5)
+        run.communicate(b"\n", 60)
+    assert run.returncode == status
 
 
 def test_hiding_overwrites_nothing_that_the_host_wrote(own_sfw):
