@@ -1,0 +1,1 @@
+"""Images: their store, their roots, and getting them from registries and archives."""
