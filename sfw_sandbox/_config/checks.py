@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from .._wire.accounts import LARGEST_ID
 from .._wire.messages import HIGHEST_PASSED, MOST_PASSED
 from . import units
 from .errors import SandboxError
@@ -12,7 +13,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_LARGEST_ID = 2**32 - 2
 _ID_CHARACTERS = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-")
 
 
@@ -59,6 +59,16 @@ def descriptor_numbers(numbers: Any, what: str = "pass_fds") -> tuple[int, ...]:
     return tuple(passed)
 
 
+def user_text(user: Any, what: str = "--user") -> str | int:
+    """`USER[:GROUP]`. Whether a name will do is known only once it is clear which root is used."""
+    parts = str(user).split(":")
+    is_text = type(user) in (str, int) and str(user).isprintable() and len(str(user)) <= 256
+    if not is_text or len(parts) > 2 or not all(part[:1] not in ("", "-") for part in parts):
+        raise SandboxError(f"invalid {what} {user!r}: write a user, such as 1000 or 1000:100")
+    checked: str | int = user
+    return checked
+
+
 def parse_user(user: str | int) -> tuple[int, int]:
     """The user's id and the group's, which is the same number unless it is given."""
     uid, has_group, gid = str(user).partition(":")
@@ -66,8 +76,10 @@ def parse_user(user: str | int) -> tuple[int, int]:
         ids = units.parse_count(uid), units.parse_count(gid if has_group else uid)
     except ValueError:
         ids = (-1, -1)
-    if not all(0 <= number <= _LARGEST_ID for number in ids):
-        raise SandboxError(f"invalid --user {user!r}: write numbers, such as 1000 or 1000:100")
+    if not all(0 <= number <= LARGEST_ID for number in ids):
+        raise SandboxError(
+            f"invalid --user {user!r}: without --image, write numbers, such as 1000 or 1000:100"
+        )
     return ids
 
 

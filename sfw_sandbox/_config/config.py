@@ -172,8 +172,10 @@ class Config(Value):
         lambda delay, flag: parse_limit("delay", delay, flag),
     )
     user: str | int | None = setting(
-        None, "--user UID[:GID]", SANDBOX, PROCESS, "The ids inside.",
-        lambda user, flag: checks.parse_user(user) and user, shown_default="yours; 1000 for root",
+        None, "--user USER[:GROUP]", SANDBOX, PROCESS,
+        "The ids inside. In an image, these can be names of the image's.",
+        checks.user_text, shown_default="yours; 1000 for root; an image's own",
+        job_help="In an image, run as this user.",
     )
     tmpfs: Sequence[StrPath] = setting(
         (), "--tmpfs PATH", SANDBOX, FILES, "Add a private, writable, empty directory.",
@@ -247,6 +249,19 @@ class Config(Value):
     idle_timeout: float | None = setting(
         None, "--idle-timeout DURATION", VERB, LIMITS, "End it once nothing has run for this long.",
         lambda seconds, flag: parse_limit("timeout", seconds, flag),
+    )
+    image: str | None = setting(
+        None, "--image NAME", SANDBOX, COMMON,
+        "Use this image, with real root, in place of the host's system.", checks.path_text,
+    )
+    pull: str = setting(
+        "missing", "--pull", SANDBOX, FILES, "When to ask the image's registry for it.",
+        choices=("missing", "always", "never"), shown_default="missing",
+    )
+    entrypoint: str | None = setting(
+        None, "--entrypoint PROGRAM", SANDBOX, PROCESS,
+        "Replace the image's entry point. '' removes it.",
+        lambda program, flag: program if program == "" else checks.path_text(program, flag),
     )
     # fmt: on
 

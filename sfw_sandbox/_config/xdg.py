@@ -21,5 +21,9 @@ def profiles() -> str:
     return directory("XDG_CONFIG_HOME", ".config") + "/profiles"
 
 
+def images() -> str:
+    return directory("XDG_DATA_HOME", ".local/share") + "/images"
+
+
 def caches() -> str:
     return directory("XDG_CACHE_HOME", ".cache") + "/homes"
