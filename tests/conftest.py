@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import images
 import pytest
 from harness import Cli, eventually, processes_of
 from hypothesis import HealthCheck, settings
@@ -127,6 +128,42 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture(scope="session")
+def public_folder():
+    """For what the ordinary user must be able to read."""
+    with tempfile.TemporaryDirectory(prefix="sfw-images-") as name:
+        Path(name).chmod(0o755)
+        yield Path(name)
+
+
+@pytest.fixture(scope="session")
+def busybox_layout(public_folder):
+    return images.busybox_layout(public_folder / "busybox")
+
+
+@pytest.fixture(scope="session")
+def debian_layout(public_folder):
+    return images.debian_layout(public_folder / "debian")
+
+
+@pytest.fixture(scope="session")
+def registry():
+    with images.Registry() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def token_registry():
+    with images.Registry("token") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def basic_registry():
+    with images.Registry("basic") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
 def lend_cache():
     """Hands the compiled worker and the like from one test's state directory to the next."""
 
@@ -190,6 +227,9 @@ def project(request, tmp_path, monkeypatch, runsc):
     folder.mkdir(parents=True)
     for name in [name for name in os.environ if name.startswith("SFW_") or "proxy" in name.lower()]:
         monkeypatch.delenv(name)
+    # These would lead to the real user's images and logins.
+    for name in ("XDG_DATA_HOME", "DOCKER_CONFIG", "REGISTRY_AUTH_FILE"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(folder.parent))
     monkeypatch.setenv("PATH", "/usr/local/bin:/usr/bin:/bin")
     monkeypatch.setenv("SFW_SANDBOX_RUNSC", runsc)
