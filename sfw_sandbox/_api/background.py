@@ -58,7 +58,7 @@ def start(
             report,
             on_notice,
         )
-    return _launch(lambda: checked_argv(argv), config, id, report, on_notice)
+    return _launch([argv], config, id, report, on_notice)
 
 
 def create(
@@ -69,19 +69,23 @@ def create(
     on_notice: Notifier | None = None,
 ) -> Run:
     """Boot a long-lived sandbox that belongs to nobody, for `Sandbox.connect`. See `start`."""
-    return _launch(list, config, id, report, on_notice)
+    return _launch([], config, id, report, on_notice)
 
 
 def _launch(
-    get_command: Callable[[], list[str]],
+    commands: list[Argv],
     config: Config | None,
     run_id: str | None,
     report_path: StrPath | None,
     on_notice: Notifier | None,
 ) -> Run:
+    """`commands` has one, or for a long-lived sandbox none."""
     with _reporting_failure(report_path) as report:
-        command = _without_descriptors(get_command())
-        plan = prepare(config, is_long_lived=not command, is_supervised=True)
+        has_image = bool(checked_config(config).image)
+        words = [checked_argv(argv, may_be_empty=has_image) for argv in commands]
+        command = _without_descriptors(words[0]) if words else []
+        plan = prepare(config, is_long_lived=not words, is_supervised=True)
+        command = plan.main_command(command) if words else []
         if report:
             report.check_against(plan)
     record, connection = client.launch(plan, command, run_id, report=report, on_notice=on_notice)

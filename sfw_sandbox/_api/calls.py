@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, cast
 from .._code.artifacts import ArtifactRules
 from .._code.results import CodeResult
 from .._code.snippets import Snippet, for_snippets
-from .._config.config import Config
+from .._config.config import Config, checked_config
 from .._config.result import Result
 from .._config.types import Argv, JobLimits, Observer, Placed, StrPath, Variables
 from .._job.commands import Command, JobOptions
@@ -30,6 +30,7 @@ class JobKeywords(TypedDict, total=False):
     timeout: float | str | None
     limits: JobLimits | None
     on_max_output: str | None
+    user: str | int | None
 
 
 class RunKeywords(JobKeywords, total=False):
@@ -72,9 +73,9 @@ class Call(Generic[_Job, _Result]):
 
 
 class CommandCall(Call[Command, Result]):
-    def __init__(self, argv: Argv, keywords: RunKeywords) -> None:
+    def __init__(self, argv: Argv, keywords: RunKeywords, image: str | None = None) -> None:
         super().__init__(keywords, RunKeywords.__optional_keys__)
-        self.job = Command(argv, self.options)
+        self.job = Command(argv, self.options, image)
 
 
 class CodeCall(Call[Snippet, CodeResult]):
@@ -97,12 +98,13 @@ def run(argv: Argv, config: Config | None = None, **keywords: Unpack[RunKeywords
     `limits` are laid over the config's, and `fetch` names the paths to bring back in the result's
     `files`, from where the command started.
 
-    `on_max_output` is as in `Config`, and `text=True` decodes the output.
+    `on_max_output` is as in `Config`, and `text=True` decodes the output. In an image, `user` is
+    a name or an id of the image's.
 
     A non-zero exit or a limit is a `Result`, or a `CommandError` with `check=True`. Only the
     launcher's own failures raise `SandboxError`.
     """
-    call = CommandCall(argv, keywords)
+    call = CommandCall(argv, keywords, checked_config(config).image)
     return call.run_on(Cold(prepare(call.options.for_own_sandbox(config))))
 
 

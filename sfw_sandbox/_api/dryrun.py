@@ -7,7 +7,7 @@ from .._config.config import Config, caller_for, checked_config
 from .._config.options import TABLE
 from .._explain import keptout
 from .._fs import state
-from .._fs.mounts import FIRST_MOUNTS, Bind
+from .._fs.mounts import Bind
 from .._job.sources import prepare
 from .._runsc import spec
 from .._runsc.command import RunscCommand
@@ -36,22 +36,24 @@ def dry_run(
             "origin": mount.origin,
             "reason": mount.reason,
         }
-        for mount in (*plan.boot.mounts, *FIRST_MOUNTS)
+        for mount in (*plan.boot.mounts, *spec.first_mounts(plan.boot))
     ]
+    image = plan.boot.image
     chosen = checked_config(config)._shown()
     return {
         "version": 1,
-        "argv": list(argv or ()),
+        "argv": plan.main_command(argv) if argv is not None else [],
+        "image": image and {"name": image.name, "id": image.id},
         "workdir": plan.job.workdir,
         "home": plan.boot.home.path,
-        "user": "{}:{}".format(*plan.boot.process.user),
+        "user": (plan.job.user or "0") if image else "{}:{}".format(*plan.boot.process.user),
         "options": {
             option.key: list(value) if option.is_list else value
             for name, value in chosen.items()
             if (option := TABLE.get(name)) and value != option.default and value != []
         },
         "mounts": mounts,
-        "files": sorted(plan.boot.root.contents()),
+        "files": sorted(image.generated if image else plan.boot.root.contents()),
         "links": plan.boot.root.links,
         "env": sorted([*plan.job.env, layout.ID_VARIABLE]),
         "pass_fds": list(plan.job.pass_fds),

@@ -67,8 +67,9 @@ class Foreground:
         `interpreters` are paths of programs to make runnable, besides those on PATH.
         """
         system.accept_signals()
-        command, source = Command(argv), Cold
-        config = self._with_named_descriptors(checked_config(config), command.argv)
+        config = checked_config(config)
+        command, source = Command(argv, image=config.image), Cold
+        config = self._with_named_descriptors(config, command.argv)
         if warm:
             from .._daemon.warm import Warm
 

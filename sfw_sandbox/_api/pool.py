@@ -6,6 +6,7 @@ import os
 import sys
 import weakref
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,8 @@ from .._config.result import Result
 from .._config.types import Argv, StrPath
 from .._fs import environment
 from .._fs.toolchains import program_path
+from .._image import stored
+from .._job.imagesystem import find_image
 from .._job.reserve import Ready, Replanner, Reserve
 from .._sys import forking
 from .calls import CodeCall, CodeKeywords, CommandCall, RunKeywords
@@ -67,7 +70,7 @@ class Pool:
         self._preloaded = Preloaded(chosen_program(python), checked_modules(preload))
         interpreters = [*interpreters, *([python] if python else [])]
         self._size, self._reuse = pool_size(size, reuse), reuse
-        config = environment.settled(config, caller)
+        config, self._image = environment.settled(config, caller), config.image
         for option in in_scope(EXCLUSIVE):
             if getattr(config, option.name):
                 raise SandboxError(f"{option.name} serves one sandbox, and not a pool; drop it")
@@ -76,7 +79,15 @@ class Pool:
         programs = [program_path(str(path)) for path in interpreters if "/" in str(path)]
         if config.toolchains:
             programs.append(sys.executable)
-        planner = partial(Replanner, programs=programs, caller=caller, is_long_lived=reuse > 1)
+        # All of its jobs get one image, whatever becomes of that name.
+        image = find_image(config, is_dry_run=False) if config.image else None
+        self._held = ExitStack()
+        weakref.finalize(self, self._held.close)
+        if image:
+            self._held.enter_context(stored.hold(image.root))
+        planner = partial(
+            Replanner, programs=programs, caller=caller, image=image, is_long_lived=reuse > 1
+        )
         self._for_commands = self._for_code = planner(for_snippets(config), waits=True)
         if for_snippets(config) != config:
             self._for_commands = planner(config)
@@ -104,7 +115,8 @@ class Pool:
 
     def run(self, argv: Argv, **keywords: Unpack[RunKeywords]) -> Result:
         """Run a command, as `sfw_sandbox.run` does."""
-        return CommandCall(argv, keywords).run_on(Ready(self._reserve, self._for_commands))
+        call = CommandCall(argv, keywords, self._image)
+        return call.run_on(Ready(self._reserve, self._for_commands))
 
     def run_code(self, code: str | bytes, **keywords: Unpack[CodeKeywords]) -> CodeResult:
         """Run a snippet, as `sfw_sandbox.run_code` does."""
@@ -130,6 +142,7 @@ class Pool:
     def close(self) -> None:
         """End every sandbox, with any job that is running in one."""
         self._close()
+        self._held.close()
 
     def __enter__(self) -> Pool:
         return self

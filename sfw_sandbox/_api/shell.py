@@ -15,6 +15,7 @@ from .._config.types import Notifier, StrPath
 from .._daemon import client
 from .._daemon.attached import Attached, EndedError
 from .._fs import environment, state, terminfo
+from .._image.reader import Root
 from .._job.commands import JobOptions
 from .._job.sources import prepare
 from .._store import resumes, shells
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 IDLE_SECONDS = 600.0
 # These say only how it starts, so they mean nothing to one that runs.
-_NOT_COMPARED = ("project", "repo", "continue_")
+_NOT_COMPARED = ("project", "repo", "continue_", "pull")
 
 
 def join(config: Config, notify: Notifier) -> tuple[Record, Attached]:
@@ -159,12 +160,10 @@ def job_options(source: Attached, config: Config) -> JobOptions:
     """A job gets the terminal, directory and time limit of whoever starts it."""
     caller, plan = caller_for(config), source.plan
     asked = plan.asked["variables"]
-    env = {
-        name: text for name, text in environment.passed(caller.environ).items() if name != "PATH"
-    }
-    env = {name: text for name, text in env.items() if name not in asked}
+    passed = environment.passed(caller.environ, to_image=bool(plan.boot.image))
+    env = {name: text for name, text in passed.items() if name not in ("PATH", *asked)}
     env["SHELL"] = plan.job.env.get("SHELL") or default_shell(plan, caller)
-    found = terminfo.own_description(caller)
+    found = terminfo.description(caller, searches_system=bool(plan.boot.image))
     if found and f"{layout.TERMINFO}/{found[0]}" not in plan.boot.root.generated:
         env["TERMINFO"] = "hex:" + found[1].hex()  # The root cannot be written any more.
     job = plan.job.replace(env={**plan.job.env, **env}).with_defaults(timeout=None)
@@ -178,8 +177,12 @@ def job_options(source: Attached, config: Config) -> JobOptions:
 
 def default_shell(plan: Plan, caller: Caller) -> str:
     view = plan.boot.view()
-    for path in (caller.environ.get("SHELL", ""), "/bin/bash"):
-        if os.path.isabs(path) and os.access(view.host_path(view.resolve(path)) or "", os.X_OK):
+    for path in filter(os.path.isabs, (caller.environ.get("SHELL", ""), "/bin/bash")):
+        if plan.boot.image:
+            with Root(plan.boot.image.path) as image:
+                if image.lookup(path):
+                    return path
+        elif os.access(view.host_path(view.resolve(path)) or "", os.X_OK):
             return path
     return "/bin/sh"
 

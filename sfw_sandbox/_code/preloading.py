@@ -34,8 +34,8 @@ _PRELOAD_SECONDS, _PRELOAD_OUTPUT = 120, 16 * MIB
 
 def python_in(plan: Plan, chosen: str | None) -> str:
     """Unless one was chosen, the caller's own, if the sandbox shows it."""
-    if chosen:
-        return chosen
+    if chosen or plan.boot.image:
+        return chosen or "python3"
     python, view = program_path(sys.executable), plan.boot.view()
     return python if sys.executable and view.host_path(view.resolve(python)) else "python3"
 
@@ -114,6 +114,7 @@ class Standby:
         changed = {name: value for name, value in job.env.items() if own.env.get(name) != value}
         if (
             (own.argv[0], own.limits.stack_mib) != (job.argv[0], job.limits.stack_mib)
+            or own.user != job.user
             or job.pass_fds
             or any(map(_READ_AT_START.fullmatch, changed))
             or self._imports.have_read(changed)

@@ -135,9 +135,9 @@ def signal_number(name: str | int, origin: str) -> int:
         raise SandboxError(f"invalid {origin} {name!r}: {error}") from None
 
 
-def checked_argv(argv: Any) -> list[str]:
+def checked_argv(argv: Any, *, may_be_empty: bool = False) -> list[str]:
     words = as_list(argv, "the command")
-    if not words:
+    if not (words or may_be_empty):
         raise SandboxError("no command was given; name one, as in: sfw-sandbox run -- ls -l")
     if all(isinstance(word, str | bytes | os.PathLike) for word in words):
         words = list(map(system_text, words))

@@ -10,7 +10,6 @@ from typing import Any
 
 from .._config.errors import SandboxError, describe_failure
 from .._config.result import Result, ended_by
-from .._config.units import MIB
 from .._runsc.lease import STORE, Attachment, Ending, Lease
 from .._runsc.plan import Plan
 from .._store import unchanged
@@ -61,9 +60,6 @@ class Recorder(Attachment):
     def start(self, lease: Lease) -> None:
         self._lease, workspace = lease, self._workspace
         self._link = self._exits.enter_context(closing(Link(lease.handle)))
-        meter, job = lease.handle.meter, self._plan.job
-        if job.limits.disk or "disk" not in job.chosen:
-            meter.layer_limit = (job.limits.disk or 0) * MIB or meter.room_for_layer()
         tree = HostTree.open(workspace.directory, workspace.git_directory)
         began = self._base.began if self._base else time.time_ns()
         self._baseline = self._exits.enter_context(closing(Baseline(tree, began)))

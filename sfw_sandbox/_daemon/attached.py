@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from .._config.caller import Caller
+from .._config.checks import parse_user
 from .._config.config import Config, job_choices, open_descriptors
 from .._config.errors import SandboxError, UnknownIdError, printable
 from .._config.limits import Limits
@@ -60,10 +61,14 @@ class Attached(Source):
 
     def options_from(self, config: Config) -> JobOptions:
         """What a config says of a job. What `JobOptions` has no place for becomes our default."""
+        boot, user = self.plan.boot, config.user
+        if user is not None and not boot.image and parse_user(user) == boot.process.user:
+            user = None  # That is what every job has there.
         job = self.plan.job.with_choices(job_choices(config.replace(limits=Limits())))
         job = job.replace(pass_fds=open_descriptors(config), clipboard=config.clipboard)
         self.plan = self.plan.replace(job=job)
-        return JobOptions(asked_for(config, Caller())[0], config.workdir, limits=config.limits)
+        env = asked_for(config, Caller())[0]
+        return JobOptions(env, config.workdir, limits=config.limits, user=user)
 
     def acquire(self, command: Sequence[str] = (), record: Record | None = None) -> Lease:
         lease, refusal = self._lease()

@@ -42,6 +42,10 @@ class Advisor:
         if not os.path.exists(path):
             return False
         real = paths.trace(path)[0]
+        if self._plan.boot.image and not paths.within(
+            real, self._plan.advice.repository or self.cwd
+        ):
+            return False  # The command means a file of the image's.
         mount = self.view.covering(real)
         is_covered = mount and (mount.is_fixed or not isinstance(mount, Scratch))
         is_seen = self.view.host_path(self.view.resolve(path)) or is_covered

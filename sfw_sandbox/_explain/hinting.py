@@ -41,7 +41,7 @@ class Hints(Attachment):
             from . import hints
 
             found += hints.for_failure(plan, program, output, result, is_explained=bool(port_hint))
-        if venv := _venv_of(plan.job):
+        if not plan.boot.image and (venv := _venv_of(plan.job)):
             from .bytecode import about_missing
 
             found += about_missing(plan, venv)

@@ -76,7 +76,8 @@ _NEEDS_ROOT = re.compile(
     r"|sudo: /etc/sudo"
 )
 _NO_SYSTEM_PACKAGES = (
-    "the system inside is the host's, read-only and without root; install that package on the host"
+    "the system inside is the host's, read-only and without root; install that package on the "
+    "host, or use an image, as with --image debian"
 )
 _MAX_PATHS = 20
 _MAX_PATH_DEPTH = 64
@@ -96,8 +97,10 @@ def for_failure(
         output += "\nFile too large"
     elif killed_by in (signal.SIGABRT, signal.SIGTRAP, signal.SIGSEGV) and _is_tight(plan):
         output += "\nCannot allocate memory"
-    if _NEEDS_ROOT.search(output):
+    if _NEEDS_ROOT.search(output) and not plan.boot.image:
         return [_NO_SYSTEM_PACKAGES]
+    if _NEEDS_ROOT.search(output) and plan.job.user.partition(":")[0] not in ("", "0", "root"):
+        return ["that needs root, and this job has another user; add --user root"]
     reader = _Reader(plan, program, output)
     found = [*reader.about_files(), *_about_limits(plan, output), *_about_logins(plan, output)]
     if result.denied_hosts:  # The proxy has said what to do.
@@ -137,8 +140,8 @@ def _about_logins(plan: Plan, output: str) -> Iterator[str]:
 def _about_limits(plan: Plan, output: str) -> Iterator[str]:
     limits = plan.job.limits
     if re.search(r"No space left on device|ENOSPC|File too large|File size limit", output):
-        if plan.boot.workspace and "File " not in output:
-            yield "the project's changes are kept in the state directory; check its disk for room"
+        if plan.boot.has_layer and "File " not in output:
+            yield "the sandbox's changes are kept in the state directory; check its disk for room"
         is_counted = plan.boot.process.has_chosen_memory and "space left" in output
         more = ", or -m for more files" if is_counted else ""
         yield f"/tmp and each file are limited to {limits.tmp_mib} MiB; raise --tmp-mib{more}"
@@ -167,7 +170,8 @@ class _Reader:
         self._commands = [name for name in commands if "/" not in name]
 
     def about_files(self) -> list[str]:
-        unseen = self._in_inactive_venv() or self._unmounted()
+        is_hosts = not self._plan.boot.image  # An image could not run the host's environment.
+        unseen = (self._in_inactive_venv() if is_hosts else None) or self._unmounted()
         return list(filter(None, (unseen, self._unwritable(), self._outside_repository())))
 
     def _paths_in(self, text: str) -> list[str]:

@@ -16,16 +16,21 @@ if TYPE_CHECKING:
     from .._config.caller import Caller
     from .._config.config import Config
 
-_PASSED = frozenset(
+_FOR_ANY_SYSTEM = frozenset(
     (
-        *("PATH", "TERM", "TZ", "CI", "LANG", "LANGUAGE"),
+        *("TERM", "CI", "LS_COLORS", "PY_COLORS", "CARGO_TERM_COLOR"),
         *("COLORTERM", "COLORFGBG", "NO_COLOR", "FORCE_COLOR", "CLICOLOR", "CLICOLOR_FORCE"),
-        *("LS_COLORS", "PY_COLORS", "CARGO_TERM_COLOR"),
-        *("LC_ALL", "LC_ADDRESS", "LC_COLLATE", "LC_CTYPE", "LC_IDENTIFICATION", "LC_MEASUREMENT"),
-        *("LC_MESSAGES", "LC_MONETARY", "LC_NAME", "LC_NUMERIC", "LC_PAPER", "LC_TELEPHONE"),
-        *("LC_TIME", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
+        *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
         *("NUMEXPR_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
         *("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"),
+    )
+)
+# These name programs, locales and time zones, which an image may not have.
+_PASSED = _FOR_ANY_SYSTEM.union(
+    (
+        *("PATH", "TZ", "LANG", "LANGUAGE", "LC_TIME"),
+        *("LC_ALL", "LC_ADDRESS", "LC_COLLATE", "LC_CTYPE", "LC_IDENTIFICATION", "LC_MEASUREMENT"),
+        *("LC_MESSAGES", "LC_MONETARY", "LC_NAME", "LC_NUMERIC", "LC_PAPER", "LC_TELEPHONE"),
     )
 )
 # A pattern never replaces these.
@@ -33,8 +38,13 @@ _OURS = ("HOME", "TMPDIR", "PWD", layout.ID_VARIABLE)
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def passed(environ: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environ.items() if name in _PASSED}
+def passed(environ: Mapping[str, str], *, to_image: bool = False) -> dict[str, str]:
+    names = _FOR_ANY_SYSTEM if to_image else _PASSED
+    return {name: value for name, value in environ.items() if name in names}
+
+
+def image_base(environ: Mapping[str, str]) -> dict[str, str]:
+    return {"PATH": _DEFAULT_PATH, "HOSTNAME": "sandbox", **passed(environ, to_image=True)}
 
 
 def base(environ: Mapping[str, str]) -> dict[str, str]:

@@ -32,7 +32,9 @@ class Home(Value):
     is_named: bool = False
     # What is mounted again as it was.
     carried: Sequence[str] = ()
-    # The same, under a writable layer that goes with the sandbox.
+    # Those of them that are an image's files, and no directories.
+    files: Sequence[str] = ()
+    # The same as `carried`, under a writable layer that goes with the sandbox.
     layered: Sequence[str] = ()
     # Directories of the host's programs. Each gets links to them, so that more can be installed.
     programs: Sequence[str] = ()
@@ -46,7 +48,7 @@ class Home(Value):
         return paths.rebase(place, link, self.unlinked[link]) if link else place
 
     def expanded(self, path: str) -> str:
-        return self.path + path[1:] if paths.within(path, "~") else path
+        return paths.rebase(path, "~", self.path) if paths.within(path, "~") else path
 
     def is_open(self, directory: str) -> bool:
         """Whether it is the home, or a directory there in which any tool may need to write."""

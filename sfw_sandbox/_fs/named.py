@@ -9,13 +9,16 @@ from .._config.config import Config, Mount
 from .._config.errors import SandboxError, describe
 from .._sys import paths
 from .._sys.host import identity
-from .._wire import layout
 from . import git, guards
-from .home import Home, place_home
+from .home import Home
 from .hostpath import HostPath, Untrusted, open_directory, open_resolved
-from .mounts import SYSTEM, USER, Bind, MountSpec, Scratch
+from .mounts import USER, Bind, MountSpec, Scratch
 from .places import is_reserved
 from .view import View
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
 
 _CACHE_VARIABLE = "SFW_TYPE_CACHE"
 
@@ -34,7 +37,9 @@ class NamedMounts:
         self.env: dict[str, str] = {}
         self.missing: list[str] = []
 
-    def add_paths(self, config: Config) -> Home:
+    def add_paths(
+        self, config: Config, place_home: Callable[..., tuple[Home, str]]
+    ) -> tuple[Home, str]:
         """Where the home goes depends on these mounts, and some of them go into it."""
         mounts = [mount for mount in config.mounts if isinstance(mount, Mount)]
         in_home = [mount for mount in mounts if paths.within(str(mount.destination), "~")]
@@ -42,9 +47,9 @@ class NamedMounts:
         if value := self._caller.environ.get(_CACHE_VARIABLE, "").strip():
             self._mount_cache(value)
         is_named = any(os.path.normpath(str(mount.destination)) == "~" for mount in in_home)
-        home, self.env["HOME"] = place_home(self._view, self._caller, is_named=is_named)
+        home, variable = place_home(is_named=is_named)
         self._mount_all([m.replace(destination=home.expanded(str(m.destination))) for m in in_home])
-        return home
+        return home, variable
 
     def _mount_all(self, mounts: list[Mount]) -> None:
         # Outer destinations first, since an inner one is resolved through them.
@@ -119,15 +124,13 @@ class NamedMounts:
         if not os.path.isdir(source) and not os.path.isfile(source):
             raise SandboxError(f"{what} is not a file or a directory; only those can be mounted")
 
-    def add_scratch(self, config: Config, home: Home) -> None:
+    def add_scratch(self, config: Config, home: Home, provided: Sequence[str]) -> None:
         view = self._view
-        if not view.covering(layout.VAR_TMP):
-            view.add(Scratch(layout.VAR_TMP, "scratch", SYSTEM))
         for path in map(str, config.tmpfs):
             inside = view.resolve(self._caller.absolute(home.expanded(path)))
-            if inside in ("/tmp", "/dev/shm", home.path):
+            if inside in provided:
                 continue
-            if is_reserved(inside) or inside == "/etc":
+            if (is_reserved(inside) and inside != "/tmp") or inside == "/etc":
                 raise SandboxError(
                     f"--tmpfs {path} would replace {inside}, which the sandbox provides; "
                     "choose another path"

@@ -1,4 +1,4 @@
-"""Keeping a sandbox from what later runs trust: profiles, other projects' caches, and our code."""
+"""Keeping a sandbox from what later runs trust: profiles, caches, images, and our code."""
 
 import os
 
@@ -8,11 +8,17 @@ from .._sys import host, paths
 from .mounts import GUARD, Bind
 from .view import View
 
+_DIRECTORIES = {
+    xdg.profiles: "your profiles",
+    xdg.caches: "the kept homes",
+    xdg.images: "your images",
+}
+
 
 def directories() -> dict[str, str]:
     """Each with the reason to hide it."""
     found = {}
-    for locate, reason in ((xdg.profiles, "your profiles"), (xdg.caches, "the kept homes")):
+    for locate, reason in _DIRECTORIES.items():
         try:
             found[locate()] = reason
         except SandboxError:

@@ -11,6 +11,12 @@ from .view import View
 DIRECTORIES = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 PROGRAMS = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
 
+CERTIFICATE_BUNDLES = (
+    *("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"),
+    *("/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"),
+)
+HOSTS_NETWORK_FILES = ("/etc/resolv.conf", "/etc/hosts")
+
 _ETC = "/etc"
 # Nothing here may be a place where people put tokens, as they do in pip.conf, npmrc and wgetrc.
 # Files are copied into the bundle, which is cheaper than a mount each. A `*` ends a name.
@@ -37,7 +43,10 @@ _FIRST_USER = (1000, 1000)
 PROMPT = "(sandbox) $ "
 # Any prompt but the plain one and bash's own was the user's choice.
 _BASHRC = rf"""case $PS1 in '{PROMPT}' | '\s-\v\$ ') PS1='(sandbox) \w\$ ' ;; esac""" + "\n"
-_HOSTS = "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n"
+_NAMES = {
+    "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n",
+    "/etc/hostname": "sandbox\n",
+}
 
 
 def expose(view: View) -> None:
@@ -52,10 +61,19 @@ def expose(view: View) -> None:
 
 
 def copied_files(network: str) -> list[str]:
-    names = (*_ETC_FILES, *(("resolv.conf", "hosts") if network == "host" else ()))
-    found = [path for name in names for path in host.matches(_ETC, name)]
+    found = [path for name in _ETC_FILES for path in host.matches(_ETC, name)]
+    found += HOSTS_NETWORK_FILES if network == "host" else ()
     readable = [path for path in found if os.access(path, os.R_OK) and os.path.isfile(path)]
     return [path for path in readable if not path.endswith("/apikeys")]
+
+
+def network_files(network: str) -> dict[str, str]:
+    """For an image, whose own were those of the machine that built it."""
+    files = _NAMES | {"/etc/resolv.conf": ""}
+    if network == "host":
+        files |= {path: host.read_text(path, 16 << 20) for path in HOSTS_NETWORK_FILES}
+        files["/etc/hosts"] += "\n127.0.0.1 sandbox\n"
+    return files
 
 
 def default_user() -> tuple[int, int]:
@@ -83,8 +101,7 @@ def generated_files(caller: Caller, home: str, uid: int, gid: int) -> dict[str, 
             for name, number in users.items()
         ),
         "/etc/group": "".join(f"{name}:x:{number}:\n" for name, number in groups.items()),
-        "/etc/hosts": _HOSTS,
-        "/etc/hostname": "sandbox\n",
+        **_NAMES,
         "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
         "/etc/bash.bashrc": _BASHRC,
     }

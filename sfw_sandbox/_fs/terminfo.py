@@ -1,4 +1,4 @@
-"""The description of the caller's terminal, where that is not among the system's."""
+"""The description of the caller's terminal, for a sandbox whose system may lack it."""
 
 from __future__ import annotations
 
@@ -8,13 +8,15 @@ from .._config.caller import Caller
 
 _MAGIC = (b"\x1a\x01", b"\x1e\x02")
 _LARGEST = 32768
+_SYSTEMS = ("/etc/terminfo", "/lib/terminfo", "/usr/share/terminfo")
 
 
-def own_description(caller: Caller) -> tuple[str, bytes] | None:
+def description(caller: Caller, *, searches_system: bool) -> tuple[str, bytes] | None:
     """Its path within a terminfo directory, and its content. The search is that of ncurses."""
     environ, name = caller.environ, caller.environ.get("TERM", "")
     directories = [environ.get("TERMINFO", ""), caller.home + "/.terminfo"]
     directories += environ.get("TERMINFO_DIRS", "").split(":")
+    directories += _SYSTEMS if searches_system else ()
     for directory in filter(os.path.isabs, directories) if name[:1].isalnum() else ():
         for initial in (name[0], f"{ord(name[0]):x}") if "/" not in name else ():
             path = f"{directory}/{initial}/{name}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import resource
 
-from .._config.checks import checked_argv, path_text, variable_list
+from .._config.checks import checked_argv, path_text, user_text, variable_list
 from .._config.config import checked_config
 from .._config.errors import SandboxError
 from .._config.limits import chosen_in, parse_limit, stack_within
@@ -42,7 +42,9 @@ class JobOptions:
         limits: JobLimits | None = None,
         fetch: Sequence[StrPath] = (),
         on_max_output: str | None = None,
+        user: str | int | None = None,
     ) -> None:
+        self.user = None if user is None else str(user_text(user, "user"))
         self._env = environment.chosen(variable_list(env or ()), os.environ)
         self.workdir = None if workdir is None else path_text(workdir, "working directory")
         self.limits = chosen_in(limits)
@@ -62,23 +64,32 @@ class JobOptions:
 
     def for_own_sandbox(self, config: Config | None) -> Config:
         config = checked_config(config)
+        if self.user is not None:
+            config, self.user = config.replace(user=self.user), None
         return config.replace(limits=config.limits.replace(**self.limits))
 
     def spec(self, plan: Plan, argv: Sequence[str], workdir: str = ".") -> JobSpec:
         """`workdir` is where it starts unless one was given."""
+        if self.user is not None and not plan.boot.image:
+            raise SandboxError("a job can choose its user only in an image; set the config's user")
         defaults, start = plan.job, plan.boot.home.expanded(self.workdir or workdir)
         spec = defaults.replace(
             argv=plan.without_values(argv),
             env={**defaults.env, **plan.variables_without_values(self._env)},
             workdir=os.path.normpath(os.path.join(defaults.workdir, start)),
             on_max_output=self._on_max_output or defaults.on_max_output,
+            user=self.user or defaults.user,
         )
         return with_limits(spec, self.limits, plan.boot) if self.limits else spec
 
 
 class Command:
-    def __init__(self, argv: Argv, options: JobOptions | None = None) -> None:
-        self.argv = checked_argv(argv)
+    """With an `image`, the command may be empty, since that has one of its own."""
+
+    def __init__(
+        self, argv: Argv, options: JobOptions | None = None, image: str | None = None
+    ) -> None:
+        self.argv = checked_argv(argv, may_be_empty=bool(image))
         self._options = options or JobOptions()
         self.private_directory = f"/tmp/job-{host.new_id()}"
 
@@ -88,8 +99,9 @@ class Command:
 
     def run_in(self, lease: Lease, io: Io) -> Result:
         workdir = self.private_directory if self._options.files else "."
-        spec = self._options.spec(lease.plan, self.argv, workdir)
-        if io.has_terminal and is_interactive_shell(self.argv):
+        argv = self.argv if lease.is_shared else lease.plan.main_command(self.argv)
+        spec = self._options.spec(lease.plan, argv, workdir)
+        if io.has_terminal and is_interactive_shell(self.argv or argv):
             spec = spec.with_defaults(timeout=None)
         return execute(lease, self._prepared(lease, spec), io)
 

@@ -43,23 +43,32 @@ def fill_private_directory(
     def remove() -> None:
         with suppress(SandboxError), cancellation.Scope(None):
             task = ("remove", os.fsencode(directory), True, True)
-            tasks.run_task(lease, task, expect_success(directory))
-
-    def feed() -> Iterator[bytes]:
-        for made in spec.directories or [directory]:
-            yield entries.Entry(entries.DIRECTORY, os.fsencode(made[1:]), 0o700).encode()
-        for path, (content, mode) in files.items():
-            name = os.path.join(directory, path)[1:].encode(errors="replace")
-            yield entries.Entry(entries.FILE, name, mode, len(content), time.time_ns()).encode()
-            yield content
-        yield entries.Entry(entries.END).encode()
+            tasks.run_task(lease, task, expect_success(directory), user=spec.user)
 
     if lease.is_shared:
         lease.exits.callback(remove)
     if not files:
         return spec
-    tasks.run_task(lease, ("unpack", b"/", b""), expect_success("/"), feed=feed())
+    placed = {os.path.join(directory, path): file for path, file in files.items()}
+    place_files(lease, placed, spec.user, spec.directories or [directory])
     return spec.replace(directories=())
+
+
+def place_files(
+    lease: Lease, files: dict[str, tuple[bytes, int]], user: str, directories: Sequence[str] = ()
+) -> None:
+    """By absolute paths, each with its content and mode."""
+
+    def feed() -> Iterator[bytes]:
+        for made in directories:
+            yield entries.Entry(entries.DIRECTORY, os.fsencode(made[1:]), 0o700).encode()
+        for path, (content, mode) in files.items():
+            name = path[1:].encode(errors="replace")
+            yield entries.Entry(entries.FILE, name, mode, len(content), time.time_ns()).encode()
+            yield content
+        yield entries.Entry(entries.END).encode()
+
+    tasks.run_task(lease, ("unpack", b"/", b""), expect_success("/"), feed=feed(), user=user)
 
 
 _MOST_BYTES, _MOST_FILES = 100 * MIB, 10_000
@@ -89,7 +98,8 @@ class Fetcher(Attachment):
         try:
             if not self._lease.handle.is_alive():
                 raise SandboxError("the sandbox has ended")
-            tasks.run_task(self._lease, ("fetch", inside, _MOST_BYTES), self._read, caps)
+            task = ("fetch", inside, _MOST_BYTES)
+            tasks.run_task(self._lease, task, self._read, caps, user=ending.spec.user)
         except TooLargeError:
             self._missed.insert(0, f"the rest, which is over 100 MiB or {_MOST_FILES} files")
         except SandboxError as error:

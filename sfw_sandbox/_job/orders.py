@@ -50,6 +50,7 @@ def order_for(
         "env": env,
         "workdir": os.fsencode(job.workdir),
         "umask": job.umask,
+        "user": os.fsencode(job.user),
         "is_only_job": job.is_only_job,
         "task": list(job.task),
         "directories": [os.fsencode(directory) for directory in job.directories],

@@ -3,33 +3,28 @@
 from __future__ import annotations
 
 import os
-import sys
 
 from .._config import limits
 from .._config.caller import Caller
-from .._config.checks import parse_user
 from .._config.config import Config, job_choices, open_descriptors
 from .._config.errors import SandboxError
-from .._fs import ecosystems, environment, git, guards, ownfiles, places, state, system, terminfo
-from .._fs.companions import Companions
-from .._fs.gitconfig import GitSettings
-from .._fs.home import Home, with_mounts
-from .._fs.hostpath import Untrusted, untrusted_for
-from .._fs.masking import Masking
+from .._fs import cache, ecosystems, environment, git, places
+from .._fs.home import Home
+from .._fs.hostpath import untrusted_for
 from .._fs.mounts import NEEDED, PROJECT, USER, Bind
 from .._fs.named import NamedMounts
 from .._fs.stores import credential_stores
-from .._fs.toolchains import Toolchains, redirect_caches
+from .._fs.toolchains import redirect_caches
 from .._fs.view import View
 from .._runsc.plan import (
     Advice,
     BootSpec,
     Guards,
-    HostRoot,
     JobSpec,
     NetworkSpec,
     Plan,
     ProcessSpec,
+    Root,
     Runsc,
     Stamp,
     Workspace,
@@ -39,208 +34,177 @@ from .._sys.host import identity
 from .._tools.toolcache import without_network
 from .._tools.toolsettings import HOME_FILES, ToolSettings
 from .._wire import layout
+from .guarding import Guarding
+from .hostsystem import HostSystem
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from .._image.stored import Image
     from .._net.planning import Network
+    from .hostsystem import System
 
 _BOOT_LIMITS = ("total_memory_mib", "memory_mib", "tmp_mib", "max_processes", "max_open_files")
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
 class Planner:
-    def __init__(self, config: Config, caller: Caller, is_dry_run: bool) -> None:
-        if config.repo and not caller.repository:
-            raise SandboxError(f"--repo finds no git repository around {caller.cwd}; drop it")
-        self._config = config
-        self._limits = limits.in_force(limits.chosen_in(config.limits))
-        self._caller = caller
-        # The directory that is mounted unasked, and that `--cow` covers.
-        self._top = (config.repo and caller.repository) or caller.cwd
-        self._view = View()
-        self._untrusted = untrusted_for(config, caller)
-        self._named = NamedMounts(self._view, caller, self._untrusted, makes=not is_dry_run)
-        self._env = environment.base(caller.environ)
-        self._notices: list[str] = []
-        self._watched: list[str] = []
-        self._guarded: list[str] = []
-        self._secrets: dict[str, str] = {}
-        self._absent_secrets: dict[str, str] = {}
-        self._masking = Masking(self._view, config, caller, self._top)
-        self._git_entries: dict[str, list[str]] = {}
-        self._covers: dict[str, str] = {}
-        self._scratch_copies: dict[str, str] = {}
-        self._is_dry_run = is_dry_run
-        self._home = Home()
-        self._kept_home: str | None = None
-        if config.cache:
-            from .._store.homes import home_for
+    """`waits` is for a sandbox in which an interpreter starts long before its job comes.
 
-            self._kept_home = home_for(caller, config.cache_key)
+    One that `is_supervised` has an id, by which its allow-list can be changed.
+    """
 
-    def plan(
+    def __init__(
         self,
-        runsc: Runsc,
-        programs: Sequence[str],
+        config: Config,
+        caller: Caller,
         *,
         is_long_lived: bool,
         waits: bool,
         is_supervised: bool,
-    ) -> Plan:
-        """`programs` are host paths to make runnable besides the toolchains, such as interpreters.
-
-        `waits` is for a sandbox in which an interpreter starts long before its job comes.
-        One that `is_supervised` has an id, by which its allow-list can be changed.
-        """
-        config, caller, view = self._config, self._caller, self._view
+        is_dry_run: bool,
+    ) -> None:
+        if config.repo and not caller.repository:
+            raise SandboxError(f"--repo finds no git repository around {caller.cwd}; drop it")
+        self._config, self._caller = config, caller
+        self._is_long_lived, self._waits = is_long_lived, waits
+        self._is_supervised, self._makes = is_supervised, not is_dry_run
+        self._limits = limits.in_force(limits.chosen_in(config.limits))
         self._check_open_files()
+        # The directory that is mounted unasked, and that `--cow` covers.
+        self._top = top = (config.repo and caller.repository) or caller.cwd
+        self._projects = [top, caller.cwd] if config.cwd is not False and config.toolchains else []
+        self._view = View()
+        untrusted = untrusted_for(config, caller)
+        self._named = NamedMounts(self._view, caller, untrusted, makes=self._makes)
         self._asked_env, secret_files = environment.asked_for(config, caller)
-        self._find_secrets(secret_files)
-        system.expose(view)
-        toolchains = Toolchains(view, caller)
-        python = toolchains.expose_worker_python()
-        online = config.network == "host" or bool(config.allow_net or config.secrets)
-        projects = [self._top, caller.cwd] if config.cwd is not False and config.toolchains else []
-        self._companions = Companions(caller, projects, self._kept_home, toolchains.expose_store)
-        if config.toolchains:
-            self._env |= toolchains.expose_all(
-                self._companions, offline=not online, may_go_online=is_supervised
-            )
-        for program in programs:
-            toolchains.follow(os.path.dirname(program))
-            toolchains.follow(program)
-        self._secrets |= self._masking.unshown(toolchains.secrets)
-        installed = view.binds()
-        self._mount_project()
-        self._home = self._named.add_paths(config)
-        self._drop_redundant()
-        self._named.add_scratch(config, self._home)
-        self._guard(python, runsc.path)
+        self._guarding = Guarding(self._view, config, caller, top, untrusted, secret_files)
+        self._notices = self._guarding.notices
+        self._env: dict[str, str] = {}
+        self._scratch_copies: dict[str, str] = {}
+        self._home = Home()
+        self._kept_home = self._find_kept_home() if config.cache else None
+
+    def _find_kept_home(self) -> str:
+        from .._store.homes import home_for, key_for
+
+        key, image = self._config.cache_key, self._config.image
+        if image:  # What was installed for one system seldom runs on another.
+            key = f"{key or key_for(self._caller)}.image-{cache.checksum(os.fsencode(image)):x}"
+        return home_for(self._caller, key)
+
+    def on_host(self, runsc: Runsc, programs: Sequence[str]) -> Plan:
+        """`programs` are host paths to make runnable besides the toolchains, such as Python."""
+        parts = (self._view, self._config, self._caller, self._projects, programs, self._kept_home)
+        return self._plan(runsc, HostSystem(*parts, may_go_online=self._is_supervised))
+
+    def in_image(self, runsc: Runsc, image: Image) -> Plan:
+        from .._image.reader import Root as ImageFiles
+        from .imagesystem import ImageSystem
+
+        with ImageFiles(image.root) as files:
+            parts = (self._view, self._config, self._caller, self._projects, image, files)
+            return self._plan(runsc, ImageSystem(*parts))
+
+    def _plan(self, runsc: Runsc, system: System) -> Plan:
+        config, caller, view, guarding = self._config, self._caller, self._view, self._guarding
+        self._system = system
+        self._mount_all(runsc)
         workdir = self._workdir()
         workspace = None
         if config.cow:
             top = places.checked_for_cow(view, self._top)
             workspace = Workspace(top, places.git_for_cow(view, top))
-        network = self._set_up_network(is_supervised)
+        network = self._set_up_network()
         tools = self._tool_settings(network)
         terminal = self._terminal_files()
-        self._finish_environment(network)
-        copied = [path for path in system.copied_files(config.network) if view.is_free(path)]
-        user = system.default_user() if config.user is None else parse_user(config.user)
-        git_settings = self._git_settings()
-        writable_indexes = self._hide_from_git(git_settings.files, workspace)
-        generated = (
-            system.generated_files(caller, self._named.env["HOME"], *user) | git_settings.files
-        )
-        generated |= {**terminal, **tools.files, **(network.files if network else {})}
-        generated = {p: t for p, t in generated.items() if p not in copied and view.is_free(p)}
-        watched = [*self._watched, *(bind.source for bind in view.binds())]
+        self._finish_environment(network, tools)
+        git_settings = guarding.git_settings()
+        writable_indexes = guarding.hide_from_git(git_settings.files, workspace)
+        generated = {**git_settings.files, **terminal, **tools.files}
+        generated |= network.files if network else {}
+        watched = [*guarding.watched, *(bind.source for bind in view.binds())]
         self._mount_kept_home()
-        links = places.needed_links(view, [*view.mounts, *copied, *generated])
+        parts = Root({}, generated, self._scratch_copies, self._home_files(tools))
+        authority = network.trust.authority if network else ""
+        root = system.root(parts, self._home_variable, authority, makes=self._makes)
         identities = {path: identity(path) for path in watched}
-        read = [*copied, *git_settings.watched, *self._scratch_copies.values()]
+        read = [*system.read, *git_settings.watched, *self._scratch_copies.values()]
         read += [*tools.read, *(network.trust.read if network else ())]
         identities |= {path: identity(path, by_content=True) for path in read}
         # A long-lived sandbox must see what the host installs between its jobs. A dev server or a
         # waiting interpreter must at least see a toolchain's new packages.
-        if not is_long_lived:
-            stays = waits or config.publish
-            cached = [bind for bind in installed if bind.source == "/usr" or not stays]
-            places.cache_installations(view, cached)
-        has_chosen_memory = bool(limits.chosen_in(config.limits).get("total_memory_mib"))
+        if not self._is_long_lived:
+            system.cache_installations(must_see_toolchains=self._waits or bool(config.publish))
         boot = BootSpec(
             runsc,
-            HostRoot(links, generated, self._scratch_copies, self._home_files(tools), copied),
+            root,
             view.in_order(),
-            ProcessSpec(
-                python, user, self._boot_limits(), has_chosen_memory, is_long_lived, config.trace
-            ),
+            self._process(),
             workspace,
             network.spec if network else NetworkSpec(),
             Guards(
-                self._masking.rules,
-                self._covers,
+                guarding.masking.rules,
+                guarding.covers,
                 writable_indexes,
                 self._has_setgid(),
                 credential_stores(caller) if config.trace else (),
             ),
             Stamp(
-                identities | self._named.sources, self._git_entries, host.inherited_by_children()
+                identities | self._named.sources, guarding.git_entries, host.inherited_by_children()
             ),
         )
-        home = with_mounts(self._home, view, boot.removable_trees(), self._companions.written)
-        boot = boot.replace(home=home)
-        job = JobSpec((), self._env, workdir, caller.umask, self._limits)
-        job = job.with_choices(job_choices(config) | self._chosen_workdir(workdir)).replace(
-            limits=self._limits, pass_fds=open_descriptors(config), clipboard=config.clipboard
-        )
-        advice = Advice(self._notices, list(self._secrets), caller.repository, caller.cwd)
-        found = [path for path in self._masking.masks if path not in self._guarded]
-        untrusted = Untrusted(self._untrusted.trees_of(self._caller), [*self._guarded, *found])
+        boot = boot.replace(home=system.finished_home(boot, self._home))
+        advice = Advice(self._notices, list(guarding.secrets), caller.repository, caller.cwd)
         advice = advice.replace(remarks=tools.remarks, left_out=tools.left_out_with(git_settings))
         advice = advice.replace(unused_logins=tools.unused_logins)
-        plan = Plan(boot, job, advice, self._asked(), untrusted, kept_home=self._kept_home)
-        plan = plan.replace(idle_timeout=config.idle_timeout if is_long_lived else None)
-        plan = plan.replace(guards_locks=bool(view.writable_mounts()) and not config.ignore_locks)
+        plan = Plan(boot, self._job(workdir), advice, self._asked(), guarding.untrusted()).replace(
+            kept_home=self._kept_home,
+            idle_timeout=config.idle_timeout if self._is_long_lived else None,
+            guards_locks=bool(view.writable_mounts()) and not config.ignore_locks,
+        )
         return network.added_to(plan) if network else plan
 
-    def _chosen_workdir(self, workdir: str) -> dict[str, str]:
-        return {} if self._config.workdir is None else {"workdir": workdir}
+    def _mount_all(self, runsc: Runsc) -> None:
+        view, system, guarding = self._view, self._system, self._guarding
+        guarding.secrets |= guarding.masking.unshown(system.secrets)
+        self._mount_project()
+        self._home, self._home_variable = self._named.add_paths(self._config, system.place_home)
+        self._drop_redundant()
+        self._named.add_scratch(self._config, self._home, system.add_scratch(self._home))
+        guarding.apply(system.python, runsc.path, makes=self._makes)
+        system.check_mounts()
+        for mount in view.mounts.values():
+            if not (isinstance(mount, Bind) and mount.source in self._named.missing):
+                guarding.watched += places.checked_mount_point(view, mount)
+
+    def _process(self) -> ProcessSpec:
+        return ProcessSpec(
+            self._system.python,
+            self._system.user(),
+            limits.Limits(**{name: getattr(self._limits, name) for name in _BOOT_LIMITS}),
+            bool(limits.chosen_in(self._config.limits).get("total_memory_mib")),
+            self._is_long_lived,
+            self._config.trace,
+        )
+
+    def _job(self, workdir: str) -> JobSpec:
+        config = self._config
+        chosen = job_choices(config) | ({} if config.workdir is None else {"workdir": workdir})
+        job = JobSpec((), self._env, workdir, self._caller.umask, self._limits)
+        return self._system.with_defaults(job.with_choices(chosen)).replace(
+            limits=self._limits, pass_fds=open_descriptors(config), clipboard=config.clipboard
+        )
 
     def _terminal_files(self) -> dict[str, str]:
-        if not (found := terminfo.own_description(self._caller)):
+        if not (found := self._system.terminal_description()):
             return {}
         self._env["TERMINFO"] = layout.TERMINFO
         return {f"{layout.TERMINFO}/{found[0]}": os.fsdecode(found[1])}
 
-    def _searched_trees(self) -> list[str]:
-        """As much of the project, and of what is as untrusted, as the user's own mounts show."""
-        own = list(filter(None, (self._top, git.outside_directory(self._top))))
-        return [
-            max(tree, bind.source, key=len)
-            for tree in (*self._untrusted.trees_of(self._caller), *own[1:])
-            for bind in self._view.binds()
-            if bind.is_directory and (bind.origin == USER or bind.source in own)
-            if paths.overlap(tree, bind.source)
-        ]
-
-    def _hide_from_git(
-        self, files: dict[str, str], workspace: Workspace | None
-    ) -> dict[str, list[str]]:
-        if not self._masking.masks:
-            return {}
-        from .._fs.hiddengit import HiddenFromGit
-
-        hidden = HiddenFromGit(self._view, files, workspace.tops().values() if workspace else ())
-        hidden.add(self._masking.masks.values())
-        return hidden.writable_indexes
-
-    def _git_settings(self) -> GitSettings:
-        """The user's name is nobody's business where none of the user's directories is shown."""
-
-        def may_copy(path: str) -> bool:
-            real, links = self._view.trace(path)
-            untrusted = self._untrusted.trees_of(self._caller)
-            is_steered = any(paths.within_any(step, untrusted) for step in (real, *links))
-            return not is_steered and not paths.within_any(real, self._guarded)
-
-        is_wanted = self._config.cwd is not False or self._config.mounts
-        settings = GitSettings(self._caller, may_copy if is_wanted else None)
-        if settings.unread and self._caller.repository:
-            self._notices.append(
-                f"git cannot read {settings.unread[0]}, so its settings do not apply inside; "
-                "see `git config --list`"
-            )
-        return settings
-
     def _has_setgid(self) -> bool:
         shown = filter(self._view.shows, (self._top, self._caller.cwd))
         return any(map(host.is_setgid_directory, (*shown, *self._named.sources)))
-
-    def _boot_limits(self) -> limits.Limits:
-        return limits.Limits(**{name: getattr(self._limits, name) for name in _BOOT_LIMITS})
 
     def _asked(self) -> dict[str, list[str]]:
         """The access that was requested, which unlike the mounts does not move with the files."""
@@ -255,7 +219,9 @@ class Planner:
         sources = [source for source, _, _ in mounts]
         described = sorted(set(map(repr, mounts)))
         described += sorted(f"tmpfs {path}" for path in config.tmpfs)
-        if config.toolchains:
+        if config.image:
+            described.append(f"image {config.image}")
+        elif config.toolchains:
             described.append("toolchains")
         if self._kept_home:
             described.append(f"cache {self._kept_home}")
@@ -265,8 +231,8 @@ class Planner:
         ports += [f"publish {text}" for text in config.publish]
         ports += [f"secret {secret}" for secret in config.secrets]
         ports += ["index credentials"] * config.index_credentials
-        rules = self._masking.rules
-        masks = {path for path in self._guarded if paths.within_any(path, sources)}
+        rules = self._guarding.masking.rules
+        masks = {path for path in self._guarding.guarded if paths.within_any(path, sources)}
         masks |= {f"show {path}" for path in rules.shown.paths}
         return {
             "mounts": described,
@@ -282,26 +248,12 @@ class Planner:
                 f"--max-open-files {wanted} is more than this host allows; the most is {allowed}"
             )
 
-    def _find_secrets(self, env_files: list[str]) -> None:
-        stores = dict.fromkeys(credential_stores(self._caller), "credentials")
-        stores[state.directory()] = "the launcher's state"
-        stores |= ownfiles.directories()
-        stores |= dict.fromkeys(env_files, "the value of a --secret")
-        for path, reason in stores.items():
-            self._watched.append(path)
-            if os.access(path, os.F_OK):
-                path = self._view.trace(path)[0]
-                self._secrets[path] = reason
-            else:
-                self._absent_secrets[path] = reason
-            self._guarded.append(path)
-
     def _mount_project(self) -> None:
         caller, view, top = self._caller, self._view, self._top
         if (
             self._config.cwd is False
             or caller.is_broad(top)
-            or paths.within_any(top, self._secrets)
+            or paths.within_any(top, self._guarding.secrets)
         ):
             return
         reason = "--repo" if self._config.repo else "working directory"
@@ -320,34 +272,11 @@ class Planner:
             if view.above(destination) and view.mounts[destination].origin != USER:
                 del view.mounts[destination]
 
-    def _guard(self, python: str, runsc: str) -> None:
-        view = self._view
-        needed = (python, view.trace(os.__file__)[0])
-        self._secrets |= ownfiles.protect(view, makes=not self._is_dry_run)
-        guards.hide_kernel_directories(view)
-        self._masking.apply(self._searched_trees(), self._secrets, self._absent_secrets)
-        self._notices += self._masking.notices
-        self._watched += [self._caller.absolute(str(path)) for path in self._config.hide]
-        self._guarded += self._masking.rules.hidden.paths
-        self._git_entries = guards.git_entries(view.writable_trees())
-        self._covers, replaceable = guards.protect_git(view, self._git_entries)
-        for link in replaceable:
-            self._notices.append(f"warning: git relies on {link}, which the command can replace")
-        self._notices += ownfiles.check_links(view)
-        self._notices += ownfiles.protect_programs(view, (sys.prefix, _PACKAGE, python, runsc))
-        guards.pin_ancestors(view, self._covers)
-        for path in needed:
-            if not view.shows(path):
-                raise SandboxError(
-                    f"a mount or --hide would replace the worker's {path}; choose another path"
-                )
-        for mount in view.mounts.values():
-            if not (isinstance(mount, Bind) and mount.source in self._named.missing):
-                self._watched += places.checked_mount_point(view, mount)
-
     def _workdir(self) -> str:
         config, caller, view = self._config, self._caller, self._view
-        start = caller.cwd if view.shows(caller.cwd) else self._home.path
+        start = caller.cwd
+        if not view.shows(start):
+            start = self._system.start_without_project(self._home)
         if config.workdir is not None:
             return os.path.normpath(os.path.join(start, self._home.expanded(str(config.workdir))))
         if not view.shows(caller.cwd) and config.cwd is not False:
@@ -356,12 +285,13 @@ class Planner:
             fix = "--ro .:/work" if places.is_reserved(caller.cwd) else "--ro ."
             self._notices.append(
                 f"the working directory {caller.cwd} is not mounted, so the command starts in "
-                f"an empty home; change to a project directory, or add {fix}"
+                f"{start if config.image else 'an empty home'}; change to a project directory, or "
+                f"add {fix}"
             )
         return start
 
-    def _set_up_network(self, is_supervised: bool) -> Network | None:
-        config = self._config
+    def _set_up_network(self) -> Network | None:
+        config, is_supervised = self._config, self._is_supervised
         is_wanted = config.allow_net or config.secrets or config.index_credentials or is_supervised
         if config.network == "none" and not (is_wanted or config.forward or config.publish):
             return None
@@ -383,7 +313,6 @@ class Planner:
             tools = without_network(self._caller)
         if not config.toolchains:
             return ToolSettings(read=tools.read)
-        self._env |= tools.env
         return tools
 
     def _mount_kept_home(self) -> None:
@@ -401,7 +330,7 @@ class Planner:
     def _home_files(self, tools: ToolSettings) -> dict[str, str]:
         """A kept home may have some from an earlier run. One that the user mounts is left alone."""
         files = dict.fromkeys(HOME_FILES if self._kept_home else (), "") | dict(tools.home_files)
-        if store := self._companions.pnpm_store():
+        if store := self._pnpm_store():
             files[".config/pnpm/rc"] = f"store-dir={store}\n"
         mounts = {f"{self._home.path}/{name}": name for name in files}
         return {
@@ -410,15 +339,19 @@ class Planner:
             if not (mount := self._view.covering(path)) or mount.origin != USER
         }
 
-    def _finish_environment(self, network: Network | None) -> None:
-        if network:
-            network.finish()
-            self._env |= network.env
-        home = self._named.env["HOME"]
-        self._env |= {
-            name: home + value[1:] if value.startswith("~/") else value
+    def _pnpm_store(self) -> str | None:
+        return None if self._config.image else self._system.companions.pnpm_store()
+
+    def _finish_environment(self, network: Network | None, tools: ToolSettings) -> None:
+        home, system = self._home_variable, self._system
+        for_tools = {
+            name: home.rstrip("/") + value[1:] if value.startswith("~/") else value
             for name, value in self._for_tools().items()
         }
+        self._env |= system.environment({**tools.env, **for_tools}, home)
+        if network:
+            network.finish(system.certificate_lists)
+            self._env |= network.env
         if self._kept_home:
             # Last, so that nothing which an earlier run left there can stand in for `git` or `ls`.
             own = [f"{home}/{name}" for name in ecosystems.HOME_PROGRAMS]
@@ -433,10 +366,10 @@ class Planner:
         cow, bind = self._config.cow, self._view.covering(self._caller.cwd)
         found: dict[str, str] = {}
         if bind and (bind.writable or cow):
-            found = self._companions.for_writable_project()
+            found = self._system.companions.for_writable_project()
         elif bind and self._config.toolchains:
             found, self._scratch_copies = redirect_caches(self._view, self._caller)
-        if store := self._companions.pnpm_store():
+        if store := self._pnpm_store():
             found["pnpm_config_store_dir"] = store  # Since version 11. Earlier ones read a file.
         if self._kept_home:
             found |= {k: v for k, v in ecosystems.KEPT_REDIRECTS.items() if k in found}

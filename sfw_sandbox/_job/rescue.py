@@ -1,6 +1,6 @@
 """Saving what a command moves out of a project, up into the home or `/tmp`.
 
-No other directory above a project can be written. But those must be, so there
+No other directory above a project can be written, except in an image. But those must be, so there
 `mv data ../data.bak` deletes the host's file and leaves its only copy in scratch.
 """
 
@@ -13,7 +13,9 @@ from .._config.errors import SandboxError, printable
 from .._config.limits import Limits
 from .._config.result import Result
 from .._fs import ecosystems
+from .._fs.places import is_reserved
 from .._fs.search import Search
+from .._image.reader import Root
 from .._runsc import cancellation
 from .._runsc.lease import COLLECT, Attachment, Ending, Lease
 from .._runsc.plan import JobSpec
@@ -98,16 +100,20 @@ class Rescue(Attachment):
         mounts = [f"{path}/" for path in (*boot.view().mounts, home.path)]
         tools = [f"{home.path}/{name}" for name in ecosystems.TOOLS_IN_HOME]
         beside = (
-            f"{directory}/{os.fsdecode(entry.name)}"
+            os.path.join(directory, os.fsdecode(entry.name))
             for directory in (*boot.scratch_above(self._top), *home.programs)
             for entry in listing(lease, directory, 1)[1:]
             if entry.kind != entries.LINK
         )
-        return [
+        found = [
             path
             for path in beside
             if path not in tools and not any(mount.startswith(path + "/") for mount in mounts)
         ]
+        if not boot.image:
+            return found
+        with Root(boot.image.path) as image:
+            return [p for p in found if not is_reserved(p) and not image.lookup(p, follow=False)]
 
     def _bring_back(self, path: str) -> str | None:
         """With the command's own rights, so that it gains nothing by this."""
@@ -115,7 +121,9 @@ class Rescue(Attachment):
         taken = {os.fsdecode(entry.name) for entry in listing(lease, self._top, 1)}
         while name in taken:
             name += ".moved"
-        spec = JobSpec(["mv", path, f"{self._top}/{name}"], limits=_LIMITS)
+        spec = JobSpec(
+            ["mv", path, f"{self._top}/{name}"], limits=_LIMITS, user=lease.plan.job.user
+        )
         return name if execute(lease, spec, Captured()).ok else None
 
 

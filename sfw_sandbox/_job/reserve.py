@@ -14,6 +14,7 @@ from .._config.caller import Caller
 from .._config.config import Config
 from .._config.errors import LauncherError, SandboxError, describe_failure
 from .._config.limits import Limits
+from .._image.stored import Image
 from .._runsc import cancellation
 from .._runsc.handle import Handle
 from .._runsc.lease import Lease
@@ -43,8 +44,12 @@ _WARM_UP = JobSpec(["/bin/true"], limits=Limits(timeout=5, total_memory_mib=None
 class Replanner:
     """A `Planner` that keeps its plan for as long as the host stays as it was."""
 
-    def __init__(self, config: Config, programs: list[str], caller: Caller, **kind: bool) -> None:
-        self._prepare: Planner = lambda: prepare(config, programs, caller.refreshed(), **kind)
+    def __init__(
+        self, config: Config, programs: list[str], caller: Caller, image: Image | None, **kind: bool
+    ) -> None:
+        self._prepare: Planner = lambda: prepare(
+            config, programs, caller.refreshed(), image=image, **kind
+        )
         self._plan: Plan | None = None
 
     def __call__(self) -> Plan:
@@ -117,7 +122,8 @@ class Reserve:
     def _offer(self, slot: _Slot, planner: Planner, lease: Lease) -> None:
         """Return when this sandbox is used up, or should go unused."""
         handle = lease.handle
-        if not self._start_standby(slot, lease) and not self._queue:
+        # No program of an image's is run unasked.
+        if not (self._start_standby(slot, lease) or self._queue or handle.boot.image):
             execute(lease, _WARM_UP, Captured())
         memory_when_new = handle.meter.memory_bytes()
         for uses_left in reversed(range(self._reuse)):

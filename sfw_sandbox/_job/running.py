@@ -56,7 +56,7 @@ class RunningJob:
         self._is_measuring = False
         self.could_not_start = False
         self.left_files = False
-        self.watchdog = Watchdog(handle.meter, spec)
+        self.watchdog = Watchdog(handle.meter, spec, handle.boot)
         self._inputs = inputs
         self._budget = Budget(spec.limits.max_output, truncates=spec.on_max_output == "truncate")
         self._events = messages.EventDecoder()
@@ -223,7 +223,7 @@ class RunningJob:
 
     def _enforce(self, broken: Verdict) -> None:
         allowed = (self.spec.limits.total_memory_mib or 0) * MIB + self.memory_overrun
-        gently = self.handle.boot.workspace and (
+        gently = self.handle.boot.has_layer and (
             broken.status != "memory" or self.watchdog.memory < allowed
         )
         if not self.cut_short:

@@ -11,6 +11,7 @@ import os
 from .._config.caller import Caller
 from .._config.config import caller_for, checked_config
 from .._config.errors import SandboxError
+from .._config.units import MIB
 from .._explain.hinting import Hints
 from .._runsc import cancellation, runsc
 from .._runsc.lease import Attachment, Lease
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
 
     from .._config.config import Config
+    from .._image.stored import Image
     from .._runsc.boot import RunscProcess
     from .._runsc.handle import Handle
     from .._runsc.plan import BootSpec, Plan
@@ -38,7 +40,9 @@ def prepare(
     waits: bool = False,
     is_supervised: bool = False,
     is_dry_run: bool = False,
+    image: Image | None = None,
 ) -> Plan:
+    """`image` is for one that has no name, such as that of a build's step."""
     if os.path.exists(layout.MARKER) and not os.access(layout.MARKER, os.W_OK):
         raise SandboxError(
             "already inside a sandbox, and gVisor does not nest; run the command directly"
@@ -46,9 +50,13 @@ def prepare(
     config = checked_config(config)
     caller = caller or caller_for(config)
     runtime = runsc.find(caller)
-    plan = Planner(config, caller, is_dry_run).plan(
-        runtime, programs, is_long_lived=is_long_lived, waits=waits, is_supervised=is_supervised
-    )
+    kind = {"is_long_lived": is_long_lived, "waits": waits, "is_supervised": is_supervised}
+    planner = Planner(config, caller, is_dry_run=is_dry_run, **kind)
+    if config.image and not image:
+        from .imagesystem import find_image
+
+        image = find_image(config, is_dry_run=is_dry_run)
+    plan = planner.in_image(runtime, image) if image else planner.on_host(runtime, programs)
     if plan.boot.workspace and (config.continue_ or config.from_id):
         from .._cow import stored
 
@@ -75,6 +83,9 @@ class Source:
                     "cannot measure memory under this runsc, so its limit would not hold; "
                     "run `sfw-sandbox setup --force`, or add -m none"
                 )
+            if plan.boot.has_layer and (plan.job.limits.disk or "disk" not in plan.job.chosen):
+                meter = lease.handle.meter
+                meter.layer_limit = (plan.job.limits.disk or 0) * MIB or meter.room_for_layer()
             for attachment in attachments:
                 attachment.start(lease)
             lease.attachments += attachments
@@ -133,11 +144,16 @@ def _close(attachments: list[Attachment], *, failed: bool) -> None:
 def start_sandbox(boot: BootSpec) -> RunscProcess:
     from .._runsc.boot import RunscProcess  # A warm run does without.
 
-    if not boot.process.is_traced:
-        return RunscProcess(boot)
-    from .._explain.trace import Sink
+    listen = hold = None
+    if boot.process.is_traced:
+        from .._explain.trace import Sink
 
-    return RunscProcess(boot, Sink)
+        listen = Sink
+    if boot.image and boot.image.id:
+        from .._image import stored
+
+        hold = stored.hold(boot.image.stored)
+    return RunscProcess(boot, listen, hold)
 
 
 class Cold(Source):

@@ -52,8 +52,12 @@ def run_task(
     caps: Caps = DEFAULT_CAPS,
     *,
     feed: Iterable[bytes] | None = None,
+    user: str | None = None,
 ) -> Answer:
-    spec = JobSpec(task=task, umask=lease.plan.job.umask, limits=_LIMITS, stop_signal=9)
+    """In an image it has the rights of the `user`, by default the sandbox's."""
+    job = lease.plan.job
+    spec = JobSpec(task=task, umask=job.umask, limits=_LIMITS, stop_signal=9)
+    spec = spec.replace(user=job.user if user is None else user)
     consumer = _Consumer(lambda read: consume(entries.Reader(read, *caps)))
     result = execute(lease.bare(), spec, Io(inputs.Chunks(feed) if feed else None, [consumer]))
     if result.status != "exited":

@@ -41,6 +41,13 @@ def out_of_disk(most: float) -> Verdict:
     return ended_by("disk", f"out of disk: the changes went over {limit}; raise --disk")
 
 
+def too_many_processes(limits: Limits) -> Verdict:
+    limit = limits.max_processes
+    return ended_by(
+        "error", f"too many processes: its users together ran over {limit}; raise --max-processes"
+    )
+
+
 EVICTED = ended_by(
     "memory",
     "out of memory: this job took the sandbox over its limit and was ended; use less, or give a "
@@ -67,6 +74,12 @@ def reported(event: str, number: int, job: JobSpec) -> Verdict:
             "error",
             f"cannot start in {printable(job.workdir)}: {os.strerror(number)}; "
             "choose a directory that exists inside the sandbox, or mount it with --ro",
+        )
+    if event == "no-user":
+        return ended_by(
+            "error",
+            f"the sandbox has no user or group {printable(job.user)}; name one in its /etc/passwd "
+            "and /etc/group, or give a number",
         )
     program = printable(job.argv[0]) if job.argv else "the file task"
     if number == errno.ENOENT:

@@ -8,7 +8,7 @@ import time
 from .._config.result import Verdict
 from .._config.units import MIB
 from .._runsc.meter import Meter
-from .._runsc.plan import JobSpec
+from .._runsc.plan import BootSpec, JobSpec
 from . import verdicts
 
 # Polls come closer together as the room runs out, on the assumption of this many bytes a second.
@@ -20,8 +20,12 @@ _CORES = os.cpu_count() or 1
 class Watchdog:
     """Measures from the moment it is made. Its owner calls `check` when `due` comes."""
 
-    def __init__(self, meter: Meter, spec: JobSpec) -> None:
+    def __init__(self, meter: Meter, spec: JobSpec, boot: BootSpec) -> None:
         self._meter = meter
+        # gVisor counts processes for each user, and an image's root can make any number of users.
+        # Each is a process on the host too, beside a few of runsc's own and some spare ones.
+        allowed = boot.process.limits.max_processes if boot.image else None
+        self._most_on_host = 2 * allowed + 32 if allowed else float("inf")
         self._limits = spec.limits
         # A job may run to make room. The one that keeps a sandbox open lets the others go first.
         self._most_on_disk = max(meter.layer_limit, meter.layer_bytes() + MIB)
@@ -51,6 +55,8 @@ class Watchdog:
             self._cpu_due = now + min(max(left / _CORES, 0.02), 0.5)
             if limits.cpu_time and left < 0:
                 return verdicts.out_of_cpu_time(limits)
+            if self._meter.process_count() > self._most_on_host:
+                return verdicts.too_many_processes(limits)
         return None
 
     def judge_share(self, memory_mib: int, milliseconds: int) -> Verdict | None:

@@ -1,6 +1,6 @@
 """What a sandbox needs in order to use the network that it was given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from .._config.caller import Caller
 from .._config.config import Config, secrets_of
@@ -80,7 +80,7 @@ class Network:
             self._swaps.append(swap)
             self._values[swap.placeholder] = values
 
-    def finish(self) -> None:
+    def finish(self, images_lists: Callable[[], Mapping[str, str] | None]) -> None:
         """After all that reads `trust`, and before its files and the view's mounts are taken."""
         if self._swaps:
             from . import authority
@@ -91,7 +91,7 @@ class Network:
             certificate, key = authority.create(hosts if is_bound else [])
             contents = {"values": self._values, "certificate": certificate, "key": key}
             self._vault = Vault.holding(contents | self.trust.for_servers())
-            self.trust.add_authority(certificate.decode())
+            self.trust.add_authority(certificate.decode(), images_lists())
 
     @property
     def env(self) -> dict[str, str]:

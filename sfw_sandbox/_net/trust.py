@@ -3,9 +3,11 @@
 import os
 import re
 import shutil
+from collections.abc import Mapping
 
 from .._config.caller import Caller
 from .._fs.mounts import NEEDED, Generated
+from .._fs.system import CERTIFICATE_BUNDLES
 from .._fs.view import View
 from .._sys import host
 from .._wire import layout
@@ -16,10 +18,8 @@ _USERS_FILES = (
 )
 # For clients that bring a list of their own. The rest read the system's, or one of these.
 _TOLD = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "DENO_CERT", "AWS_CA_BUNDLE")
-_SYSTEM_BUNDLES = (
-    *("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"),
-    *("/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"),
-)
+# In an image, installing a package can make the system's list anew, without our authority.
+_TOLD_IN_IMAGE = ("CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "CARGO_HTTP_CAINFO")
 _JAVA_STORES = ("/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts")
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----")
 _LARGEST_BUNDLE = 4 << 20
@@ -39,6 +39,7 @@ class Trust:
         self.env: dict[str, str] = {}
         self.files: dict[str, str] = {}
         self.read: list[str] = []
+        self.authority = ""
 
     def pass_variables(self) -> None:
         environ = self._caller.environ
@@ -71,18 +72,23 @@ class Trust:
         return {"trusted": list(self.files.values()), "trusted_directories": list(directories)}
 
     def _system_bundle(self) -> str | None:
-        return next(filter(None, map(self.certificates, _SYSTEM_BUNDLES)), None)
+        return next(filter(None, map(self.certificates, CERTIFICATE_BUNDLES)), None)
 
-    def add_authority(self, certificate: str) -> None:
+    def add_authority(self, certificate: str, images_lists: Mapping[str, str] | None) -> None:
+        """`images_lists` are those of an image, by their paths, and None for the host's system."""
         from .authority import java_store
 
+        self.authority = certificate.strip()
+        images = _CERTIFICATE.findall("".join((images_lists or {}).values()))
+        added = "".join(f"{each}\n" for each in dict.fromkeys(images)) + certificate
         system = self._system_bundle() or f"{layout.PRIVATE}/ca.pem"
-        self.files = {
-            path: text + certificate for path, text in ({system: ""} | self.files).items()
-        }
+        self.files = {path: text + added for path, text in ({system: ""} | self.files).items()}
         usual = self.env.get("SSL_CERT_FILE", system)
         self.env = dict.fromkeys(_TOLD, usual) | self.env
-        for path in _SYSTEM_BUNDLES:
+        if images_lists is not None:
+            self.env = dict.fromkeys(_TOLD_IN_IMAGE, usual) | self.env
+            self.files |= {path: f"{text}\n{certificate}" for path, text in images_lists.items()}
+        for path in CERTIFICATE_BUNDLES:
             self._cover(path, self.files[system].encode())
         if stores := list(filter(self._is_file_inside, self._java_stores())):
             found = _CERTIFICATE.findall(self.files[system] + self.files[usual])

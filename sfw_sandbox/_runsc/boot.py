@@ -8,7 +8,7 @@ import os
 import select
 import time
 
-from .._config.errors import SandboxError, SetupError, describe
+from .._config.errors import SandboxError, SetupError, describe, printable
 from .._fs import state
 from .._fs.mounts import USER
 from .._sys import forking, host, system
@@ -49,13 +49,15 @@ def _is_gofer(pid: int) -> bool:
 class RunscProcess:
     """Owns one sandbox. Making it starts the boot; `ready` waits for that to finish.
 
-    `listen` is given the bundle's directory, in which it must await the events of a trace.
+    `listen` is given the bundle's directory, in which it must await the events of a trace. `hold`
+    keeps its image in the store, and is closed with it.
     """
 
     def __init__(
         self,
         boot: BootSpec,
         listen: Callable[[BootSpec, str], Sink] | None = None,
+        hold: forking.FileLock | None = None,
         *,
         verbose: bool = False,
     ) -> None:
@@ -73,6 +75,8 @@ class RunscProcess:
         self._masks: MaskWatcher | None = None
         # What serves runsc from our side for as long as it runs.
         self._helpers = ExitStack()
+        if hold:
+            self._helpers.callback(hold.close)
         try:
             self._start()
         except BaseException as error:
@@ -95,7 +99,7 @@ class RunscProcess:
         self._channel, inner = forking.private_socket_pair(sockets.SOCK_SEQPACKET)
         log = self._bundle.directory + "/output"
         try:
-            allows_setgid = self._guard_setgid(lambda: self._spawn(words, inner.fileno(), log))
+            allows_setgid = self._guard_modes(lambda: self._spawn(words, inner.fileno(), log))
         finally:
             inner.close()
         setup = spec.worker_setup(self.boot, allows_setgid=allows_setgid)
@@ -109,18 +113,18 @@ class RunscProcess:
             self._masks = MaskWatcher(self.boot, self._bundle.root)
             self._helpers.callback(self._masks.close)
 
-    def _guard_setgid(self, spawn: Callable[[], None]) -> bool:
+    def _guard_modes(self, spawn: Callable[[], None]) -> bool:
         """Call `spawn`, and say whether the worker may let setgid modes through."""
         reaches_host = any(bind.writable for bind in self.boot.binds())
-        if self.boot.guards.has_setgid and reaches_host:
-            from .setgid import SetgidGuard
+        judges_setgid = self.boot.guards.has_setgid and reaches_host
+        if not (judges_setgid or self.boot.image):
+            spawn()
+            return self.boot.guards.has_setgid
+        from .hostfilter import HostFilter
 
-            guard = SetgidGuard()
-            self._helpers.callback(guard.close)
-            if guard.guard(spawn):
-                return True
-        spawn()
-        return self.boot.guards.has_setgid and not reaches_host
+        filters = HostFilter()
+        self._helpers.callback(filters.close)
+        return filters.guard(spawn, judges_setgid=judges_setgid, has_root=bool(self.boot.image))
 
     def _spawn(self, command: list[str], channel: int, log: str) -> None:
         """Start runsc so that it cannot outlive this process.
@@ -145,7 +149,30 @@ class RunscProcess:
             return self._handle
         assert self._channel and self._bundle
         bundle.sweep()
-        waited = [self._channel.fileno(), *([cancel.fd] if cancel else [])]
+        try:
+            word = self._next_word(self._channel, cancel)
+            if word == messages.MOUNT_IMAGE and self.boot.image:
+                self._mount_image(self._bundle.directory, self.boot.image.path)
+                self._channel.send(messages.MOUNT_IMAGE)
+                word = self._next_word(self._channel, cancel)
+            if word == messages.READY:
+                self._handle = self._take_hold(self._channel, self._bundle.directory)
+                return self._handle
+        except (OSError, ValueError):
+            pass
+        raise self._diagnose(self._bundle.directory)
+
+    def _mount_image(self, directory: str, path: str) -> None:
+        from . import imagemount
+
+        if complaint := imagemount.mount(directory, self.id, path, BOOT_SECONDS):
+            raise BootError(
+                f"runsc cannot mount the image ({printable(complaint)})",
+                "remove it with `sfw-sandbox image rm`, and get it again",
+            )
+
+    def _next_word(self, channel: sockets.socket, cancel: system.Flag | None) -> bytes:
+        waited = [channel.fileno(), *([cancel.fd] if cancel else [])]
         if not system.poll(dict.fromkeys(waited, select.POLLIN), self._deadline - time.monotonic()):
             raise BootError(
                 f"the sandbox did not boot within {BOOT_SECONDS:g}s",
@@ -153,13 +180,7 @@ class RunscProcess:
             )
         if cancel and cancel.is_set:
             raise SandboxError("cancelled while the sandbox booted")
-        try:
-            if self._channel.recv(64) == messages.READY:
-                self._handle = self._take_hold(self._channel, self._bundle.directory)
-                return self._handle
-        except (OSError, ValueError):
-            pass
-        raise self._diagnose(self._bundle.directory)
+        return channel.recv(64)
 
     def _diagnose(self, directory: str) -> BootError:
         from . import diagnosis
@@ -212,7 +233,7 @@ class RunscProcess:
         """runsc mounts by path, so look at what it really mounted, in the gofer's own root."""
         for bind in self.boot.binds():
             if bind.origin == USER:
-                mounted = identity(f"/proc/{gofer}/root{bind.destination}")
+                mounted = identity(f"/proc/{gofer}/root{self.boot.stage}{bind.destination}")
                 if (mounted or identity(bind.source)) != self.boot.stamp.identities[bind.source]:
                     return bind.source
         return None

@@ -47,8 +47,12 @@ class Bundle:
             contents[layout.COVER % number] = os.fsencode(text)
         contents[layout.PROGRAM] = program.compiled()
         scratch = spec.scratch(boot)
-        links = {p: t for p, t in boot.root.links.items() if not paths.within_any(p, scratch)}
+        links = (boot.image.worker if boot.image else boot.root).links
+        links = {p: t for p, t in links.items() if not paths.within_any(p, scratch)}
         points = [*command.in_root, boot.home.path, layout.BELOW_HOME]
+        if boot.image:
+            points = [*command.in_root, layout.IMAGE, layout.NEW_ROOT]
+            points += [layout.KEPT_HOME, layout.UPPER_LAYER]
         for directory in {*map(os.path.dirname, (*contents, *links)), *points}:
             os.makedirs(root + directory, 0o755, exist_ok=True)
         for path, content in contents.items():
@@ -56,7 +60,7 @@ class Bundle:
         for path, target in links.items():
             os.symlink(target, root + path)
         self._make_mounts(boot)
-        if boot.workspace:
+        if boot.has_layer:
             os.mkdir(f"{self.directory}/{spec.LAYER}", 0o700)
         for name, text in command.files().items():
             files.write_new(f"{self.directory}/{name}", os.fsencode(text))

@@ -29,7 +29,8 @@ class RunscCommand:
         # The short cuts rest on runsc's internals, so no build newer than those tested gets them.
         is_tested = 0 < (boot.runsc.date or 0) <= NEWEST_TESTED
         self._unshare = unshare_words() if is_tested or boot.process.has_chosen_memory else []
-        cached = [b.source for b in boot.binds() if b.is_cached and self._unshare and is_tested]
+        binds = boot.image.workers_mounts if boot.image else boot.binds()
+        cached = [b.source for b in binds if b.is_cached and self._unshare and is_tested]
         self.in_root = list(filter(_can_be_in_root, cached))
         self._shown_mib = boot.process.limits.total_memory_mib if self._unshare else None
 
@@ -69,6 +70,8 @@ class RunscCommand:
         ]
         if self._boot.network.has_proxy:
             options.append("--net-raw")  # Only a raw socket can set a rule. No job may open one.
+        if self._boot.allows_suid:
+            options.append("--allow-suid")
         if self._boot.process.is_traced:
             options.append(f"--pod-init-config={TRACE_SETTINGS}")
         if "gofer-network-namespace" in self._boot.runsc.flags:

@@ -22,8 +22,11 @@ for source, place in zip(names, names):
 
 
 class Gofer:
-    def __init__(self, pid: int, python: str) -> None:
+    """`stage` comes before each place in the gofer's own root."""
+
+    def __init__(self, pid: int, python: str, stage: str) -> None:
         self._process = f"/proc/{pid}"
+        self._stage = stage
         self._python = python
 
     def status(self, place: str) -> os.stat_result | None:
@@ -32,13 +35,13 @@ class Gofer:
         Raises PermissionError if a directory on the way is closed.
         """
         try:
-            return os.lstat(f"{self._process}/root{place}")
+            return os.lstat(f"{self._process}/root{self._stage}{place}")
         except (FileNotFoundError, NotADirectoryError):
             return None
 
     def mount(self, sources: dict[str, str]) -> None:
         """Bind each source, a path in the sandbox's root, read-only on its place."""
-        words = [path for place, source in sources.items() for path in (source, place)]
+        words = [path for at, source in sources.items() for path in (source, self._stage + at)]
         opened = []
         try:
             for name in ("ns/user", "ns/mnt", "root"):

@@ -90,7 +90,7 @@ class MaskWatcher:
             raise self._task.error
         handle.gate = [self._lookout.tripwire.fd, self._busy.fd]
         self._handle, self._sentry = handle, sentry
-        self._gofer = Gofer(gofer, self._boot.process.python)
+        self._gofer = Gofer(gofer, self._boot.process.python, self._boot.stage)
         self._brakes = Brakes(sentry)
         self._lookout.tripwire.signal_on_event(sentry, signal.SIGSTOP)
         self._add(self._arrivals)

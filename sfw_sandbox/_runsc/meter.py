@@ -67,7 +67,7 @@ class Meter:
         return os.fstat(backing).st_blocks * 512 + (resident - shared) * _PAGE
 
     def layer_bytes(self) -> int:
-        """What jobs keep in the workspace."""
+        """What jobs keep in the workspace, and in an image's root."""
         used = sum(os.fstat(fd).st_blocks * 512 for fd in self.memory_files[2:])
         return max(0, used - self.delivered_bytes)
 
@@ -100,6 +100,10 @@ class Meter:
             self._cpu_of_ended += sum(s for pid, s in self._cpu.items() if pid not in current)
             self._cpu = current
             return self._cpu_of_ended + sum(current.values())
+
+    def process_count(self) -> int:
+        """When they were last looked for."""
+        return len(self._last)
 
     def processes(self) -> list[int]:
         with self._lock:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from .._config.errors import SandboxError
 from .._config.limits import Limits
 from .._config.value import Value
 from .._fs import guards
@@ -84,6 +85,35 @@ class HostRoot(Root):
         return found
 
 
+class ImageRoot(Root):
+    """An image, under a writable layer. Its links and generated files are made in that layer."""
+
+    name: str = ""
+    # Empty for a root that is not in the store.
+    id: str = ""
+    # Its EROFS file in the store, and the one to boot, whose owners may be exchanged.
+    stored: str = ""
+    path: str = ""
+    entrypoint: Sequence[str] = ()
+    command: Sequence[str] = ()
+    workdir: str = "/"
+    # Whether `/tmp` has a layer of its own, of the size that the user chose.
+    limits_tmp: bool = False
+    # The certificate of this sandbox's authority, which no commit may keep.
+    authority: str = ""
+    # What the worker boots on.
+    worker: HostRoot = HostRoot()
+    workers_mounts: list[Bind] = []
+
+    def staged_files(self) -> list[str]:
+        return [path for path in self.generated if not paths.within(path, layout.PRIVATE)]
+
+    def contents(self) -> dict[str, bytes]:
+        found = super().contents()
+        staged = {layout.STAGED_FILES + path: found.pop(path) for path in self.staged_files()}
+        return found | staged | self.worker.contents()
+
+
 class Workspace(Value):
     """A directory that is copy-on-write, and with it a worktree's git directory."""
 
@@ -156,7 +186,7 @@ class ProcessSpec(Value):
     """The worker, and what every job inherits from it."""
 
     python: str
-    # The ids that jobs have, and that the caller's files show.
+    # The ids that the caller's files show. Jobs have them too, unless they name an image's user.
     user: tuple[int, int]
     # Only those that gVisor enforces, and the total memory, which it shows as the machine's.
     limits: Limits
@@ -207,6 +237,25 @@ class BootSpec(Value):
     stamp: Stamp = Stamp()
     home: Home = Home()
 
+    @property
+    def image(self) -> ImageRoot | None:
+        return self.root if isinstance(self.root, ImageRoot) else None
+
+    @property
+    def stage(self) -> str:
+        """What comes before each mount's destination in runsc's own view."""
+        return layout.STAGE if self.image else ""
+
+    @property
+    def allows_suid(self) -> bool:
+        """Whether an image's `sudo` and `su` can make another user root."""
+        return bool(self.image) and "allow-suid" in self.runsc.flags
+
+    @property
+    def has_layer(self) -> bool:
+        """Whether jobs write to a layer on disk."""
+        return bool(self.workspace or self.image)
+
     def binds(self) -> list[Bind]:
         return [mount for mount in self.mounts if isinstance(mount, Bind)]
 
@@ -232,6 +281,8 @@ class BootSpec(Value):
     def scratch_above(self, tree: str) -> list[str]:
         """The directories that `..` leads to, and that can be written but are not the host's."""
         above, view = paths.ancestors(tree), self.view()
+        if self.image:
+            return [path for path in (*above, "/") if not view.bind_over(path)]
         found = [path for path in above[:1] if path in layout.SHARED_SCRATCH]
         return [p for p in (*found, *filter(self.home.is_open, above)) if not view.bind_over(p)]
 
@@ -277,6 +328,8 @@ class JobSpec(Value):
     # An interpreter that stays for a later job, and what such a job tells it. See standby.py.
     is_standby: bool = False
     handover: bytes = b""
+    # In an image: `USER[:GROUP]`, by names or numbers. Empty is root.
+    user: str = ""
     # The names of the limits and of the fields above that the user chose.
     chosen: Sequence[str] = ()
 
@@ -331,6 +384,14 @@ class Plan(Value):
     guards_locks: bool = False
     # A long-lived sandbox ends when nothing has run in it for this many seconds.
     idle_timeout: float | None = None
+
+    def main_command(self, argv: Sequence[str]) -> list[str]:
+        """That of a sandbox's one job, which an image's entry point and command have a say in."""
+        if image := self.boot.image:
+            argv = [*image.entrypoint, *(argv or image.command)]
+            if not argv:
+                raise SandboxError(f"the image {image.name} has no command; name one after --")
+        return list(argv)
 
     @property
     def placeholders(self) -> dict[str, str]:

@@ -7,6 +7,9 @@ A filter cannot tell a file from a directory, whose setgid bit is harmless and w
 `cp -a` keep. So in a setgid project that one bit is let through, and a second filter, on runsc
 itself, has the host judge each such call.
 
+Root in an image needs set-id modes in its own layer. There the filter on runsc refuses them
+instead, since that one sees only the calls that reach the host's files.
+
 The OCI spec's own seccomp section will not do: runsc can only answer EPERM there, and C libraries
 fall back from `clone3`, whose flags no filter can read, only on ENOSYS.
 """
@@ -26,8 +29,6 @@ _CREATES = os.O_CREAT | (os.O_TMPFILE & ~os.O_DIRECTORY)
 
 # A call is refused when each listed argument has one of the listed bits.
 _REFUSED = {
-    "clone": {0: _NEW_USER},
-    "unshare": {0: _NEW_USER},
     "chmod": {1: _SET_ID},
     "fchmod": {1: _SET_ID},
     "fchmodat": {2: _SET_ID},
@@ -59,9 +60,13 @@ _LGETXATTR_MENDED = 20241021
 # then goes wrong at random. Told that the flag is unknown, as on NFS, programs do without it.
 _RENAMEAT2, _NO_REPLACE = {"x86_64": 316, "aarch64": 276}, {4: 1}
 _NO_REPLACE_MENDED = 20250611
+# chown and its kin; and kill, tkill, tgkill and the two that queue a signal.
+_CHOWN = {"x86_64": (92, 93, 94, 260), "aarch64": (54, 55)}
+_KILL = {"x86_64": (62, 200, 234, 129, 297), "aarch64": (129, 130, 131, 138, 240)}
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _FAIL, _ASK = 0x7FFF0000, 0x00050000, 0x7FC00000
 _SECCOMP = {"x86_64": 317, "aarch64": 277}
+_PRETEND = _FAIL | 0
 NEW_LISTENER = 8
 _NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16
 
@@ -98,26 +103,66 @@ def _assemble(rules: list[bytes]) -> bytes:
     return b"".join([*steps, *rules, _step(_RETURN, _ALLOW)])
 
 
-def program(runsc_date: int | None, *, allows_setgid: bool, has_overlay: bool) -> bytes:
+def _for_any_root(runsc_date: int | None, *, has_overlay: bool) -> list[bytes]:
     rules = [step for number in _ABSENT for step in _rule(number, {}, _FAIL | errno.ENOSYS)]
     if runsc_date and runsc_date < _LGETXATTR_MENDED:
         rules += _rule(_LGETXATTR[_machine()], {}, _FAIL | errno.ENOTSUP)
     if has_overlay and runsc_date and runsc_date < _NO_REPLACE_MENDED:
         rules += _rule(_RENAMEAT2[_machine()], _NO_REPLACE, _FAIL | errno.EINVAL)
-    for name, number in _NUMBERS[_machine()][1].items():
+    for name in ("clone", "unshare"):
+        rules += _rule(_NUMBERS[_machine()][1][name], {0: _NEW_USER}, _FAIL | errno.EPERM)
+    return rules
+
+
+def _with_modes() -> list[tuple[str, int]]:
+    return [(name, number) for name, number in _NUMBERS[_machine()][1].items() if name in _REFUSED]
+
+
+def _against_set_id(*, allows_setgid: bool) -> list[bytes]:
+    rules = []
+    for name, number in _with_modes():
         arguments = _REFUSED[name]
         if allows_setgid and "chmod" in name:
             arguments = dict.fromkeys(arguments, _SET_UID)
         rules += _rule(number, arguments, _FAIL | errno.EPERM)
+    return rules
+
+
+def program(runsc_date: int | None, *, allows_setgid: bool, has_overlay: bool) -> bytes:
+    rules = _for_any_root(runsc_date, has_overlay=has_overlay)
+    return _assemble(rules + _against_set_id(allows_setgid=allows_setgid))
+
+
+def program_for_image(runsc_date: int | None) -> bytes:
+    """As on Linux, a signal for process 1 does nothing. gVisor would deliver root's."""
+    rules = _for_any_root(runsc_date, has_overlay=True)
+    for number in _KILL[_machine()]:
+        checks = [_step(_LOAD, _ARGUMENTS_AT), _step(_IF_EQUAL, 1, 0, 1)]
+        checks += [_step(_RETURN, _PRETEND), _step(_RETURN, _ALLOW)]
+        rules += [_step(_IF_EQUAL, number, 0, len(checks)), *checks]
     return _assemble(rules)
 
 
-def program_for_runsc() -> tuple[int, bytes]:
-    """The number of the call that installs a filter, and one that asks about each setgid mode."""
+def call_number() -> int:
+    """That of the call which installs a filter."""
+    return _SECCOMP[_machine()]
+
+
+def program_that_asks() -> bytes:
+    """For runsc: the host is asked about each setgid mode."""
     # A process can have one listener. Told that the kernel has none, runsc does without its own.
-    rules = _rule(_SECCOMP[_machine()], {1: NEW_LISTENER}, _FAIL | errno.EINVAL)
-    for name, number in _NUMBERS[_machine()][1].items():
+    rules = _rule(call_number(), {1: NEW_LISTENER}, _FAIL | errno.EINVAL)
+    for name, number in _with_modes():
         if "chmod" in name:
             action = _ASK if name == "fchmod" else _FAIL | errno.EPERM
             rules += _rule(number, dict.fromkeys(_REFUSED[name], _SET_GID), action)
-    return _SECCOMP[_machine()], _assemble(rules)
+    return _assemble(rules)
+
+
+def program_against_root(*, allows_setgid: bool) -> bytes:
+    """For runsc: no file of the host's gets a set-id mode, and each keeps its owner.
+
+    A change of owner seems to work, or `tar -x` and `cp -a` would fail for root in a mount.
+    """
+    rules = [step for number in _CHOWN[_machine()] for step in _rule(number, {}, _PRETEND)]
+    return _assemble(rules + _against_set_id(allows_setgid=allows_setgid))

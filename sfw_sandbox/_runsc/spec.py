@@ -14,10 +14,10 @@ from . import program, seccomp
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Mapping, Sequence
     from typing import Any
 
-    from .._wire.shapes import HomeSetup, Setup
+    from .._wire.shapes import HomeSetup, ImageSetup, Setup
     from .command import RunscCommand
     from .plan import BootSpec
 
@@ -33,11 +33,19 @@ _NAMING_CAPABILITIES = ("NET_ADMIN", "NET_RAW", "NET_BIND_SERVICE")
 _MORE_CAPABILITIES = {"CHOWN": 0, "DAC_OVERRIDE": 1, "FOWNER": 3, "SYS_PTRACE": 19}
 _MORE_CAPABILITIES |= {"SYS_ADMIN": 21, "MKNOD": 27}
 _MOUNTING_CAPABILITIES = {"SYS_ADMIN": _MORE_CAPABILITIES["SYS_ADMIN"]}
+# Root in an image has Docker's, less NET_RAW, MKNOD and SETFCAP, which could reach the host.
+_ROOTS_CAPABILITIES = {"CHOWN": 0, "DAC_OVERRIDE": 1, "FOWNER": 3, "FSETID": 4, "KILL": 5}
+_ROOTS_CAPABILITIES |= {"SETGID": 6, "SETUID": 7, "SETPCAP": 8, "NET_BIND_SERVICE": 10}
+_ROOTS_CAPABILITIES |= {"SYS_CHROOT": 18, "AUDIT_WRITE": 29}
+# For unlinking the worker's process from the host's Python. The worker drops this as well.
+_LEAVING_CAPABILITIES = ("SYS_RESOURCE",)
 # The first build that was seen to send SIGWINCH itself. A second one does less harm than none.
 _SIGNALS_RESIZE_FROM = 20260817
 
 
 def _capabilities(boot: BootSpec) -> dict[str, int]:
+    if boot.image:
+        return _ROOTS_CAPABILITIES | _MORE_CAPABILITIES
     return _CAPABILITIES | (
         _MORE_CAPABILITIES
         if boot.process.is_long_lived or boot.workspace or boot.guards.covers
@@ -59,17 +67,22 @@ def _rlimits(boot: BootSpec) -> dict[str, int]:
     limits = boot.process.limits
     values = {
         "AS": limits.memory_mib and limits.memory_mib * MIB,
-        # A workspace has a limit of its own, but this is the only one that a writable mount has.
-        "FSIZE": limits.tmp_mib * MIB * bool(not boot.workspace or boot.view().writable_mounts()),
+        # A layer has a limit of its own, but this is the only one that a writable mount has.
+        "FSIZE": limits.tmp_mib * MIB * bool(not boot.has_layer or boot.view().writable_mounts()),
         "NOFILE": limits.max_open_files or min(limit_rules.host_open_files(), 1 << 20),
         "NPROC": limits.max_processes and limits.max_processes + boot.own_tasks,
     }
     return {"CORE": 0} | {name: value for name, value in values.items() if value}
 
 
+def first_mounts(boot: BootSpec) -> list[Scratch]:
+    """An image has its own `/tmp`, since its builds and commits keep files there."""
+    return [mount for mount in FIRST_MOUNTS if not (boot.image and mount.destination == "/tmp")]
+
+
 def scratch(boot: BootSpec) -> list[str]:
     """Every tmpfs."""
-    return [m.destination for m in (*FIRST_MOUNTS, *boot.mounts) if isinstance(m, Scratch)]
+    return [m.destination for m in (*first_mounts(boot), *boot.mounts) if isinstance(m, Scratch)]
 
 
 def _closed_directories(boot: BootSpec) -> list[str]:
@@ -81,7 +94,7 @@ def _closed_directories(boot: BootSpec) -> list[str]:
     return sorted(
         {
             directory
-            for path in boot.removable_trees()
+            for path in (() if boot.image else boot.removable_trees())
             for directory in paths.ancestors(path)
             if paths.within_any(directory, tops) and not boot.home.is_open(directory)
             if view.covering(directory) in (None, view.mounts.get(layout.VAR_TMP))
@@ -101,20 +114,27 @@ def oci_spec(
     boot: BootSpec, directory: str, sandbox_id: str, command: RunscCommand
 ) -> dict[str, Any]:
     own, size = own_paths(boot), boot.process.limits.tmp_mib * MIB
+    unstaged = (*first_mounts(boot), *(boot.image.workers_mounts if boot.image else ()))
     mounts = [
-        {"destination": place, **mount.oci(f"{directory}/root{own.get(place)}", size)}
-        for mount in (*FIRST_MOUNTS, *boot.mounts)
-        if (place := mount.destination) not in command.in_root
+        {"destination": place, **mount.oci(f"{directory}/root{own.get(mount.destination)}", size)}
+        for stage, listed in (("", unstaged), (boot.stage, boot.mounts))
+        for mount in listed
+        if (place := stage + mount.destination) not in command.in_root
     ]
+    if boot.image:
+        erofs = {"type": "erofs", "source": boot.image.path, "options": ["ro"]}
+        mounts.append({"destination": layout.IMAGE, **erofs})
     hints = {}
-    if boot.workspace:
+    if boot.has_layer:
         # With these hints, a bind becomes a tmpfs whose pages lie in a file in its source.
         source = f"{directory}/{LAYER}"
-        mounts.append({"destination": layout.UPPER_LAYER, "type": "bind", "source": source})
+        place = boot.stage + layout.UPPER_LAYER
+        mounts.append({"destination": place, "type": "bind", "source": source})
         hints = {"source": source, "type": "tmpfs", "share": "container"}
     mapping = _MORE_CAPABILITIES if boot.process.user == (0, 0) else _MAPPING_CAPABILITIES
     naming = _NAMING_CAPABILITIES if boot.network.has_proxy else ()
-    names = dict.fromkeys((*_capabilities(boot), *mapping, *naming))
+    leaving = _LEAVING_CAPABILITIES if boot.image else ()
+    names = dict.fromkeys((*_capabilities(boot), *mapping, *naming, *leaving))
     capabilities = [f"CAP_{name}" for name in names]
     rlimits = {name: max(n, _floors(boot).get(name, 0)) for name, n in _rlimits(boot).items()}
     # No user namespace: runsc makes its own, whereas one named here would need `newuidmap`.
@@ -131,6 +151,8 @@ def oci_spec(
         variables.append(
             f"LD_LIBRARY_PATH={os.path.dirname(os.path.dirname(boot.process.python))}/lib"
         )
+    # Under that name, root's `pkill python` misses the worker.
+    python = layout.INIT if boot.image else boot.process.python
     return {
         "ociVersion": "1.0.2",
         "hostname": "sandbox",
@@ -138,11 +160,11 @@ def oci_spec(
         "root": {"path": f"{directory}/root", "readonly": True},
         "mounts": mounts,
         "process": {
-            "args": [boot.process.python, "-ISB", "-X", "utf8", "-c", program.START],
+            "args": [python, "-ISB", "-X", "utf8", "-c", program.START],
             "env": variables,
             "cwd": "/",
             "user": {"uid": 0, "gid": 0},
-            "noNewPrivileges": True,
+            "noNewPrivileges": not boot.allows_suid,
             # The worker's alone: it empties the bounding set before it starts a job.
             "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), capabilities),
             "rlimits": [{"type": f"RLIMIT_{k}", "soft": n, "hard": n} for k, n in rlimits.items()],
@@ -161,10 +183,11 @@ def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
     return {
         "user": boot.process.user,
         "capabilities": list((_capabilities(boot) | _pinning_capabilities(boot)).values()),
+        "image": _image(boot),
         "home": _home(boot),
-        "filter": seccomp.program(
-            boot.runsc.date, allows_setgid=allows_setgid, has_overlay=bool(cow)
-        ),
+        "filter": seccomp.program_for_image(boot.runsc.date)
+        if boot.image
+        else seccomp.program(boot.runsc.date, allows_setgid=allows_setgid, has_overlay=bool(cow)),
         "rlimits": {
             getattr(resource, f"RLIMIT_{name}"): rlimits[name]
             for name, floor in _floors(boot).items()
@@ -173,10 +196,14 @@ def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
         "links": {
             os.fsencode(path): os.fsencode(target)
             for path, target in boot.root.links.items()
-            if paths.within_any(path, [*tmpfs, boot.home.path]) and path not in boot.home.unlinked
+            if paths.within_any(path, _filled_anew(boot)) and path not in boot.home.unlinked
         },
         "copies": {os.fsencode(to): os.fsencode(of) for to, of in boot.root.scratch_copies.items()},
-        "home_files": {os.fsencode(p): os.fsencode(t) for p, t in boot.root.home_files.items()},
+        "home_files": {
+            os.fsencode(path): os.fsencode(text)
+            for path, text in boot.root.home_files.items()
+            if paths.within_any(path, _filled_anew(boot))
+        },
         "mounts": [os.fsencode(m.destination) for m in boot.mounts if not isinstance(m, Scratch)],
         "scratch": [os.fsencode(path) for path in tmpfs],
         "closed": [os.fsencode(path) for path in _closed_directories(boot)],
@@ -194,19 +221,54 @@ def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
     }
 
 
+def _has_kept_home(boot: BootSpec) -> bool:
+    return any(mount.destination == layout.KEPT_HOME for mount in boot.mounts)
+
+
+def _filled_anew(boot: BootSpec) -> list[str]:
+    """Where the worker puts our links and files after each wipe. An image's root gets them once."""
+    return [*scratch(boot), *([boot.home.path] if not boot.image or _has_kept_home(boot) else ())]
+
+
+def _image(boot: BootSpec) -> ImageSetup | None:
+    if not (image := boot.image):
+        return None
+
+    def in_root(entries: Mapping[str, str]) -> dict[bytes, bytes]:
+        return {
+            os.fsencode(path): os.fsencode(text)
+            for path, text in entries.items()
+            if not paths.within_any(path, _filled_anew(boot))
+        }
+
+    view = boot.view()
+    places = [place for place in view.mounts if not view.above(place)]
+    places += [layout.UPPER_LAYER] if boot.workspace else []
+    return {
+        "places": list(map(os.fsencode, places)),
+        "files": list(map(os.fsencode, image.staged_files())),
+        "texts": in_root(image.home_files),
+        "links": in_root(image.links),
+        "workdir": os.fsencode(image.workdir),
+        "tmp_size": boot.process.limits.tmp_mib * MIB * image.limits_tmp,
+        "capabilities": list(_ROOTS_CAPABILITIES.values()),
+        "allows_suid": boot.allows_suid,
+    }
+
+
 def _home(boot: BootSpec) -> HomeSetup:
     home, view = boot.home, boot.view()
 
     def with_sources(places: Sequence[str]) -> dict[bytes, bytes]:
         return {os.fsencode(place): os.fsencode(home.real(place)) for place in places}
 
-    is_kept = layout.KEPT_HOME in view.mounts
+    is_kept = _has_kept_home(boot)
     # What leads to a mount can be written only where it lies in scratch.
     fixed = [path for path in home.carried if home.real(path) in view.mounts]
     fixed += [path for path in home.carried if not paths.within_any(path, scratch(boot))]
     return {
         "path": os.fsencode(home.path),
-        "kind": "named" if home.is_named else "kept" if is_kept else "scratch",
+        "kind": "kept" if is_kept else "named" if home.is_named or boot.image else "scratch",
         "size": boot.process.limits.tmp_mib * MIB,
         "carried": with_sources(home.carried),
         "fixed": list(map(os.fsencode, fixed)),

@@ -22,7 +22,13 @@ def find_user(spec: bytes, passwd: bytes, group: bytes) -> tuple[int, int, list[
     else:
         more = [int(row[2]) for row in groups if name and name in row[3].split(b",")]
     is_usable = home.startswith(b"/") and b"\0" not in home
-    return uid, gid, [*dict.fromkeys([gid, *more])][:_MOST_GROUPS], home if is_usable else b"/", name
+    return (
+        uid,
+        gid,
+        [*dict.fromkeys([gid, *more])][:_MOST_GROUPS],
+        home if is_usable else b"/",
+        name,
+    )
 
 
 def _is_id(field: bytes) -> bool:

@@ -16,10 +16,11 @@ REMOVED, REPLACED = "w", "o"  # In an upper layer: a deletion, and a directory m
 # A file as runs, each the lengths of a hole and of data, then that data. It is read as a FILE.
 SPARSE = "p"
 HARD_LINK = "h"  # The content is the name under which the same file was sent before.
+OWNER = "U"  # Of the next entry: the size is the user's id, and the time the group's.
 FAILURE = "e"  # The mode is an errno.
 TOTAL = "t"  # Sent ahead: the size is that of all files, and the time is their number.
 END = "z"
-_KINDS = (FILE, DIRECTORY, LINK, SPECIAL, UNREAD, REMOVED, REPLACED, SPARSE, HARD_LINK)
+_KINDS = (FILE, DIRECTORY, LINK, SPECIAL, UNREAD, REMOVED, REPLACED, SPARSE, HARD_LINK, OWNER)
 _MARKS = (FAILURE, TOTAL, END)
 
 MAX_DEPTH = 200

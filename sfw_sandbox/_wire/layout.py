@@ -18,6 +18,11 @@ OUR_MARK = "# From sfw-sandbox, which rewrites this file for as long as this lin
 VAR_TMP = "/var/tmp"
 SHARED_SCRATCH = ("/tmp", "/dev/shm", VAR_TMP)
 UPPER_LAYER = PRIVATE + "/layer"
+# Only in the root that the worker leaves when it moves into an image: its program's name, the
+# image, the new root, and the mounts and files for that, each at its path below these.
+INIT, IMAGE, NEW_ROOT, STAGE, STAGED_FILES = "/sandbox-init", "/.image", "/.root", "/.at", "/.files"
+# These tell of one sandbox's network, so no image takes them from it.
+NETWORK_FILES = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
 PROXY_PORT = 61080
 RESOLVER = "127.0.0.53"
 # The worker dials from here, so that its own connections are not led back to it.

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 READY = b"ready"
+# The worker asks for this before it is ready, and the host answers with the same.
+MOUNT_IMAGE = b"mount-image"
 JOB = b"job"
 ACCEPT = b"accept"
 DIAL = b"dial"
@@ -48,6 +50,7 @@ _EVENTS = {
     "exited": (5, 5),  # wait status; 1 if the watched directory holds something
     "no-program": (5,),  # errno
     "no-directory": (5,),  # errno
+    "no-user": (5,),  # errno
 }
 
 

@@ -51,7 +51,7 @@ class Packer:
             except OSError as error:
                 entry = failure(entry.name, error.errno)
             if entry.kind == entries.FILE:
-                yield from _with_content(entry, fd)
+                yield from with_content(entry, fd)
             else:
                 yield entry.encode() + (target if entry.kind == entries.LINK else b"")
         yield Entry(entries.END).encode()
@@ -101,7 +101,7 @@ def failure(name: bytes, code: int | None) -> Entry:
     return Entry(entries.FAILURE, name, code or errno.EIO)
 
 
-def _with_content(entry: Entry, fd: int) -> "Iterator[bytes]":
+def with_content(entry: Entry, fd: int) -> "Iterator[bytes]":
     try:
         first = posix.read(fd, _CHUNK)
         if len(first) < _CHUNK and not posix.read(fd, 1):

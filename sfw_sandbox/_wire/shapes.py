@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict
 class HomeSetup(TypedDict):
     """See `Home` in _fs/home.py. Each place comes with the path that is mounted there.
 
-    `fixed` are those of `carried` that no job can change.
+    `fixed` are those of `carried` that no job can change. An image's own home counts as named.
     """
 
     path: bytes
@@ -19,11 +19,28 @@ class HomeSetup(TypedDict):
     programs: dict[bytes, bytes]
 
 
+class ImageSetup(TypedDict):
+    """places: the outermost mounts. files, texts, links: ours, to be made in the image's layer.
+
+    capabilities: root's. tmp_size: 0 unless `/tmp` is to have a limit of its own.
+    """
+
+    places: list[bytes]
+    files: list[bytes]
+    texts: dict[bytes, bytes]
+    links: dict[bytes, bytes]
+    workdir: bytes
+    tmp_size: int
+    capabilities: list[int]
+    allows_suid: bool
+
+
 class Setup(TypedDict):
     """The channel's first packet."""
 
     user: tuple[int, int]
     capabilities: list[int]
+    image: ImageSetup | None
     home: HomeSetup
     filter: bytes
     rlimits: dict[int, int]
@@ -53,6 +70,7 @@ class Order(TypedDict):
     env: dict[bytes, bytes]
     workdir: bytes
     umask: int
+    user: bytes
     is_only_job: bool
     task: Sequence[Any]
     directories: list[bytes]

@@ -10,7 +10,7 @@ import posix
 from .._wire import libc
 
 _CLONE_NEWUSER = 0x10000000
-_WORKER, _NOBODY = 65533, 65534
+_WORKER, _NOBODY, _LARGEST_ID = 65533, 65534, 2**32 - 2
 _WRITE_MAPS = 'read _; printf %s "$0" >/proc/1/uid_map; printf %s "$1" >/proc/1/gid_map'
 
 
@@ -18,8 +18,8 @@ def _worker_id(uid: int) -> int:
     return _WORKER - 1 if uid == _WORKER else _WORKER
 
 
-def become_worker() -> None:
-    uid = posix.geteuid()
+def become_worker(effective: int | None = None) -> None:
+    uid = posix.geteuid() if effective is None else effective
     posix.setresuid(_worker_id(uid), uid, _worker_id(uid))
 
 
@@ -39,13 +39,42 @@ def take(uid: int, gid: int) -> None:
     argv = ["sh", "-c", _WRITE_MAPS, _map(uid, {_worker_id(uid): _WORKER}), _map(gid, {})]
     actions = [(posix.POSIX_SPAWN_DUP2, entered, 0)]
     child = posix.posix_spawn("/bin/sh", argv, {}, file_actions=actions)
+    _enter_namespace(child, (tell, entered), uid, gid)
+
+
+def _enter_namespace(child: int, pipe: tuple[int, int], uid: int, gid: int) -> None:
+    """The `child` writes the maps when the `pipe` closes."""
     libc.call("unshare", _CLONE_NEWUSER)
-    posix.close(tell)
-    posix.close(entered)
+    for end in pipe:
+        posix.close(end)
     posix.waitpid(child, 0)
     # Both calls fail for an id that is not mapped.
     posix.setresgid(gid, gid, gid)
     posix.setresuid(uid, uid, uid)
+
+
+def exchange_with_root(uid: int, gid: int) -> None:
+    """For an image whose user is not root. All other ids keep their numbers.
+
+    The image has its owners exchanged in the same way, so that each looks as it should.
+    """
+    if (uid, gid) == (0, 0):
+        return
+    entered, tell = posix.pipe()
+    if not (child := posix.fork()):
+        try:
+            posix.close(tell)
+            posix.read(entered, 1)
+            for name, own in (("uid", uid), ("gid", gid)):
+                posix.write(posix.open(f"/proc/1/{name}_map", posix.O_WRONLY), _exchanged(own))
+        finally:
+            posix._exit(0)
+    _enter_namespace(child, (tell, entered), uid, gid)
+
+
+def _exchanged(own: int) -> bytes:
+    ranges = {(0, own, 1), (own, 0, 1), (1, 1, own - 1), (own + 1, own + 1, _LARGEST_ID - own)}
+    return b"".join(b"%d %d %d\n" % each for each in sorted(ranges) if each[2] > 0)
 
 
 def _map(own: int, more: dict[int, int]) -> str:

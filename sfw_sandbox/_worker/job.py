@@ -12,6 +12,8 @@ from .streams import Streams
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._wire.shapes import Order, Setup
+    from .accounts import Account
+    from .image import Image
     from .standby import Standby
     from .terminal import Terminal
     from .usage import MemoryHistory
@@ -23,6 +25,7 @@ class Context:
 
     def __init__(self, setup: "Setup") -> None:
         self.setup = setup
+        self.image: Image | None = None
         self.wiper: Wiper | None = None
         self.jobs: list[Job] = []
         self.standby: Standby | None = None
@@ -43,6 +46,7 @@ class Job:
         self._orders = messages.OrderDecoder()
         self._members: members.Everyone | members.Some = members.Everyone()
         self._tag: str | None = None
+        self._account: Account | None = None
         self._terminal: Terminal | None = None
         self._watched: bytes | None = None
         self._status: int | None = None
@@ -87,9 +91,17 @@ class Job:
         elif context.standby:
             self._members = members.all_but(context.standby.pid)
         self._watched = order["watch"]
+        if image := context.setup["image"]:
+            from .accounts import Account
+
+            try:
+                self._account = Account(order["user"], image["capabilities"])
+            except LookupError:
+                self._finish("no-user", errno.ENOENT)
+                return
         try:
             posix.umask(order["umask"])
-            _enter(order["directories"], order["files"], order["workdir"])
+            _enter(order, self._account)
         except OSError as error:
             self._finish("no-directory", error.errno or errno.EIO)
             return
@@ -112,13 +124,17 @@ class Job:
         from .tasks import TIDY, start
 
         self._is_tidy = order["task"][0] in TIDY
-        return start(order["task"], self._streams.connect(order, None))
+        streams, image = self._streams.connect(order, None), self._context.image
+        return start(order["task"], streams, self._account, image.uppers if image else [])
 
     def _start_command(self, order: "Order") -> int:
         keyboard = None
         if order["terminal"]:
             keyboard = self._open_terminal(*order["terminal"], order["is_only_job"])
         streams = self._streams.connect(order, self._terminal)
+        if self._account and not self._account.is_workers:
+            for fd in self._streams.made:  # Or it could not open /dev/stdout.
+                self._account.give(fd)
         if order["handover"] and self._context.standby:
             return self._hand_over(self._context.standby, order["handover"], streams)
         if order["is_standby"]:
@@ -156,7 +172,7 @@ class Job:
         return pid
 
     def _spawn(self, order: "Order", streams: dict[int, int], keyboard: int | None) -> int:
-        command = spawn.Program(order["argv"], order["env"], streams)
+        command = spawn.Program(order, streams, self._account)
         rlimits = self._context.setup["rlimits"] | order["rlimits"]
         spawn.set_stack_size(order["stack"])
         if self._terminal and keyboard is not None:
@@ -164,7 +180,7 @@ class Job:
                 return command.fork(self._terminal.attach, rlimits)
             finally:
                 self._terminal.connect(keyboard)
-        if rlimits:
+        if rlimits or (self._account and not self._account.is_workers):
             return command.fork(lambda: posix.setpgid(0, 0), rlimits)
         return command.spawn()
 
@@ -259,13 +275,16 @@ class Job:
             return  # The host has gone, which `_receive` will notice.
 
 
-def _enter(directories: list[bytes], files: dict[bytes, bytes], workdir: bytes) -> None:
-    for directory in directories:
+def _enter(order: "Order", account: "Account | None") -> None:
+    for directory in order["directories"]:
         posix.mkdir(directory, 0o700)
-    for path, content in files.items():
+    for path, content in order["files"].items():
         with open(path, "xb") as file:
             file.write(content)
-    posix.chdir(workdir)
+    if account and not account.is_workers:
+        for path in (*order["files"], *reversed(order["directories"])):
+            account.give(path)
+    posix.chdir(order["workdir"])
 
 
 def _holds_something(directory: bytes | None) -> int:

@@ -43,6 +43,15 @@ class Worker:
             from .probe import probe
 
             probe()
+        # A job can put files of its own where our Python was: in an image, or by renaming a
+        # directory in the home.
+        sys.path.clear()
+        sys.path_importer_cache.clear()
+        if setup["image"]:
+            from .image import Image
+
+            self._context.image = Image(setup["image"], self._channel)
+        image = self._context.image
         if setup["cow"]:
             from .overlay import Overlays
 
@@ -53,7 +62,8 @@ class Worker:
             from .forwarder import Forwarder
 
             self._forwarder = Forwarder(self._loop, setup)
-        identity.take(*setup["user"])  # Its namespace has no right to any of the above.
+        # Its namespace has no right to any of the above.
+        (identity.exchange_with_root if image else identity.take)(*setup["user"])
         mounts.take_namespace()
         home = Home(setup["home"])
         if self._overlays:
@@ -61,13 +71,12 @@ class Worker:
         elif setup["is_long_lived"]:
             from .wipe import Wiper
 
-            self._context.wiper = Wiper(setup, home)
+            self._context.wiper = Wiper(setup, home, image.uppers if image else [])
         mounts.fill_scratch(setup)
         home.link_programs()
-        # A job can put files of its own where our Python was, by renaming a directory in the home.
-        sys.path.clear()
-        sys.path_importer_cache.clear()
-        privileges.lock_down(setup["capabilities"], setup["filter"])
+        for upper in image.uppers if image else ():
+            upper.note_ours()
+        privileges.lock_down(setup)
         # Descriptors 1 and 2 are a log on the host, which a job could reopen and fill.
         null = posix.open("/dev/null", posix.O_RDWR)
         posix.dup2(null, 1, inheritable=False)
@@ -102,7 +111,7 @@ class Worker:
 
             workspace.start(self._overlays, descriptors)
         elif kind == messages.PIN:
-            mounts.pin(argument)
+            mounts.pin(self._context.image.steady(argument) if self._context.image else argument)
         elif kind == messages.LOCK:
             from .locks import Locks
 

@@ -31,14 +31,14 @@ def scratch(place: bytes, size: int) -> None:
     libc.call("mount", b"tmpfs", place, b"tmpfs", _MS_NOSUID | _MS_NODEV, options)
 
 
-def overlay(lower: int, upper: bytes, place: bytes) -> str:
+def overlay(lower: int, upper: bytes, place: bytes, *, allows_suid: bool = False) -> str:
     """Make `upper` and mount it over `lower`. Returns the attribute that marks a new directory."""
     posix.mkdir(upper)
     posix.mkdir(work := upper + b"-work")
     posix.chmod(upper, posix.stat(lower).st_mode & 0o777 | 0o700)
     # Named by descriptor, since a comma or a colon in a path would split the options.
     options = b"lowerdir=/proc/self/fd/%d,upperdir=%s,workdir=%s" % (lower, upper, work)
-    mount = (b"overlay", place, b"overlay", _MS_NOSUID | _MS_NODEV)
+    mount = (b"overlay", place, b"overlay", _MS_NODEV | (0 if allows_suid else _MS_NOSUID))
     try:
         # Builds that know this option hide `trusted` attributes from a user namespace.
         libc.call("mount", *mount, options + b",userxattr")

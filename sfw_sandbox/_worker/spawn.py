@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import NoReturn, TypeVar
 
+    from .._wire.shapes import Order
+    from .accounts import Account
+
     Started = TypeVar("Started")
 
 _RLIMIT_STACK = 3
@@ -23,10 +26,11 @@ _ALL_SIGNALS = (*range(1, 32), *range(35, 65))
 
 
 class Program:
-    def __init__(self, argv: list[bytes], env: dict[bytes, bytes], streams: dict[int, int]) -> None:
+    def __init__(self, order: "Order", streams: dict[int, int], account: "Account | None") -> None:
         """`streams` maps the job's descriptor numbers to the worker's."""
-        self._argv = argv
-        self._env = env
+        self._argv = order["argv"]
+        self._env = ({b"HOME": account.home} if account else {}) | order["env"]
+        self._account = account
         self._streams = streams
 
     def spawn(self) -> int:
@@ -44,6 +48,8 @@ class Program:
                 setsigdef=_ALL_SIGNALS,
             )
 
+        if self._account:
+            self._account.take_groups()
         # The child inherits the real user, so the worker must wear it for this moment.
         identity.become_job_user()
         try:
@@ -66,7 +72,10 @@ class Program:
                     posix.dup2(fd, number)
                 for ignored in _IGNORED_BY_PYTHON:
                     signal.signal(ignored, signal.SIG_DFL)
-                identity.become_job_user()
+                if self._account:
+                    self._account.take_for_program()
+                else:
+                    identity.become_job_user()
                 signal.pthread_sigmask(signal.SIG_SETMASK, ())
                 for resource, value in rlimits.items():
                     libc.call("setrlimit", resource, value.to_bytes(8, sys.byteorder) * 2)

@@ -21,6 +21,8 @@ class Streams:
         self._loop = loop
         self.passed = passed
         self._jobs_ends: list[int] = []
+        # Those of the job's ends that are the sandbox's own pipes or terminal, and not the host's.
+        self.made: list[int] = []
         self._outputs: list[OutputRelay] = []
         self._files: dict[int, int] = {}
 
@@ -44,6 +46,7 @@ class Streams:
             else:
                 source, end = self._output_pair(numbers, streams.get(numbers[0]), terminal)
                 self._jobs_ends.append(end)
+                self.made.append(end)
                 self._outputs.append(OutputRelay(self._loop, source, self.passed.pop(0)))
             streams.update(dict.fromkeys(numbers, end))
         return {number: self._outside(fd, streams) for number, fd in streams.items()}

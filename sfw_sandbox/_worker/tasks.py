@@ -19,26 +19,38 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Sequence
     from typing import Any
 
+    from .accounts import Account
+    from .upper import Upper
+
 _CHUNK = 256 * 1024
 # These are stopped by TERM and never by KILL, so that they can remove a half-written file.
 TIDY = ("write", "unpack")
 
 
-def start(task: "Sequence[Any]", streams: dict[int, int]) -> int:
+def start(
+    task: "Sequence[Any]", streams: dict[int, int], account: "Account | None", uppers: "list[Upper]"
+) -> int:
+    """In an image it has the rights of the `account`. Only "layer" keeps the worker's."""
     verb, *arguments = task
 
     def child() -> int:
         for number, fd in streams.items():
             posix.dup2(fd, number)
-        spawn.keep_only(*streams)
-        privileges.keep_capabilities([])
+        if verb == "layer":
+            spawn.keep_only(*streams, *(fd for upper in uppers for fd in upper.descriptors))
+            arguments.append(uppers)
+        else:
+            spawn.keep_only(*streams)
+            if account:
+                account.take_for_task()
+            privileges.keep_capabilities(account.capabilities if account else [])
         if verb in TIDY:
             signal.signal(signal.SIGTERM, _give_up)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         try:
             _TASKS[verb](*arguments)
         except OSError as error:
-            name = error.filename if verb == "unpack" and error.filename else b""
+            name = error.filename if verb in ("unpack", "layer") and error.filename else b""
             name = name if entries.is_safe_name(name) else b""
             _answer([Entry(entries.FAILURE, name, error.errno or errno.EIO).encode()])
         _answer([Entry(entries.END).encode()])
@@ -78,6 +90,11 @@ def _fetch(paths: list[bytes], largest: int) -> None:
     """One stream for each path, in a row."""
     for path in paths:
         _answer(Packer(path, largest=largest).chunks())
+
+
+def _layer(uppers: "list[Upper]") -> None:
+    for upper in uppers:
+        _answer(upper.as_entries())
 
 
 def _unpack(path: bytes, source_name: bytes) -> None:
@@ -138,6 +155,7 @@ _TASKS: "dict[str, Any]" = {
     "pause": _pause,
     "pack": _pack,
     "fetch": _fetch,
+    "layer": _layer,
     "unpack": _unpack,
     "write": _write,
     "remove": _remove,

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .._wire.shapes import Setup
     from .home import Home
     from .standby import Standby
+    from .upper import Upper
 
 _CLONE_NEWIPC, _CLONE_NEWNS, _MNT_DETACH = 0x08000000, 0x20000, 2
 _DIRECTORY = 0o04
@@ -29,15 +30,15 @@ _SETTINGS = (
 class Wiper:
     """Made before the first job, while scratch holds only the mount points."""
 
-    def __init__(self, setup: "Setup", home: "Home") -> None:
-        self._setup, self._home = setup, home
+    def __init__(self, setup: "Setup", home: "Home", uppers: "list[Upper]") -> None:
+        self._setup, self._home, self._uppers = setup, home, uppers
         own = setup["home"]
         self._mounts = {*setup["mounts"], *own["fixed"], *own["layered"]} - set(setup["scratch"])
         if own["kind"] != "scratch":
             self._mounts.add(own["path"])
         self._directories: dict[bytes, tuple[tuple[int, int], int]] = {}
         self._others: list[bytes] = []
-        for top in (b"/dev", *setup["scratch"], own["path"]):
+        for top in (b"/dev", *setup["scratch"], *([] if uppers else [own["path"]])):
             self._note(top)
         self._queues = -1
         self._kernel_files = _kernel_files(b"/proc")
@@ -64,13 +65,19 @@ class Wiper:
                 found.append(None)
         for path in self._kernel_files:
             status = posix.lstat(path)
-            found += [status.st_mode, status.st_gid, status.st_mtime_ns]
+            found += [status.st_mode, status.st_uid, status.st_gid, status.st_mtime_ns]
         for path in (*self._directories, *self._others):
             status = posix.lstat(path)
             found.append(status.st_dev)
             if path in self._mounts:
                 continue
-            found += [status.st_ino, status.st_mode, status.st_gid, _attributes(path)]
+            found += [
+                status.st_ino,
+                status.st_mode,
+                status.st_uid,
+                status.st_gid,
+                _attributes(path),
+            ]
             if path not in self._directories:
                 found.append(status.st_ctime_ns)
         return found
@@ -86,6 +93,9 @@ class Wiper:
 
     def wipe(self, standby: "Standby | None") -> None:
         """Raises OSError unless the sandbox is as good as new."""
+        # All are checked before any goes, since a mount may have been moved into an added one.
+        for path in [path for upper in self._uppers for path in upper.additions()]:
+            _remove(path, None, 0)
         kept = {*self._directories, *self._others}
         for directory, (identity, mode) in self._directories.items():
             status = posix.lstat(directory)
@@ -136,10 +146,10 @@ def _attributes(path: bytes) -> list[str]:
         return []
 
 
-def _remove(path: bytes, device: int, depth: int) -> None:
+def _remove(path: bytes, device: int | None, depth: int) -> None:
     status = posix.lstat(path)
     # A job can move a mount by renaming a directory above it. The host's files are not scratch.
-    if status.st_dev != device or depth > 200:
+    if device not in (None, status.st_dev) or depth > 200:
         raise OSError(errno.EXDEV, "not scratch")
     if status.st_mode >> 12 != _DIRECTORY:
         posix.unlink(path)

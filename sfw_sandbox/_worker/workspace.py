@@ -66,6 +66,10 @@ class _Agent:
         finally:
             for fd in self._descriptors:
                 posix.close(fd)
+            # To end a thread, glibc loads a library, which in an image would be the image's code.
+            never = _thread.allocate_lock()
+            never.acquire()
+            never.acquire()
 
     def _await_orders(self) -> None:
         while True:

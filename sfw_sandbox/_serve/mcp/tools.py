@@ -24,6 +24,7 @@ _LONGEST_WAIT = 60
 _KILL_PATIENCE = 2
 _LARGEST_FILE = 64 << 20
 _MOST_LISTED = 200
+_BEST_SHELL = 'command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0"'
 _IMAGES, _LARGEST_IMAGE = ("image/png", "image/jpeg"), 3 << 20
 
 
@@ -41,7 +42,9 @@ Tool = Callable[..., Awaitable[CallToolResult]]
 class Tools:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._shell = "bash" if shutil.which("bash", path="/usr/bin:/bin") else "sh"
+        self._shell = ["bash" if shutil.which("bash", path="/usr/bin:/bin") else "sh", "-c"]
+        if workspace.config.image:
+            self._shell = ["sh", "-c", _BEST_SHELL]
 
     def served(self, tool: Tool) -> Tool:
         """The tool with its failures as replies, and any news ahead of its own text."""
@@ -71,14 +74,14 @@ class Tools:
         follow it with job_output.
         """
         if background:
-            argv = [self._shell, "-c", f"exec 2>&1; {command}"]
+            argv = [*self._shell, f"exec 2>&1; {command}"]
             job_id = await self._workspace.start_job(argv, self._seconds(timeout))
             return _reply(
                 f"Started job_id {job_id}. Read it with job_output; end it with job_kill."
             )
         box = await self._workspace.sandbox()
         seconds = self._seconds(timeout or _USUAL_SECONDS)
-        result = await box.run([self._shell, "-c", command], timeout=seconds)
+        result = await box.run([*self._shell, command], timeout=seconds)
         return _reply(wording.outcome(result), is_error=not result.ok)
 
     async def run_code(

@@ -77,7 +77,8 @@ def policy(config: Config) -> str:
         )
     if seconds := config.limits.timeout:
         network += f" No timeout can be over {seconds:g} s."
+    system = f"on the image {config.image}" if config.image else "with the user's toolchains"
     return (
-        "A Linux sandbox with the user's toolchains. Relative paths start in its working "
+        f"A Linux sandbox {system}. Relative paths start in its working "
         f"directory. {files} {network} Only the user can change what it may reach."
     )

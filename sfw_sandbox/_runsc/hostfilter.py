@@ -1,4 +1,8 @@
-"""Letting runsc give the setgid bit to the host's directories, and never to its files."""
+"""Filters on runsc itself, for the modes that the worker's own filter must let through.
+
+One lets runsc give the setgid bit to the host's directories, and never to its files. The other
+keeps an image's root from making set-id files there.
+"""
 
 import errno
 import fcntl
@@ -19,23 +23,26 @@ _QUESTION = struct.Struct("=QI20xQ40x")
 _ANSWER = struct.Struct("=QqiI")
 
 
-class SetgidGuard:
+class HostFilter:
     def __init__(self) -> None:
         self._closing = system.Flag()
         self._listener: int | None = None
         self._answering: system.Task | None = None
 
-    def guard(self, start: Callable[[], None]) -> bool:
-        """Call `start` on a thread whose children all inherit the guard.
+    def guard(self, start: Callable[[], None], *, judges_setgid: bool, has_root: bool) -> bool:
+        """Call `start` on a thread whose children all inherit the filters.
 
-        False, with nothing started, where the kernel or an outer sandbox allows no guard.
+        Returns whether setgid modes are judged, which the kernel or an outer sandbox may not allow.
         """
 
         def filter_and_start() -> None:
-            with suppress(OSError):
-                self._listener = _filter_this_thread()
-            if self._listener is not None:
-                start()
+            if judges_setgid:
+                with suppress(OSError), forking.lock:
+                    listener = _filter(seccomp.program_that_asks(), seccomp.NEW_LISTENER)
+                    self._listener = forking.keep_private(listener)
+            if has_root:
+                _filter(seccomp.program_against_root(allows_setgid=self._listener is not None), 0)
+            start()
 
         starting = system.Task(filter_and_start)
         starting.join()
@@ -61,14 +68,12 @@ class SetgidGuard:
             forking.close_private(listener)
 
 
-def _filter_this_thread() -> int:
-    call, program = seccomp.program_for_runsc()
+def _filter(program: bytes, flags: int) -> int:
+    """Put it on this thread."""
     instructions = bytearray(program)
     pointer = struct.pack("HP", len(program) // 8, libc.address(instructions))
     libc.call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    with forking.lock:
-        listener = libc.call("syscall", call, _SET_MODE_FILTER, seccomp.NEW_LISTENER, pointer)
-        return forking.keep_private(listener)
+    return libc.call("syscall", seccomp.call_number(), _SET_MODE_FILTER, flags, pointer)
 
 
 def _answer(listener: int) -> None:
