@@ -76,6 +76,11 @@ EXAMPLES = {
         ("profile show npm", "Print those options."),
     ],
     "cache": [("cache rm --older-than 720h", "Remove the caches unused for 30 days.")],
+    "image": [
+        ("image pull python:3.13", "Fetch an image, for run --image python:3.13."),
+        ("image import app.tar app", "Store what docker save wrote, under the name app."),
+        ("image export app app.tar", "Write it as an archive for skopeo or docker load."),
+    ],
     "mcp": [
         ("mcp -m 2g --allow-net example.com", "As the command of an agent host's MCP server."),
         ("mcp --dry-run", "See what the agent would reach."),

@@ -22,6 +22,13 @@ if TYPE_CHECKING:
     from ._api.dryrun import dry_run as dry_run
     from ._api.files import FileInfo as FileInfo
     from ._api.foreground import Foreground as Foreground
+    from ._api.images import (
+        export_image as export_image,
+        import_image as import_image,
+        list_images as list_images,
+        pull_image as pull_image,
+        remove_image as remove_image,
+    )
     from ._api.pool import Pool as Pool
     from ._api.reexec import is_sandboxed as is_sandboxed, reexec as reexec
     from ._api.sandbox import Sandbox as Sandbox
@@ -55,6 +62,7 @@ _HOMES = {
     "_api.dryrun": "dry_run",
     "_api.files": "FileInfo",
     "_api.foreground": "Foreground",
+    "_api.images": "export_image import_image list_images pull_image remove_image",
     "_api.calls": "run run_code",
     "_api.pool": "Pool",
     "_api.reexec": "is_sandboxed reexec",

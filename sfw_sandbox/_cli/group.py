@@ -13,7 +13,7 @@ from . import options
 
 GROUPS = {
     "Run a command, and review what it wrote": ("run", "shell", "diff", "apply"),
-    "Set up": ("setup", "doctor", "profile", "cache"),
+    "Set up": ("setup", "doctor", "profile", "cache", "image"),
     "For agents and graders": ("mcp", "code", "batch", "serve"),
     "Keep a sandbox for many commands": ("create", "exec", "cp", "allow"),
     "Follow what runs in the background": ("ps", "status", "logs", "wait", "kill", "rm", "prune"),

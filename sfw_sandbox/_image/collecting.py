@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from .._config.errors import SandboxError
 from .._sys import files
@@ -41,9 +41,18 @@ def remove(name: str) -> list[str]:
     return keys
 
 
-def is_in_use(image: stored.Image) -> bool:
-    with FileLock(os.path.dirname(image.root)) as lock:
-        return not lock.acquire(wait=False)
+def usage(store: str, image_id: str) -> tuple[int, bool]:
+    """The disk space of an image's roots and layers, and whether it is held. Needs the lock."""
+    place = f"{store}/roots/{image_id[7:]}"
+    if not os.path.isdir(place):
+        return 0, False
+    parts = [f"{place}/{name}" for name in os.listdir(place)]
+    size = 0
+    for path in parts + [f"{store}/blobs/{name}" for name in _blobs_of(place)]:
+        with suppress(FileNotFoundError):
+            size += os.stat(path).st_blocks * 512
+    with FileLock(place) as lock:
+        return size, not lock.acquire(wait=False)
 
 
 def collect(store: str) -> None:

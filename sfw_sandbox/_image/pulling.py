@@ -1,0 +1,63 @@
+"""Pulling an image into the store."""
+
+from .._config.errors import SandboxError
+from . import bounds, documents, names, store, stored
+from .layers import Progress, no_progress
+from .registry import Repository
+from .stored import Image
+
+
+def ensure(name: str, policy: str, progress: Progress | None = None) -> Image:
+    """The stored image, pulled first if `policy` says so: "missing", "always" or "never"."""
+    is_id = names.is_only_id(name)
+    if (policy != "always" or is_id) and (image := stored.find(name)):
+        return image
+    if is_id:
+        raise stored.missing(name)
+    if policy == "never":
+        raise SandboxError(
+            f"the image {name} is not stored, and --pull is never; run `sfw-sandbox image pull "
+            f"{name}`"
+        )
+    return pull(name, progress or no_progress)
+
+
+def pull(name: str, progress: Progress) -> Image:
+    reference = names.parse(name)
+    repository = Repository(reference)
+    with store.transaction() as work:
+        progress(f"Looking up {reference}", 0, None)
+        manifest = documents.find_manifest(repository.top_manifest(), repository.manifest)
+        image = work.stored_image(manifest.config.digest)
+        if image is None:
+            config = documents.fetch_checked(manifest.config, repository.small_blob)
+            diff_ids = documents.check_config(config, len(manifest.layers))
+            _download(work, repository, manifest.layers, progress)
+            pairs = zip(manifest.layers, diff_ids, strict=True)
+            layers = [work.layer(blob.digest, diff_id) for blob, diff_id in pairs]
+            image = work.add_image(config, layers, progress=progress)
+        work.tag(reference.full, image, manifest.digests)
+    return image
+
+
+def _download(
+    work: store.Transaction,
+    repository: Repository,
+    blobs: list[documents.Descriptor],
+    progress: Progress,
+) -> None:
+    needed = {blob.digest: blob for blob in blobs if not work.has_blob(blob.digest)}
+    done, total = 0, sum(blob.size for blob in needed.values())
+    bounds.Room(work.directory).take(total)
+    for number, blob in enumerate(needed.values(), 1):
+        if not work.has_blob(blob.digest):  # Another pull may have brought it by now.
+            with work.new_file() as file:
+                for piece in repository.blob(blob):
+                    file.write(piece)
+                    progress(
+                        f"Downloading layer {number} of {len(needed)}", done + file.size, total
+                    )
+            if file.digest != blob.digest:
+                raise documents.mismatch(blob.digest)
+            work.add_blob(file)
+        done += blob.size
