@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         ps as ps,
         start as start,
     )
+    from ._api.building import build_image as build_image
     from ._api.caches import list_caches as list_caches, remove_caches as remove_caches
     from ._api.calls import run as run, run_code as run_code
     from ._api.changes import Changes as Changes
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
 # The public names of each module.
 _HOMES = {
     "_api.background": "Run create prune ps start",
+    "_api.building": "build_image",
     "_api.caches": "list_caches remove_caches",
     "_api.changes": "Changes",
     "_api.doctor": "doctor setup",

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .._config import text as texts
-from .._config.errors import SandboxError, describe_failure, printable, shortened
+from .._config.errors import SandboxError, SetupError, describe_failure, printable, shortened
+from .._config.result import CommandError
 from .._config.value import Value
 
 LARGEST_FILE = 1 << 20
@@ -65,11 +66,12 @@ def located(place: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise SandboxError(f"{place}: {printable(describe_failure(error))}") from None
-    except SandboxError as error:
-        if len(error.args) != 1:  # It is about this machine, and not about the line.
-            raise
-        error.args = (f"{place}: {error}",)
+    except SetupError:  # It is about this machine, and not about the line.
         raise
+    except CommandError as error:
+        raise CommandError(error.result.replace(message=f"{place}: {error}")) from None
+    except SandboxError as error:
+        raise type(error)(f"{place}: {error}") from None
 
 
 def quoted(text: str) -> str:
@@ -165,7 +167,7 @@ def words_of(text: str, escape: str) -> list[str]:
 
 
 def _flags(text: str, escape: str) -> tuple[list[str], str]:
-    flags = []
+    flags: list[str] = []
     for word in _word_pattern(escape).finditer(text):
         if word[0] == "--" or not word[0].startswith("--"):
             return flags, text[word.end() if word[0] == "--" else word.start() :].strip()

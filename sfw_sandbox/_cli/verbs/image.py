@@ -7,15 +7,19 @@ import click
 from ... import export_image, import_image, list_images, pull_image, remove_image
 from ..._config.errors import SandboxError
 from .. import options, printing, tables
+from . import imagebuild
 
 
 @click.group("image", no_args_is_help=False)
 def command() -> None:
-    """Get, list and remove the images that --image runs.
+    """Get, build, list and remove the images that --image runs.
 
     They are in $XDG_DATA_HOME/sfw-sandbox/images. Names are Docker's, such as python:3.13 or
     example.com/team/app:1.0.
     """
+
+
+command.add_command(imagebuild.command)
 
 
 def _print_stored(image: dict[str, Any], as_json: bool) -> None:

@@ -1,0 +1,106 @@
+"""A stage's layers. Their root is written only once something has to look at it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from typing import Any
+
+from .._config.errors import SandboxError
+from .._image import documents
+from .._image.layers import Tree
+from .._image.reader import Inode, Root
+from .._image.store import Transaction
+from .._image.stored import Image, Layer
+from .._wire import accounts
+from .dockerfile import quoted
+from .sources import CHUNK, Entry
+
+
+class Stack:
+    """`layers` start with those of `base`, which is None for scratch."""
+
+    def __init__(self, work: Transaction, base: Image | None) -> None:
+        self._work, self._base = work, base
+        self.layers: list[Layer] = list(base.layers) if base else []
+        self._tree: Tree | None = None
+        self._applied = len(self.layers)
+
+    def branch(self) -> Stack:
+        other = Stack(self._work, self._base)
+        other.layers = list(self.layers)
+        return other
+
+    def add(self, layer: Layer) -> None:
+        self.layers.append(layer)
+        documents.check_layer_count(len(self.layers))
+
+    @property
+    def key(self) -> str:
+        """Equal for stacks that have the same files."""
+        return hashlib.sha256("".join(layer.diff_id for layer in self.layers).encode()).hexdigest()
+
+    def _caught_up(self) -> Tree:
+        self._tree = self._tree or self._work.tree(self._base)
+        for layer in self.layers[self._applied :]:
+            self._tree.apply(layer)
+            self._applied += 1
+        return self._tree
+
+    def root(self) -> str:
+        """The path of an EROFS file, which holds until a layer is added."""
+        if self._base and len(self.layers) == len(self._base.layers):
+            return self._base.root
+        return self._caught_up().flush()
+
+    def stored_as(self, config: dict[str, Any]) -> Image:
+        rootfs = {"type": "layers", "diff_ids": [layer.diff_id for layer in self.layers]}
+        data = documents.encode(config | {"rootfs": rootfs})
+        same = self._work.stored_image(documents.digest_of(data))
+        return same or self._work.add_image(data, self.layers, self._caught_up())
+
+
+class Files:
+    """A root, to copy from or to place files in. `name` is for messages."""
+
+    def __init__(self, root: Root, name: str = "") -> None:
+        self._root, self._name = root, name
+
+    def _inode(self, path: str) -> Inode | None:
+        parent = os.path.dirname(path)
+        return self._root.lookup(path, False) if self._root.resolve(parent) == parent else None
+
+    def entry(self, path: str) -> Entry | None:
+        if not (inode := self._inode(path)):
+            return None
+        target = os.fsdecode(self._root.content(inode)) if stat.S_ISLNK(inode.mode) else ""
+        size, mtime = inode.size * stat.S_ISREG(inode.mode), inode.mtime_ns // 10**9
+        return Entry(inode.mode, inode.uid, inode.gid, size, mtime, target, inode.nid)
+
+    def names(self, directory: str) -> list[str]:
+        return self._root.list(directory)
+
+    def content(self, path: str, entry: Entry) -> Iterator[bytes]:
+        if inode := self._inode(path):
+            for start in range(0, inode.size, CHUNK):
+                yield self._root.content(inode, start, CHUNK)
+
+    def why_missing(self, path: str) -> str:
+        return f"is not in {quoted(self._name)}; check the path, which starts at its root"
+
+    def owner(self, text: str) -> tuple[int, int]:
+        """For USER[:GROUP]. Here a number alone stands for the group too, as in Docker."""
+        spec = f"{text}:{text}" if text.isdigit() else text
+        passwd, group = (
+            self._root.read(os.fsdecode(path), accounts.LARGEST_FILE) or b""
+            for path in accounts.ACCOUNT_FILES
+        )
+        try:
+            return accounts.find_user(os.fsencode(spec), passwd, group)[:2]
+        except LookupError as error:
+            raise SandboxError(
+                f"the image has no user or group {quoted(os.fsdecode(error.args[0]))}; add it in "
+                "an earlier step, or give a number"
+            ) from None

@@ -1,0 +1,107 @@
+"""The tar archives that ADD unpacks. They are read as layers are, and within the same bounds."""
+
+from __future__ import annotations
+
+import io
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from .._config.errors import SandboxError, require_extra
+from .._image import bounds, compression, tarstream
+from .dockerfile import quoted
+from .evaluation import rooted
+from .sources import CHUNK, Entry
+
+_KINDS = {
+    tarstream.FILE: stat.S_IFREG,
+    tarstream.HARD_LINK: stat.S_IFREG,
+    tarstream.DIRECTORY: stat.S_IFDIR,
+    tarstream.SYMLINK: stat.S_IFLNK,
+    tarstream.FIFO: stat.S_IFIFO,
+}
+
+
+class Member(NamedTuple):
+    """`linked` is the path of the earlier member, for a hard link."""
+
+    path: str
+    entry: Entry
+    linked: str
+    content: Iterator[bytes]
+
+
+class _Joined(io.RawIOBase):
+    """Chunks as a file."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._rest = chunks, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(self._rest))
+        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
+
+
+def _opened(name: str, content: Iterator[bytes]) -> tarstream.TarStream:
+    file: io.BufferedReader = io.BufferedReader(_Joined(content))
+    kind, what = compression.kind_of(file.peek(16)), f"the archive {quoted(name)}"
+    return tarstream.TarStream(compression.decompressed(file, kind, what), what)
+
+
+def is_archive(content: Iterator[bytes]) -> bool:
+    """As in Docker, its content decides and not its name: it must start with a tar's header."""
+    file: io.BufferedReader = io.BufferedReader(_Joined(content))
+    # It is no reason to take a file for plain that the package to read it is missing.
+    if compression.kind_of(file.peek(16)) == "zstd" and sys.version_info < (3, 14):
+        require_extra("images", "backports", "backports.zstd")
+    try:
+        return next(iter(_opened("", compression.chunks_of(file))), None) is not None
+    except SandboxError:
+        return False
+
+
+def members(name: str, content: Iterator[bytes]) -> Iterator[Member]:
+    """Without devices, which no image holds."""
+    tar, size = _opened(name, content), 0
+    for count, member in enumerate(tar, 1):
+        is_file = member.kind == tarstream.FILE
+        check_amount(count, size := size + member.size * is_file)
+        if member.kind not in _KINDS:
+            continue
+        link = os.fsdecode(member.link)
+        entry = Entry(
+            _KINDS[member.kind] | member.mode,
+            member.uid,
+            member.gid,
+            member.size * is_file,
+            member.mtime_ns // 10**9,
+            link * (member.kind == tarstream.SYMLINK),
+        )
+        linked = rooted(link) if member.kind == tarstream.HARD_LINK else ""
+        data = _with_holes(tar, member.extents, entry.size)
+        yield Member(rooted(os.fsdecode(member.name)), entry, linked, data)
+
+
+def _with_holes(
+    tar: tarstream.TarStream, extents: list[tuple[int, int]] | None, size: int
+) -> Iterator[bytes]:
+    at = 0
+    for offset, length in [(0, size)] if extents is None else [*extents, (size, 0)]:
+        for start in range(at, offset, CHUNK):
+            yield bytes(min(CHUNK, offset - start))
+        yield from tar.pieces(length)
+        at = offset + length
+
+
+def check_amount(count: int, size: int) -> None:
+    if count > bounds.MOST_ENTRIES:
+        raise bounds.too_large("the number of files to copy", bounds.MOST_ENTRIES)
+    if size > bounds.MOST_BYTES:
+        raise bounds.too_large("the size to copy", bounds.in_units(bounds.MOST_BYTES))
