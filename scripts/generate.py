@@ -46,11 +46,13 @@ EXAMPLES = {
         ("run -- make test", "Run a command with the project read-only, and no network."),
         ("run --cow -- make", "Let it write, for diff to show and apply to keep."),
     ],
+    "commit": [("commit box prepared", "Save the root of the sandbox box, for --image prepared.")],
     "run": [
         ("run -- pytest", "Run a test suite on the read-only project."),
         ("run --rw build -m 512 -t 90s -- make", "Build, with one writable directory and limits."),
         ("run --cow --allow-net example.com -- npm ci", "Install from one registry, for review."),
         ("run --trace -- ./install.sh", "See what a script tries, and which flag it needs."),
+        ("run --image python:3.13 --cow -- pytest", "Use an image's system, with real root."),
         ("run -d --id nightly -t 2h -- make test", "Run in the background."),
     ],
     "shell": [

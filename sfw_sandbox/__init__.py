@@ -1,4 +1,4 @@
-"""Run untrusted commands under gVisor, with no Docker, image, root or daemon.
+"""Run untrusted commands under gVisor, with no Docker, root or daemon.
 
 The names in `__all__`, and those of `sfw_sandbox.aio`, are the whole public interface. Each is
 imported on first use, because the CLI and the worker both pass through here on every run.

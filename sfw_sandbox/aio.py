@@ -228,6 +228,7 @@ class Sandbox(_Wrapper[sandbox.Sandbox]):
     run = _method(sandbox.Sandbox.run)
     run_code = _method(sandbox.Sandbox.run_code)
     allow = _method(sandbox.Sandbox.allow)
+    commit = _method(sandbox.Sandbox.commit)
     status = _method(sandbox.Sandbox.status)
     close = _method(sandbox.Sandbox.close)
 

@@ -110,12 +110,13 @@ class Sandbox:
         env: Variables | None = None,
         workdir: StrPath | None = None,
         limits: JobLimits | None = None,
+        user: str | int | None = None,
     ) -> Session:
         """Start a Python or JavaScript interpreter that keeps its variables between calls.
 
         Of `limits`, `timeout` and `max_output` are for each call.
         """
-        options = JobOptions(env, workdir, limits=limits)
+        options = JobOptions(env, workdir, limits=limits, user=user)
         return Session(self._source, self, lang, interpreter, options)
 
     def allow(self, *hosts: str, remove: bool = False) -> list[str]:
@@ -124,6 +125,16 @@ class Sandbox:
         Connections to a host that is removed are cut.
         """
         return self._run.allow(*hosts, remove=remove)
+
+    def commit(self, name: str) -> dict[str, Any]:
+        """Store the root as it is now as a new image, and return what `list_images` says of it.
+
+        It has the files of the image that this sandbox began with, and all that jobs have changed
+        there. The mounts, the variables that were passed and the running processes are not in it.
+        """
+        from .committing import commit
+
+        return commit(self._source, name)
 
     def status(self) -> Status:
         return self._run.status()

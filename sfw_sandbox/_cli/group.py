@@ -15,7 +15,7 @@ GROUPS = {
     "Run a command, and review what it wrote": ("run", "shell", "diff", "apply"),
     "Set up": ("setup", "doctor", "profile", "cache", "image"),
     "For agents and graders": ("mcp", "code", "batch", "serve"),
-    "Keep a sandbox for many commands": ("create", "exec", "cp", "allow"),
+    "Keep a sandbox for many commands": ("create", "exec", "cp", "allow", "commit"),
     "Follow what runs in the background": ("ps", "status", "logs", "wait", "kill", "rm", "prune"),
 }
 VERBS = tuple(verb for verbs in GROUPS.values() for verb in verbs)
@@ -64,7 +64,7 @@ class _Verbs(click.Group):
 @click.version_option(__version__, message="%(prog)s %(version)s")
 @click.pass_context
 def group(context: click.Context) -> int:
-    """Run untrusted commands under gVisor, with no Docker, image, root or daemon.
+    """Run untrusted commands under gVisor, with no Docker, root or daemon.
 
     Start with `sfw-sandbox setup`, then `sfw-sandbox run -- CMD`.
     """

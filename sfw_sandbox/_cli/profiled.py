@@ -6,22 +6,37 @@ from .._config.config import Config, check_options, parse_mount, secrets_of
 from .._config.errors import SandboxError
 from .._config.limits import Limits
 from .._config.options import EXCLUSIVE, Options, in_scope
-from .._sys import paths
+from .._sys import paths, system
 from . import printing
 
 
 def with_profile(flags: Options) -> Options:
-    if not flags.profile_name():
-        return flags
-    from .._config import profiles
-
+    """An image that is wanted is also pulled here, where a person can be shown the progress."""
     try:
-        return _merged(profiles.load(flags.profile_name(), check_profile), flags)
+        if flags.profile_name():
+            from .._config import profiles
+
+            flags = _merged(profiles.load(flags.profile_name(), check_profile), flags)
+        return _with_image(flags) if flags.image and not flags.dry_run and os.isatty(2) else flags
     except SandboxError as error:
         from .jobs import report_failure
 
         report_failure(flags.report, error)
         raise
+
+
+def _with_image(options: Options) -> Options:
+    from .._image import stored
+
+    if options.pull == "never" or (options.pull != "always" and stored.find(options.image)):
+        return options
+    from .. import pull_image
+    from . import tables
+
+    system.accept_signals()
+    with tables.progress(in_bytes=True, enabled=not options.quiet) as show:
+        pull_image(options.image, progress=show)
+    return options.replace(pull=None)
 
 
 def check_profile(options: Options) -> None:

@@ -15,8 +15,9 @@ ON_THE_WAY = {
     "_api": "foreground",
     "_daemon": "detach warm",
     "_store": "connection",
-    "_job": "commands execute inputs io orders outputs passthrough planner running sources "
-    "verdicts watchdog",
+    "_job": "commands execute guarding hostsystem inputs io orders outputs passthrough planner "
+    "running sources verdicts watchdog",
+    "_image": "reader stored",
     "_explain": "hinting",
     "_tools": "toolcache toolsettings",
     "_runsc": "boot brakes bundle cancellation command gofer handle lease lookout "
@@ -27,7 +28,7 @@ ON_THE_WAY = {
     "state stores system tokens toolchains view",
     "_config": "caller checks config errors limits options result units value xdg",
     "_sys": "cpython files forking host inotify paths system",
-    "_wire": "layout libc messages signals writing",
+    "_wire": "accounts layout libc messages signals writing",
 }
 LISTED = {f"{package}.{name}" for package, names in ON_THE_WAY.items() for name in names.split()}
 

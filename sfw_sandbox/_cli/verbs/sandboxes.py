@@ -1,4 +1,4 @@
-"""The verbs of a long-lived sandbox: `create`, `exec`, `cp` and `allow`."""
+"""The verbs of a long-lived sandbox: `create`, `exec`, `cp`, `allow` and `commit`."""
 
 import os
 from functools import partial
@@ -113,6 +113,25 @@ def _is_known(word: str) -> bool:
         return is_valid_id(word) and bool(Run(word).status())
     except UnknownIdError:
         return False
+
+
+@click.command("commit")
+@options.as_json
+@click.argument("words", nargs=-1, metavar="[ID] NAME", shell_complete=options.complete_id)
+def commit_command(words: tuple[str, ...], as_json: bool) -> None:
+    """Save a running sandbox's root as a new image, and print the image's id.
+
+    The sandbox must have been started with --image. Without ID, it takes this project's shell.
+    Mounts, the project among them, are not saved.
+    """
+    sandbox_id = words[0] if len(words) == 2 else find_shell() if len(words) == 1 else None
+    if not sandbox_id:
+        raise SandboxError("name a sandbox and the new image; write: sfw-sandbox commit ID NAME")
+    image = Sandbox.connect(sandbox_id).commit(words[-1])
+    if as_json:
+        printing.print_json(image)
+    else:
+        print(image["id"])
 
 
 def _split(side: str) -> tuple[str | None, str]:
