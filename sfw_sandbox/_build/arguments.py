@@ -43,7 +43,7 @@ def flags_of(instruction: Instruction) -> dict[str, str]:
     for flag in instruction.flags:
         name, has_value, value = flag[2:].partition("=")
         if name not in FLAGS[keyword]:
-            known = " and ".join(f"--{name}" for name in FLAGS[keyword])
+            known = ", ".join(f"--{name}" for name in FLAGS[keyword])
             fix = _WAYS_ROUND.get(name) or (f"it takes only {known}" if known else "drop it")
             raise SandboxError(f"{keyword} --{quoted(name)} is not supported; {fix}")
         if name in found:

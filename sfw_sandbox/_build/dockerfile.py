@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,11 +15,13 @@ from .._config.value import Value
 
 LARGEST_FILE = 1 << 20
 MOST_INSTRUCTIONS = 1000
+# With its continuation lines, and without its here-documents.
+LONGEST_INSTRUCTION = 128 << 10
 
 _DIRECTIVE = re.compile(r"\s*#\s*(syntax|escape|check)\s*=\s*(\S.*)", re.IGNORECASE)
 _USUAL_SYNTAX = re.compile(r"(\S+/)?docker/dockerfile(-upstream)?([:@]\S+)?")
 _STRING = r'"(?:[^"\\]|\\.)*"'
-_HEREDOC = re.compile(r"\d*<<(-?)\s*([^<]+)")
+_HEREDOC = re.compile(r"\d*<<(-?)\s*([^<\s][^<]*)")
 # A space after << does not end the word.
 _SHELL_PIECE = re.compile(rf"""<<\s*|\\.?|'[^']*'|{_STRING}|[^\s'"\\<]+|\s+|.""", re.DOTALL)
 _QUOTING = re.compile(r"""\\(.)|'([^']*)'|"([^"]*)\"""")
@@ -103,7 +106,7 @@ def parse(data: bytes, name: str) -> Dockerfile:
         with located(place := f"{name}:{number}"):
             if len(instructions) == MOST_INSTRUCTIONS:
                 raise SandboxError(f"there are over {MOST_INSTRUCTIONS} instructions; join some")
-            keyword, rest = split_first(_text(_continued(line, numbered, escape)))
+            keyword, rest = split_first(checked_text(_continued(line, numbered, escape)))
             keyword, (flags, rest) = keyword.upper(), _flags(rest, escape)
             may_have_any = keyword in _WITH_HEREDOCS and "<<" in rest and json_form(rest) is None
             words = filter(_HEREDOC.fullmatch, shell_words(rest)) if may_have_any else ()
@@ -137,9 +140,11 @@ def _is_blank(line: str) -> bool:
     return line.lstrip()[:1] in ("", "#")
 
 
-def _text(text: str) -> str:
+def checked_text(text: str) -> str:
     if _NOT_TEXT.search(text):
         raise SandboxError("this is not valid UTF-8 text; save the file as UTF-8")
+    if not text.isascii() and sys.getfilesystemencoding() != "utf-8":
+        raise SandboxError("this is not ASCII, and the locale is not UTF-8; set LC_ALL=C.UTF-8")
     return text
 
 
@@ -148,7 +153,9 @@ def _continued(line: str, numbered: Iterator[tuple[int, str]], escape: str) -> s
     while (end := line.rstrip(" \t")).endswith(escape) and not end.endswith(escape * 2):
         parts.append(end[:-1])
         line = next((later for _, later in numbered if not _is_blank(later)), "")
-    return "".join([*parts, line])
+    if len(whole := "".join([*parts, line])) > LONGEST_INSTRUCTION:
+        raise SandboxError(f"the instruction is over {LONGEST_INSTRUCTION >> 10} KiB; split it up")
+    return whole
 
 
 def split_first(text: str) -> tuple[str, str]:
@@ -206,7 +213,7 @@ def _heredoc(word: str, numbered: Iterator[tuple[int, str]]) -> Heredoc:
     for _, line in numbered:
         if (line.lstrip("\t") if dash else line) == name:
             is_quoted = "'" in spelled or '"' in spelled
-            return Heredoc(word, name, _text("".join(lines)), bool(dash), not is_quoted)
+            return Heredoc(word, name, checked_text("".join(lines)), bool(dash), not is_quoted)
         lines.append(line + "\n")
     raise SandboxError(
         f"the here-document {quoted(word)} never ends; close it with a line of just {quoted(name)}"

@@ -13,7 +13,8 @@ from .._config.errors import SandboxError
 from . import arguments, modes, wildcards
 from .actions import Action, Copy, MakeDirectory, Run
 from .dockerfile import Instruction, json_form, quoted, split_first, words_of
-from .expansion import Expander
+from .expansion import COST_OF_COMPILING, Expander
+from .sources import checked_length
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 MOST_VARIABLES = 4096
@@ -124,7 +125,7 @@ class Evaluation:
         self._scope.expander.charge(len(self.settings[name]) * _COST_OF_ENTRY)
 
     def _absolute(self, path: str) -> str:
-        return rooted(posixpath.join(self.settings.get("WorkingDir", ""), path))
+        return checked_length(rooted(posixpath.join(self.settings.get("WorkingDir", ""), path)))
 
     def _argv(self, text: str) -> list[str]:
         words = json_form(text)
@@ -157,7 +158,8 @@ class Evaluation:
         sources = [self._word(word) for word in words if word not in written]
         for source in sources:
             arguments.check_local(source)
-            for name in source.split("/"):
+            for name in filter(wildcards.has_wildcard, checked_length(source).split("/")):
+                self._scope.expander.charge(len(name) * COST_OF_COMPILING)
                 wildcards.for_name(wildcards.tokens_of(name))
         documents = {
             document.name: self._scope.expander.document(document.body, self.variables)

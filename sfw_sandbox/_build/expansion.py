@@ -13,7 +13,7 @@ LONGEST_WORD = 1 << 20
 MOST_WORK = 64 << 20
 DEEPEST = 32
 # Compiling one character of a pattern takes about as long as comparing this many.
-_COST_OF_COMPILING = 1024
+COST_OF_COMPILING = 1024
 
 _PLAIN = re.compile(r"""[^$'"\\`}/]+""")
 _NAME = re.compile(r"\d+|[-@*#?$!]|\w*")
@@ -43,7 +43,7 @@ class Expander:
         self._left -= work
         if self._left < 0:
             raise SandboxError(
-                f"the file's variables come to over {MOST_WORK >> 20} MiB; use fewer of them"
+                f"the file expands to over {MOST_WORK >> 20} MiB; use fewer variables and patterns"
             )
 
 
@@ -117,7 +117,7 @@ class _Scanner:
         value, sign = self._variables.get(name, ""), modifier[-1]
         if sign in "#%/":
             pattern = self.until("/" if sign == "/" else "}", keeps_escapes=True)
-            self._charge((len(value) + _COST_OF_COMPILING) * (len(pattern) + 1))
+            self._charge((len(value) + COST_OF_COMPILING) * (len(pattern) + 1))
             pieces, is_doubled = _pieces(pattern, backwards=sign == "%"), len(modifier) == 2
             if sign == "/":
                 return _replaced(value, pieces, self.until("}"), everywhere=is_doubled)

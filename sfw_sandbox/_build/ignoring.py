@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 from .._config.errors import SandboxError
 from . import wildcards
-from .dockerfile import lines_of, located
+from .dockerfile import checked_text, lines_of, located
 
 MOST_PATTERNS = 2000
-# For the patterns together, since each costs time for every file.
-MOST_PARTS = 10_000
+MOST_TEXT = 64 << 10
 _ANY_DEPTH = "**"
 
 
@@ -40,18 +39,18 @@ class Standing(NamedTuple):
 class IgnoreRules:
     def __init__(self, data: bytes = b"", name: str = ".dockerignore") -> None:
         self._rules: list[_Rule] = []
-        parts = 0
+        size = 0
         for number, line in enumerate(lines_of(data, name), 1):
             if line.startswith("#") or not line.strip():
                 continue
             with located(f"{name}:{number}"):
-                for rule in _rules_of(line.strip()):
+                for rule in _rules_of(checked_text(line.strip())):
                     self._rules.append(rule)
-                    parts += len(rule.parts)
-                    if len(self._rules) > MOST_PATTERNS or parts > MOST_PARTS:
+                    size += len(line)
+                    if len(self._rules) > MOST_PATTERNS or size > MOST_TEXT:
                         raise SandboxError(
-                            f"there are over {MOST_PATTERNS} patterns, or {MOST_PARTS} names in "
-                            "them; ignore whole directories"
+                            f"there are over {MOST_PATTERNS} patterns, or {MOST_TEXT >> 10} KiB "
+                            "of them; ignore whole directories"
                         )
         self.top = Standing(-1, frozenset((number, 0) for number in range(len(self._rules))))
 

@@ -91,7 +91,8 @@ class LayerWriter:
         header.type, header.linkname, header.size = kind, target, size
         header.mode, header.mtime = stat.S_IMODE(entry.mode), entry.mtime
         header.uid, header.gid = entry.uid, entry.gid
-        self._write(header.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape"))
+        # Unlike pax, this form keeps the bytes of a name in any locale.
+        self._write(header.tobuf(tarfile.GNU_FORMAT))
         self._written[path] = entry
 
     def finish(self) -> None:

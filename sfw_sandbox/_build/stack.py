@@ -67,10 +67,22 @@ class Files:
 
     def __init__(self, root: Root, name: str = "") -> None:
         self._root, self._name = root, name
+        self._listings: dict[str, dict[bytes, int]] = {}
+
+    def _listing(self, directory: str) -> dict[bytes, int]:
+        """It is empty unless a directory is there, with no symlink on the way."""
+        if directory not in self._listings:
+            found = self._root.resolve(directory) == directory and self._root.lookup(directory)
+            is_directory = found and stat.S_ISDIR(found.mode)
+            self._listings[directory] = self._root.children(found) if found and is_directory else {}
+        return self._listings[directory]
 
     def _inode(self, path: str) -> Inode | None:
-        parent = os.path.dirname(path)
-        return self._root.lookup(path, False) if self._root.resolve(parent) == parent else None
+        parent, name = os.path.split(path)
+        if not name:
+            return self._root.top
+        nid = self._listing(parent).get(os.fsencode(name))
+        return None if nid is None else self._root.inode(nid)
 
     def entry(self, path: str) -> Entry | None:
         if not (inode := self._inode(path)):
@@ -80,7 +92,7 @@ class Files:
         return Entry(inode.mode, inode.uid, inode.gid, size, mtime, target, inode.nid)
 
     def names(self, directory: str) -> list[str]:
-        return self._root.list(directory)
+        return list(map(os.fsdecode, self._listing(directory)))
 
     def content(self, path: str, entry: Entry) -> Iterator[bytes]:
         if inode := self._inode(path):

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 from .._config.errors import SandboxError, require_extra
 from .._image import bounds, compression, tarstream
+from .._wire.accounts import LARGEST_ID
 from .dockerfile import quoted
 from .evaluation import rooted
 from .sources import CHUNK, Entry
 
+_LATEST = 1 << 33
 _KINDS = {
     tarstream.FILE: stat.S_IFREG,
     tarstream.HARD_LINK: stat.S_IFREG,
@@ -75,13 +77,15 @@ def members(name: str, content: Iterator[bytes]) -> Iterator[Member]:
         check_amount(count, size := size + member.size * is_file)
         if member.kind not in _KINDS:
             continue
+        if not all(0 <= number <= LARGEST_ID for number in (member.uid, member.gid)):
+            raise SandboxError(f"{quoted(name)} has an impossible owner; make the archive again")
         link = os.fsdecode(member.link)
         entry = Entry(
             _KINDS[member.kind] | member.mode,
             member.uid,
             member.gid,
             member.size * is_file,
-            member.mtime_ns // 10**9,
+            min(max(0, member.mtime_ns // 10**9), _LATEST),
             link * (member.kind == tarstream.SYMLINK),
         )
         linked = rooted(link) if member.kind == tarstream.HARD_LINK else ""

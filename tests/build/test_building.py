@@ -132,6 +132,28 @@ def test_what_can_be_known_is_refused_before_any_step(sfw, make):
     (sfw.project / "closed").chmod(0o700)
 
 
+def test_another_locale_keeps_the_names_of_files_and_does_not_guess_at_text(sfw, make):
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    sfw.write("d/café")
+    assert_refused(make("COPY d/café /", env=ascii_only), "Dockerfile:2: ", "LC_ALL")
+    assert make("COPY d /d", env=ascii_only).returncode == 0
+    assert inside(sfw, "sh", "-c", "echo /d/*") == "/d/café\n"
+
+
+def test_a_base_is_pulled_only_once_the_file_has_been_checked(sfw, registry, busybox_layout):
+    name = registry.push(busybox_layout, "building/base:1")
+    sfw.write("Dockerfile", f"FROM {name}\nCMD echo pulled\nRUN --mount=type=ssh true")
+    assert_refused(sfw("image", "build", "-t", "app", "."), "Dockerfile:3: RUN --mount")
+    assert sfw.json("image", "list", "--json") == []
+    sfw.write("Dockerfile", f"FROM {name}\nCMD echo pulled")
+    shell = sfw.terminal()
+    shell.sendline("sfw-sandbox image build -t app .; exit")
+    for text in ("Unpacking", "[2/2] CMD", "sha256:"):
+        shell.expect_exact(text)
+    shell.wait()
+    assert inside(sfw) == "pulled\n"
+
+
 def test_a_profile_gives_what_a_build_can_use(sfw, make):
     sfw.write(".env", "TOKEN=made-up")
     sfw("profile", "save", "p", "--show=.env", "--cow", "--max-open-files=66")

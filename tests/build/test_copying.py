@@ -187,7 +187,8 @@ def test_a_bad_archive_is_refused(write, build, monkeypatch):
     write({"huge": huge.tobuf(), "short": layer(file("a", "x" * 2000))[:1000], "many": many})
     write({"link": layer(hard_link("a", "none")), "deep": layer(file("d/" * 300 + "a"))})
     causes = {"huge": "128 GiB", "short": "cut short", "link": "no earlier file", "deep": "256"}
-    for name, cause in causes.items():
+    write({"owner": layer(file("a", uid=1 << 70))})
+    for name, cause in (causes | {"owner": "impossible owner"}).items():
         with pytest.raises(SandboxError, match=f"Dockerfile:2: .*{cause}"):
             build(f"FROM scratch\nADD {name} /")
     monkeypatch.setattr(bounds, "MOST_ENTRIES", 10)
