@@ -17,6 +17,9 @@ from pathlib import Path
 from harness import ROOT
 from registries import Registry as Registry
 
+from sfw_sandbox._image import stored
+from sfw_sandbox._image.reader import Root
+
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
 OCI = "application/vnd.oci.image."
 PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -200,3 +203,24 @@ def _bootstrap(sources, settings):
         ]
         argv = ["mmdebstrap", *options, _release(), "-", sources]
         return subprocess.run(argv, stdout=subprocess.PIPE, check=True).stdout
+
+
+def contents(root, below=""):
+    """Of an open root or a stored image's name: each file's bytes, link's target, or else None."""
+    if isinstance(root, str):
+        with Root(stored.find(root).root) as opened:
+            return contents(opened)
+    found = {}
+    for path in (below + name for name in root.list(below)):
+        found[path] = root.readlink(path) or root.read(path, 1 << 26)
+        if found[path] is None:
+            found |= contents(root, path + "/")
+    return found
+
+
+def in_store(*parts):
+    """The names in some of the store's directories; by default, all that an image leaves."""
+    store = Path(stored.directory())
+    return [
+        name for part in parts or ("blobs", "roots", "tmp") for name in os.listdir(store / part)
+    ]

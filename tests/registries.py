@@ -43,6 +43,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(data)
+        return True
 
     def log_message(self, *arguments):
         pass

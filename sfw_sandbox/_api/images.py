@@ -24,20 +24,24 @@ def pull_image(name: str, *, progress: Progress | None = None) -> dict[str, Any]
 def import_image(path: StrPath, name: str, *, progress: Progress | None = None) -> dict[str, Any]:
     """Store an OCI layout or the output of `docker save`, and return its entry in `list_images`.
 
-    Of several images in it, the one that already has this name, or just its tag, is taken.
+    The path "-" is stdin. Of several images, the one that has this name, or just its tag, is taken.
     """
     from .._image.importing import import_from
 
-    source = HostPath(path_text(path, "the path"), "the image", Untrusted())
+    source = _host_path(path, "the image", writes=False)
     return _entry(name, import_from(source, _checked(name), progress or no_progress))
 
 
 def export_image(name: str, path: StrPath, *, progress: Progress | None = None) -> dict[str, Any]:
-    """Write an OCI archive, which `docker load` reads too. Returns its `id` and `path`."""
+    """Write an OCI archive, which `docker load` reads too, and return its `id` and `path`.
+
+    The path "-" is stdout.
+    """
     from .._image.exporting import export
 
-    target = HostPath(path_text(path, "the path"), "the archive", Untrusted(), writes=True)
-    return {"id": export(_checked(name), target, progress or no_progress).id, "path": target.real}
+    target = _host_path(path, "the archive", writes=True)
+    image = export(_checked(name), target, progress or no_progress)
+    return {"id": image.id, "path": target.real if target else "-"}
 
 
 def list_images() -> list[dict[str, Any]]:
@@ -61,6 +65,12 @@ def remove_image(name: str) -> list[str]:
     The image goes with its last name, or if a sandbox is using it, some time after that ends.
     """
     return [str(names.parse(key)) for key in collecting.remove(_checked(name))]
+
+
+def _host_path(path: StrPath, label: str, *, writes: bool) -> HostPath | None:
+    if path == "-":
+        return None
+    return HostPath(path_text(path, "the path"), label, Untrusted(), writes=writes)
 
 
 def _checked(name: object) -> str:

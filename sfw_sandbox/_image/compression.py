@@ -5,7 +5,7 @@ import queue
 import sys
 import threading
 from collections.abc import Generator, Iterator
-from io import BufferedReader
+from io import BufferedIOBase
 
 from .._config.errors import require_extra
 from .bounds import damaged, quoted
@@ -26,11 +26,11 @@ def kind_of(start: bytes) -> str:
     return next((kind for magic, kind in _MAGIC.items() if start.startswith(magic)), "")
 
 
-def chunks_of(file: BufferedReader) -> Iterator[bytes]:
+def chunks_of(file: BufferedIOBase) -> Iterator[bytes]:
     return iter(lambda: file.read(CHUNK), b"")
 
 
-def decompressed(file: BufferedReader, kind: str, what: str) -> Iterator[bytes]:
+def decompressed(file: BufferedIOBase, kind: str, what: str) -> Iterator[bytes]:
     if not kind:
         yield from chunks_of(file)
         return

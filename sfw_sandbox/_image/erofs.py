@@ -26,8 +26,10 @@ DIRENT = struct.Struct("<QHBx")
 # A nid counts 32 bytes from the start of the table.
 NID_BYTES = 32
 NIDS_PER_INODE = INODE.size // NID_BYTES
-# The top directory comes first, since its nid has only 16 bits. The table's first place is left
-# empty: a nid is also the inode number, and readdir(3) passes over an entry whose number is 0.
+# A nid is also the inode number, and readdir(3) passes over an entry whose number is 0. So the
+# table starts with the whiteout that fills directories' blocks; see listings.py.
+WHITEOUT_NID = 0
+# The top directory comes next, since its nid has only 16 bits.
 TOP_NID = NIDS_PER_INODE
 
 
@@ -39,4 +41,5 @@ def entries_in(block: bytes) -> dict[bytes, int]:
     """The names in one block of a directory, in order, with their nids."""
     entries = list(DIRENT.iter_unpack(block[: DIRENT.unpack_from(block)[1]]))
     ends = [start for _, start, _ in entries[1:]] + [len(block.rstrip(b"\0"))]
-    return {block[start:end]: nid for (nid, start, _), end in zip(entries, ends, strict=True)}
+    pairs = zip(entries, ends, strict=True)
+    return {block[start:end]: nid for (nid, start, _), end in pairs if nid != WHITEOUT_NID}

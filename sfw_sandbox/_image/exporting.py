@@ -17,7 +17,8 @@ from .layers import Progress
 from .stored import Image
 
 
-def export(name: str, target: HostPath, progress: Progress) -> Image:
+def export(name: str, target: HostPath | None, progress: Progress) -> Image:
+    """With no target, to stdout."""
     store = stored.directory()
     image_id, keys = stored.match(store, name)
     image = stored.load(store, image_id) if image_id else None
@@ -30,19 +31,21 @@ def export(name: str, target: HostPath, progress: Progress) -> Image:
     except BrokenPipeError:
         raise
     except OSError as error:
+        where = target.real if target else "stdout"
         raise SandboxError(
-            f"cannot export to {target.real}: {error.strerror}; check the path, its rights and the "
+            f"cannot export to {where}: {error.strerror}; check the path, its rights and the "
             "free space"
         ) from None
     return image
 
 
 @contextmanager
-def _replacing(target: HostPath) -> Iterator[BinaryIO]:
+def _replacing(target: HostPath | None) -> Iterator[BinaryIO]:
     """A file keeps its old content until all of the new is there. A stream is written in place."""
-    old = os.lstat(target.real).st_mode if os.path.lexists(target.real) else None
-    if target.descriptor_link or (old and not stat.S_ISREG(old)):
-        with open(target.open(os.O_WRONLY | os.O_APPEND | os.O_NOCTTY), "wb") as file:
+    old = os.lstat(target.real).st_mode if target and os.path.lexists(target.real) else None
+    if not target or target.descriptor_link or (old and not stat.S_ISREG(old)):
+        fd = target.open(os.O_WRONLY | os.O_APPEND | os.O_NOCTTY) if target else os.dup(1)
+        with open(fd, "wb") as file:
             if file.isatty():
                 raise SandboxError("the archive would be written to a terminal; name a file")
             yield file

@@ -18,14 +18,15 @@ NAME_KEYS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
 _NAMED_BY_DIGEST = re.compile(r"(?:\./)?(?:blobs/sha256/|sha256:)?([0-9a-f]{64})(?:\.json)?")
 
 
-def import_from(source: HostPath, name: str, progress: Progress) -> Image:
+def import_from(source: HostPath | None, name: str, progress: Progress) -> Image:
+    """With no source, from stdin."""
     reference = names.parse_tag(name)
     with store.transaction() as work:
         files: archives.Files
-        if os.path.isdir(source.real):
+        if source and os.path.isdir(source.real):
             files = archives.Directory(source.real, work, progress)
         else:
-            with source.open_for_reading() as file:
+            with source.open_for_reading() if source else open(os.dup(0), "rb") as file:
                 if file.isatty():
                     raise SandboxError("the archive would be read from a terminal; name a file")
                 files = archives.Archive(file, work, progress)
@@ -36,8 +37,9 @@ def import_from(source: HostPath, name: str, progress: Progress) -> Image:
         elif (index := files.read("index.json")) is not None:
             config, wanted = _from_layout(files, index, reference)
         else:
+            where = quoted(source.real) if source else "stdin"
             raise SandboxError(
-                f"{quoted(source.real)} has no index.json or manifest.json of an image; give an "
+                f"{where} has no index.json or manifest.json of an image; give an "
                 "OCI layout, or the output of `docker save`"
             )
         diff_ids = documents.check_config(config, len(wanted))

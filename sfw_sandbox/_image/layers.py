@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any
@@ -16,9 +17,26 @@ from .stored import Layer
 # Told what is happening, and how many bytes are done of how many.
 Progress = Callable[[str, int, int | None], None]
 
+_WORTH_A_THREAD = 512 << 10
+
 
 def no_progress(what: str, done: int, total: int | None) -> None:
     pass
+
+
+class _Writeback:
+    """Sets the disk to work while a file is being written, so that its fsync finds little left."""
+
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+        self._started = 0
+
+    def start(self) -> None:
+        end = os.lseek(self._fd, 0, os.SEEK_CUR)
+        if end - self._started >= 8 << 20:
+            # Pages that are dirty are only sent on their way. They stay in the cache.
+            os.posix_fadvise(self._fd, self._started, end - self._started, os.POSIX_FADV_DONTNEED)
+            self._started = end
 
 
 class Sink(io.RawIOBase):
@@ -32,6 +50,7 @@ class Sink(io.RawIOBase):
         self._hash = hashlib.sha256()
         self._room = bounds.Room(os.path.dirname(path))
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        self._writeback = _Writeback(self._fd)
 
     def writable(self) -> bool:
         return True
@@ -41,9 +60,18 @@ class Sink(io.RawIOBase):
 
     def write(self, data: Any) -> int:
         self._room.take(len(data))
-        self._hash.update(data)
-        write_all(self._fd, data)
+        if len(data) < _WORTH_A_THREAD:
+            self._hash.update(data)
+            write_all(self._fd, data)
+        else:
+            hashing = threading.Thread(target=self._hash.update, args=[data])
+            hashing.start()
+            try:
+                write_all(self._fd, data)
+            finally:
+                hashing.join()
         self.size += len(data)
+        self._writeback.start()
         return len(data)
 
     def close(self) -> None:
@@ -75,6 +103,7 @@ class Tree(Flattener):
         super().__init__(path, base)
         self._pin = pin
         self._unpacked = 0
+        self._writeback = _Writeback(self._file.fileno())
 
     def apply(self, layer: Layer, progress: Progress = no_progress) -> None:
         what = f"layer {layer.digest[7:19]}"
@@ -84,6 +113,7 @@ class Tree(Flattener):
                 for chunk in chunks:
                     progress(f"Unpacking {what}", os.lseek(file.fileno(), 0, 1), layer.size)
                     yield chunk
+                    self._writeback.start()
 
             with closing(compression.ahead(self._checked(file, layer, "the " + what))) as chunks:
                 self.apply_tar(reported(chunks), "the " + what)

@@ -1,18 +1,16 @@
 """Writing a tree's directories and inodes as EROFS, and reading them back."""
 
-import bisect
-import itertools
 import os
 import stat
 from typing import BinaryIO
 
-from . import erofs
-from .bounds import LONGEST_NAME
+from . import erofs, listings
 from .nodes import Directory, HardLink, Node
 from .reader import Root
 
 # A device has none, and is left out.
 _TYPES = {stat.S_IFREG: 1, stat.S_IFDIR: 2, stat.S_IFIFO: 5, stat.S_IFLNK: 7}
+_CHARACTER_DEVICE = 3
 _KIND = 0o170000
 
 
@@ -26,8 +24,8 @@ def write(file: BinaryIO, top: Directory, block: int) -> None:
         directory.block, directory.size = block, len(data)
         file.write(data + bytes(-len(data) % erofs.BLOCK))
         block += erofs.blocks_for(len(data))
-    file.write(bytes(erofs.TOP_NID * erofs.NID_BYTES))
     pack, form = erofs.INODE.pack, erofs.EXTENDED_AND_PLAIN
+    file.write(pack(form, stat.S_IFCHR, 0, 0, erofs.WHITEOUT_NID, 0, 0, 0, 0, 1))
     for node in nodes:
         seconds, rest = divmod(node.mtime_ns, 10**9)
         place = (node.size, node.block, node.nid)
@@ -68,54 +66,19 @@ def _number(top: Directory) -> tuple[list[Node], list[tuple[Directory, Directory
 
 
 def _listing(entries: dict[bytes, Node]) -> bytes:
+    data = bytearray()
     # Lookups are binary searches, so "." and ".." are sorted like any other name.
-    names = sorted(entries)
-    blocks = []
-    for start, end in itertools.pairwise(_breaks(names)):
-        parts, at = [], (end - start) * erofs.DIRENT.size
-        for name in names[start:end]:
-            node = entries[name]
-            parts.append(erofs.DIRENT.pack(node.nid, at, _TYPES[node.mode & _KIND]))
+    for names in listings.blocks_of(sorted(entries)):
+        data += bytes(-len(data) % erofs.BLOCK)
+        at = len(names) * erofs.DIRENT.size
+        for name in names:
+            if node := entries.get(name):
+                data += erofs.DIRENT.pack(node.nid, at, _TYPES[node.mode & _KIND])
+            else:
+                data += erofs.DIRENT.pack(erofs.WHITEOUT_NID, at, _CHARACTER_DEVICE)
             at += len(name)
-        block = b"".join(parts + names[start:end])
-        blocks.append(block if end == len(names) else block.ljust(erofs.BLOCK, b"\0"))
-    return b"".join(blocks)
-
-
-def _breaks(names: list[bytes]) -> list[int]:
-    """The index at which each block starts, and the end.
-
-    Before May 2026, runsc counts a block's padding as part of its last name, and fails if the two
-    pass 255 bytes. Full blocks avoid that with names of up to 121 bytes. With longer ones, breaks
-    that do are searched for, and may not exist.
-    """
-    sums = [0, *itertools.accumulate(erofs.DIRENT.size + len(name) for name in names)]
-
-    def fullest(start: int) -> int:
-        return bisect.bisect_right(sums, sums[start] + erofs.BLOCK) - 1
-
-    def ends(start: int) -> list[int]:
-        found, end = [], fullest(start)
-        if end == len(names):
-            return [end]
-        while erofs.BLOCK - (sums[end] - sums[start]) + len(names[end - 1]) <= LONGEST_NAME:
-            found.append(end)
-            end -= 1
-        return found[::-1]
-
-    before, pending, furthest = {0: 0}, [0], 0
-    while furthest < len(names):
-        start = pending.pop() if pending else furthest
-        options = [end for end in ends(start) if end not in before]
-        if not (options or pending):
-            start, options = furthest, [fullest(furthest)]
-        before |= dict.fromkeys(options, start)
-        pending += options
-        furthest = max([furthest, *options])
-    breaks = [len(names)]
-    while breaks[-1]:
-        breaks.append(before[breaks[-1]])
-    return breaks[::-1]
+        data += b"".join(names)
+    return bytes(data)
 
 
 def read(root: Root) -> tuple[Directory, int]:

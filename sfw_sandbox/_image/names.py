@@ -74,7 +74,9 @@ def _starts_with_host(name: str) -> bool:
 
 def parse(text: str) -> Reference:
     def invalid(fix: str) -> SandboxError:
-        return SandboxError(f"invalid image name '{quoted(text)}'; {fix}")
+        # Someone may have written a login in it, as in a URL.
+        shown = text if "@sha" in text or "@" not in text else "...@" + text.rpartition("@")[2]
+        return SandboxError(f"invalid image name '{quoted(shown)}'; {fix}")
 
     if is_only_id(text):
         raise invalid("that is an id, so give a name such as python:3.13")

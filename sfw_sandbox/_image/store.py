@@ -41,7 +41,9 @@ def transaction() -> Iterator["Transaction"]:
         cause = describe(error)
         raise SandboxError(f"{cause}; check the path, its rights and the free space") from None
     finally:
-        (collecting.sweep if keeps_blobs else collecting.collect)(store)
+        collecting.sweep(store)  # First, since collecting needs a little room.
+        if not keeps_blobs:
+            collecting.collect(store)
 
 
 class Transaction:

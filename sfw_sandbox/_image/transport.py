@@ -39,7 +39,8 @@ def origin_of(url: str) -> Origin:
     """Messages name only this, since the rest of an address may be a credential."""
     try:
         parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and "@" not in parts.netloc:
+        # urllib would take these to another host than the one that is judged here.
+        if parts.scheme in ("http", "https") and parts.hostname and not {*"@%"} & {*parts.netloc}:
             port = parts.port or (443 if parts.scheme == "https" else 80)
             return Origin(parts.scheme, parts.hostname, port)
     except ValueError:

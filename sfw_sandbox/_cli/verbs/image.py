@@ -53,7 +53,7 @@ def import_(path: str, name: str, as_json: bool) -> None:
     images, NAME must be the name of one.
     """
     with tables.progress(in_bytes=True) as progress:
-        image = import_image("/dev/stdin" if path == "-" else path, name, progress=progress)
+        image = import_image(path, name, progress=progress)
     _print_stored(image, as_json)
 
 
@@ -66,7 +66,7 @@ def export(name: str, file: str, as_json: bool) -> None:
     if as_json and file == "-":
         raise SandboxError("--json and the archive would share stdout; name a file")
     with tables.progress(in_bytes=True) as progress:
-        written = export_image(name, "/dev/stdout" if file == "-" else file, progress=progress)
+        written = export_image(name, file, progress=progress)
     if as_json:
         printing.print_json(written)
 
