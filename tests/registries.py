@@ -22,6 +22,7 @@ from harness import eventually
 
 USER, PASSWORD, IDENTITY_TOKEN = "tester", "made-up-password", "made-up-identity-token"
 BASIC = "Basic " + base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
+AUTH = {"auth": BASIC.split()[1]}
 # The password under bcrypt, which is all that the registry's htpasswd takes.
 _HASHED = "$2b$04$hbMLb6.kHa3wLcA1KqLR5eOZm0MoAiPSZGrgx6QqkEiE9.47PmK2W"
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -171,3 +172,8 @@ class Registry:
 
         upload(json.loads(Path(layout, "index.json").read_text())["manifests"][0], tag or "latest")
         return f"{self.host}/{name}"
+
+
+def store_login(settings, path=".docker/config.json", encoding="utf-8"):
+    (path := Path.home() / path).parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(settings, indent=1), encoding, newline="\r\n")

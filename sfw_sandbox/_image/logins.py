@@ -49,10 +49,12 @@ def find(reference: names.Reference) -> Login:
     for path in _files(caller):
         try:
             login = _from_settings(_read(path, caller), reference, caller)
-        except (ValueError, TypeError, AttributeError):
-            # The parser's own words may quote the file.
+        except (ValueError, TypeError, AttributeError) as error:
+            # Only the line, since an error's own words may quote the file.
+            where = f" (bad JSON at line {error.lineno})" if hasattr(error, "lineno") else ""
             raise SandboxError(
-                f"{path} is not a valid file of logins; correct it, or remove it and log in again"
+                f"{path} is not a valid file of logins{where}; correct it, or remove it and log in "
+                "again"
             ) from None
         if login:
             return login
