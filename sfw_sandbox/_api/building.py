@@ -17,7 +17,7 @@ from .._config.types import Notifier, StrPath
 from .._image import documents, names, store
 from .._image.layers import Progress
 from .._sys import system
-from .images import _entry
+from .images import entry_for
 
 _USED_FIELDS = (
     *("limits", "stop_signal", "kill_after", "on_max_output", "show", "hide", "pull"),
@@ -66,7 +66,7 @@ def build_image(
             builder.prepare(on_notice)
             image = builder.build(Layering(work, config, given, fd, uses_cache=uses_cache), on_step)
             work.tag(name, image)
-    return _entry(name, image)
+    return entry_for(name, image)
 
 
 def _checked(config: Config) -> Config:

@@ -7,7 +7,7 @@ from .._config.errors import SandboxError
 from .._daemon.attached import Attached
 from .._image import names, store
 from .._job import rootlayer
-from .images import _entry
+from .images import entry_for
 
 
 def commit(source: Attached, name: str) -> dict[str, Any]:
@@ -27,4 +27,4 @@ def commit(source: Attached, name: str) -> dict[str, Any]:
             config["history"] = [*history, {"created": now, "created_by": "sfw-sandbox commit"}]
         image = work.add_image(config, [*base.layers, sink.layer], tree)
         work.tag(name, image)
-        return _entry(name, image)
+        return entry_for(name, image)

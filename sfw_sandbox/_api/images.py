@@ -18,7 +18,7 @@ def pull_image(name: str, *, progress: Progress | None = None) -> dict[str, Any]
     """
     from .._image.pulling import pull
 
-    return _entry(name, pull(_checked(name), progress or no_progress))
+    return entry_for(name, pull(_checked(name), progress or no_progress))
 
 
 def import_image(path: StrPath, name: str, *, progress: Progress | None = None) -> dict[str, Any]:
@@ -29,7 +29,7 @@ def import_image(path: StrPath, name: str, *, progress: Progress | None = None) 
     from .._image.importing import import_from
 
     source = _host_path(path, "the image", writes=False)
-    return _entry(name, import_from(source, _checked(name), progress or no_progress))
+    return entry_for(name, import_from(source, _checked(name), progress or no_progress))
 
 
 def export_image(name: str, path: StrPath, *, progress: Progress | None = None) -> dict[str, Any]:
@@ -79,7 +79,7 @@ def _checked(name: object) -> str:
     return name
 
 
-def _entry(name: str, image: stored.Image) -> dict[str, Any]:
+def entry_for(name: str, image: stored.Image) -> dict[str, Any]:
     store, key = stored.directory(), names.parse(name).full
     with collecting.locked(store):
         return _describe(store, key, stored.read_names(store).get(key, {}) | {"id": image.id})

@@ -46,6 +46,7 @@ class Selector(Value):
 class Hiding(Value):
     """trees: where project secrets are looked for. stores: other secrets, each with its reason.
     installed: those of `stores` that came with a toolchain, each with the form of its mask.
+    has_root: whether the command can read those of the caller's files that the caller cannot.
     """
 
     trees: Sequence[str] = ()
@@ -53,11 +54,20 @@ class Hiding(Value):
     installed: Mapping[str, str] = {}
     hidden: Selector = Selector()
     shown: Selector = Selector()
+    has_root: bool = False
 
     @property
     def is_watched(self) -> bool:
         """Whether the host could put anything to hide where the sandbox sees it."""
         return bool(self.trees or self.stores or self.hidden.paths)
+
+    def is_closed(self, path: str) -> bool:
+        """Whether only the command could look into it."""
+        if not self.has_root:
+            return False
+        needed = os.R_OK | (os.X_OK if os.path.isdir(path) else 0)
+        status = None if os.access(path, needed) else host.status(path)
+        return bool(status and status.st_uid == os.geteuid())
 
     def asks_for(self, mask: Mask) -> bool:
         """Whether the user wants this hidden, even where a mount names it."""
@@ -113,10 +123,14 @@ class Judge:
             return None  # A project's symlink must not mask the system.
         if rules.hidden.selects(path, is_directory=is_directory):
             return Mask.of(real, "--hide")
-        if is_directory or not paths.within_any(path, rules.trees):
+        if not paths.within_any(path, rules.trees):
             return None
         name = known_as or path
         if any(map(rules.shown.selects, {path, real, name})):
+            return None
+        if rules.is_closed(real) and (is_directory or secretnames.kind_of(name)):
+            return Mask.of(real, "closed to the search for secrets").replace(is_found=True)
+        if is_directory:
             return None
         # Git's files are known by their neighbours, which a command may have removed since.
         kind = secretnames.kind_of(name) or ("settings" if known_as else None)

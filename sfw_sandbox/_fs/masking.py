@@ -37,6 +37,7 @@ class Masking:
         self.rules = Hiding(
             hidden=self._selector(self._hide, "--hide"),
             shown=self._selector(config.show, "--show"),
+            has_root=bool(config.image),
         )
         self.notices: list[str] = []
         self.masks: dict[str, Mask] = {}
@@ -91,6 +92,7 @@ class Masking:
         search = QuickSearch(self.rules.trees, possible_secrets)
         for tree in self.rules.trees:
             for directory, files, _ in search.walk(tree):
+                yield from [directory] if self.rules.is_closed(directory) else ()
                 yield from judge.suspects(directory, files, [])
         search.keep()
         if search.stopped_at:

@@ -78,7 +78,9 @@ class Rescue(Attachment):
         by_mark: dict[Mark, list[str]] = {}
         by_name: dict[str, list[str]] = {}
         for path, mark in self._gone().items():
-            by_mark.setdefault(mark, []).append(path)
+            # busybox's `mv` keeps only whole seconds.
+            for each in {mark, (mark[0], mark[1] // 10**9 * 10**9)}:
+                by_mark.setdefault(each, []).append(path)
             by_name.setdefault(os.path.basename(path), []).append(path)
         found: dict[str, list[str]] = {}
         for place in self._beside(lease) if by_mark else ():

@@ -60,9 +60,9 @@ _LGETXATTR_MENDED = 20241021
 # then goes wrong at random. Told that the flag is unknown, as on NFS, programs do without it.
 _RENAMEAT2, _NO_REPLACE = {"x86_64": 316, "aarch64": 276}, {4: 1}
 _NO_REPLACE_MENDED = 20250611
-# chown and its kin; and kill, tkill, tgkill and the two that queue a signal.
+# chown and its kin.
 _CHOWN = {"x86_64": (92, 93, 94, 260), "aarch64": (54, 55)}
-_KILL = {"x86_64": (62, 200, 234, 129, 297), "aarch64": (129, 130, 131, 138, 240)}
+_KILL = {"x86_64": 62, "aarch64": 129}
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _FAIL, _ASK = 0x7FFF0000, 0x00050000, 0x7FC00000
 _SECCOMP = {"x86_64": 317, "aarch64": 277}
@@ -134,13 +134,14 @@ def program(runsc_date: int | None, *, allows_setgid: bool, has_overlay: bool) -
 
 
 def program_for_image(runsc_date: int | None) -> bytes:
-    """As on Linux, a signal for process 1 does nothing. gVisor would deliver root's."""
-    rules = _for_any_root(runsc_date, has_overlay=True)
-    for number in _KILL[_machine()]:
-        checks = [_step(_LOAD, _ARGUMENTS_AT), _step(_IF_EQUAL, 1, 0, 1)]
-        checks += [_step(_RETURN, _PRETEND), _step(_RETURN, _ALLOW)]
-        rules += [_step(_IF_EQUAL, number, 0, len(checks)), *checks]
-    return _assemble(rules)
+    """As on Linux, `kill 1` does nothing. gVisor would deliver root's signal.
+
+    This only prevents an accident. `tgkill` must stay, since the worker's threads need it.
+    """
+    checks = [_step(_LOAD, _ARGUMENTS_AT), _step(_IF_EQUAL, 1, 0, 1)]
+    checks += [_step(_RETURN, _PRETEND), _step(_RETURN, _ALLOW)]
+    rules = [_step(_IF_EQUAL, _KILL[_machine()], 0, len(checks)), *checks]
+    return _assemble(_for_any_root(runsc_date, has_overlay=True) + rules)
 
 
 def call_number() -> int:

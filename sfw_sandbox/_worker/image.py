@@ -27,7 +27,7 @@ _PROVIDED = (b"/proc", b"/sys", b"/dev", layout.PRIVATE.encode())
 
 
 class Image:
-    """uppers: the layers that take what jobs write. mounts: each outermost one, open."""
+    """uppers: the layers that take what jobs write."""
 
     def __init__(self, setup: "ImageSetup", channel: _socket.socket) -> None:
         if posix.stat(_IMAGE).st_dev == posix.stat(b"/").st_dev:
@@ -35,7 +35,7 @@ class Image:
             if channel.recv(64) != messages.MOUNT_IMAGE:
                 raise OSError(errno.ENODEV, "the image was not mounted")
         self._setup = setup
-        self.mounts: dict[bytes, int] = {}
+        self._mounts: dict[bytes, int] = {}
         layer = _STAGE + layout.UPPER_LAYER.encode() + b"/root"
         self.uppers = [_lay_over(_IMAGE, layer, _NEW_ROOT, b"")]
         posix.umask(0o022)
@@ -88,15 +88,20 @@ class Image:
             elif not posix.access(place, posix.F_OK):
                 _replace(place, b"", is_link=False)
             mounts.bind_all(source, place)
-            self.mounts[place] = posix.open(place, posix.O_PATH)
         # By way of the image's links, one mount could have landed on another, or on its guards.
         for place, source in sources.items():
             if posix.stat(place)[1:3] != posix.stat(source)[1:3]:
                 raise OSError(errno.EEXIST, "the image's links put two mounts in one place", place)
 
+    def finish_set_up(self) -> None:
+        """In the jobs' own mount namespace, and just before the first job."""
+        self._mounts = {place: posix.open(place, posix.O_PATH) for place in self._setup["places"]}
+        for upper in self.uppers:
+            upper.note_ours()
+
     def steady(self, path: bytes) -> bytes:
         """A path in a mount that holds even if root has renamed a directory above that."""
-        for place, fd in self.mounts.items():
+        for place, fd in self._mounts.items():
             if (path + b"/").startswith(place + b"/"):
                 return b"/proc/self/fd/%d%s" % (fd, path[len(place) :])
         return path

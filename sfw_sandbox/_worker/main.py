@@ -74,8 +74,8 @@ class Worker:
             self._context.wiper = Wiper(setup, home, image.uppers if image else [])
         mounts.fill_scratch(setup)
         home.link_programs()
-        for upper in image.uppers if image else ():
-            upper.note_ours()
+        if image:
+            image.finish_set_up()
         privileges.lock_down(setup)
         # Descriptors 1 and 2 are a log on the host, which a job could reopen and fill.
         null = posix.open("/dev/null", posix.O_RDWR)
