@@ -62,7 +62,7 @@ def build_image(
             on_notice(f"no ARG uses --build-arg {quoted(', '.join(recipe.unused))}; check the name")
         with store.transaction() as work:
             builder = Builder(recipe, files, work)
-            builder.get_images(config.pull, progress)
+            builder.get_images(config, progress)
             builder.prepare(on_notice)
             image = builder.build(Layering(work, config, given, fd, uses_cache=uses_cache), on_step)
             work.tag(name, image)

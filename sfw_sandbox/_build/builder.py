@@ -7,12 +7,14 @@ from collections.abc import Collection
 from functools import partial
 from typing import Any
 
+from .._config.config import Config
 from .._config.errors import SandboxError, printable, shortened
 from .._config.types import Notifier
 from .._image import documents, names, pulling
 from .._image.layers import Progress
 from .._image.store import Transaction
 from .._image.stored import Image, Layer
+from .._net.netrules import parse_rule
 from .actions import Action, Copy, MakeDirectory, Run
 from .context import Context
 from .copying import Selection
@@ -35,7 +37,8 @@ class Builder:
         self._evaluations: dict[Origin, Evaluation] = {}
         self._actions: dict[str, Action | None] = {}
 
-    def get_images(self, policy: str, progress: Progress | None) -> None:
+    def get_images(self, config: Config, progress: Progress | None) -> None:
+        rules = None if config.network == "host" else list(map(parse_rule, config.allow_net))
         wanted: dict[str, str] = {}
         for stage in self._recipe.stages.values():
             for place, origin in stage.needs().items():
@@ -47,7 +50,7 @@ class Builder:
                     names.parse(name)
         for name, place in wanted.items():
             with located(place):
-                self._work.use(image := pulling.ensure(name, policy, progress))
+                self._work.use(image := pulling.ensure(name, config.pull, progress, rules))
             self._stacks[name], self._configs[name] = Stack(self._work, image), image.config
 
     def prepare(self, notify: Notifier) -> None:

@@ -1,14 +1,22 @@
 """Pulling an image into the store."""
 
+from collections.abc import Sequence
+
 from .._config.errors import SandboxError
+from .._net.netrules import Rule
 from . import bounds, documents, names, store, stored
 from .layers import Progress, no_progress
 from .registry import Repository
 from .stored import Image
 
 
-def ensure(name: str, policy: str, progress: Progress | None = None) -> Image:
-    """The stored image, pulled first if `policy` says so: "missing", "always" or "never"."""
+def ensure(
+    name: str, policy: str, progress: Progress | None = None, rules: Sequence[Rule] | None = None
+) -> Image:
+    """The stored image, pulled first if `policy` says so: "missing", "always" or "never".
+
+    With `rules`, the pull reaches only public addresses and those that they allow.
+    """
     is_id = names.is_only_id(name)
     if (policy != "always" or is_id) and (image := stored.find(name)):
         return image
@@ -19,12 +27,12 @@ def ensure(name: str, policy: str, progress: Progress | None = None) -> Image:
             f"the image {name} is not stored, and --pull is never; run `sfw-sandbox image pull "
             f"{name}`"
         )
-    return pull(name, progress or no_progress)
+    return pull(name, progress or no_progress, rules)
 
 
-def pull(name: str, progress: Progress) -> Image:
+def pull(name: str, progress: Progress, rules: Sequence[Rule] | None = None) -> Image:
     reference = names.parse(name)
-    repository = Repository(reference)
+    repository = Repository(reference, rules)
     with store.transaction() as work:
         progress(f"Looking up {reference}", 0, None)
         manifest = documents.find_manifest(repository.top_manifest(), repository.manifest)

@@ -2,13 +2,14 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from http import HTTPStatus
 from urllib.parse import urlencode
 
 from .._config.errors import SandboxError
 from .._config.text import parse_json
+from .._net.netrules import Rule
 from . import bounds, documents, logins, names, transport
 from .bounds import quoted
 from .compression import CHUNK
@@ -36,10 +37,10 @@ def _challenges(response: Response) -> dict[str, dict[str, str]]:
 
 
 class Repository:
-    def __init__(self, reference: names.Reference) -> None:
+    def __init__(self, reference: names.Reference, rules: Sequence[Rule] | None) -> None:
         self._reference = reference
-        is_hub = reference.host == names.HUB
-        self._transport = transport.Transport(names.HUB_REGISTRY if is_hub else reference.host)
+        host = names.HUB_REGISTRY if reference.host == names.HUB else reference.host
+        self._transport = transport.Transport(host, rules)
         self._authorization: dict[str, str] = {}
         self._secrets: set[str] = set()
 

@@ -7,12 +7,13 @@ import ssl
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from .._config.errors import SandboxError
-from .._net import netrules
+from .._net import dialling, netrules
+from . import reach
 from .bounds import quoted
 from .store import UnfinishedError
 
@@ -84,7 +85,7 @@ def _retry_after(response: Response) -> float:
 def _busy(origin: Origin, error: Exception) -> BusyError:
     # Other errors quote the request, or the server.
     reason = error.strerror if isinstance(error, OSError) else None
-    if isinstance(error, TimeoutError):
+    if isinstance(error, TimeoutError) and not reason:
         reason = f"no answer in {TIMEOUT:g} s"
     elif str(error).startswith("Tunnel connection failed"):
         reason = f"the proxy answered {str(error).partition(': ')[2][:3]}"
@@ -123,12 +124,50 @@ def _proxy_for(origin: Origin) -> dict[str, str]:
     return {origin.scheme: proxy}
 
 
-class Transport:
-    """Requests on behalf of the registry at `host`."""
+class _Direct(urllib.request.AbstractHTTPHandler):
+    """Connects to the addresses that were checked, since a second look-up may give others."""
 
-    def __init__(self, host: str) -> None:
-        self._host = host
-        self._is_local = netrules.is_loopback(origin_of(f"https://{host}").host)
+    def __init__(self, origin: Origin, addresses: list[str], tls: ssl.SSLContext | None) -> None:
+        super().__init__()
+        self._origin, self._addresses, self._tls = origin, addresses, tls
+
+    def _connection(self, host: str, **options: Any) -> http.client.HTTPConnection:
+        connection = http.client.HTTPConnection(host)
+        sock = dialling.connect(self._addresses, self._origin.port)
+        sock.settimeout(TIMEOUT)
+        connection.sock = (
+            self._tls.wrap_socket(sock, server_hostname=self._origin.host) if self._tls else sock
+        )
+        return connection
+
+    def default_open(self, request: urllib.request.Request) -> Response:
+        return self.do_open(self._connection, self.do_request_(request))
+
+
+class Transport:
+    """Requests on behalf of the registry at `host`.
+
+    `rules` are given if a Dockerfile named it, and allow what is not a public address.
+    """
+
+    def __init__(self, host: str, rules: Sequence[netrules.Rule] | None) -> None:
+        self._host, self._rules = host, rules
+        self._name = origin_of(f"https://{host}").host
+        self._is_local = netrules.is_loopback(self._name)
+        self._resolved: dict[str, list[str]] = {}
+
+    def _resolve(self, name: str) -> list[str]:
+        """The first answer stands, so that a name cannot move nearer once it has been judged."""
+        if not self._resolved.get(name):
+            found = map(netrules.as_address, dialling.resolve(name))
+            self._resolved[name] = [str(address) for address in found if address]
+        return self._resolved[name]
+
+    def _addresses(self, origin: Origin) -> list[str]:
+        found = self._resolve(origin.host)
+        if self._rules is not None:
+            return reach.from_dockerfile(self._rules, origin.host, origin.port, found)
+        return reach.from_registry(self._host, self._resolve(self._name), found)
 
     @functools.cached_property
     def _tls(self) -> ssl.SSLContext:
@@ -191,11 +230,12 @@ class Transport:
         # Without urllib's usual handlers, which follow redirects and open file: and ftp: too.
         opener = urllib.request.OpenerDirector()
         opener.addheaders = [("User-Agent", "sfw-sandbox")]
-        if origin.scheme == "https":
-            opener.add_handler(urllib.request.ProxyHandler(_proxy_for(origin)))
+        addresses, is_secure = self._addresses(origin), origin.scheme == "https"
+        if is_secure and (proxy := _proxy_for(origin)):
+            opener.add_handler(urllib.request.ProxyHandler(proxy))
             opener.add_handler(urllib.request.HTTPSHandler(context=self._tls))
         else:
-            opener.add_handler(urllib.request.HTTPHandler())
+            opener.add_handler(_Direct(origin, addresses, self._tls if is_secure else None))
         try:
             request = urllib.request.Request(url, form, dict(headers))
             response: Response = opener.open(request, timeout=TIMEOUT)

@@ -147,7 +147,7 @@ def test_a_base_is_pulled_only_once_the_file_has_been_checked(sfw, registry, bus
     assert sfw.json("image", "list", "--json") == []
     sfw.write("Dockerfile", f"FROM {name}\nCMD echo pulled")
     shell = sfw.terminal()
-    shell.sendline("sfw-sandbox image build -t app .; exit")
+    shell.sendline(f"sfw-sandbox image build -t app --allow-net {registry.host} .; exit")
     for text in ("Unpacking", "[2/2] CMD", "sha256:"):
         shell.expect_exact(text)
     shell.wait()
@@ -163,3 +163,15 @@ def test_a_profile_gives_what_a_build_can_use(sfw, make):
     assert (
         "made-up" not in done.stderr and "copied empty or without credentials: .env" in done.stderr
     )
+
+
+@pytest.mark.parametrize("text", ["FROM {}", "FROM scratch\nCOPY --from={} a /"])
+def test_a_dockerfile_pulls_from_this_machine_only_if_the_steps_may_reach_it(sfw, text):
+    with serving(sfw.folder("empty")) as site:
+        sfw.write("Dockerfile", text.format(f"{site.address}/base"))
+        for flags in ([], ["--allow-net=*"]):
+            done = sfw("image", "build", "-t", "app", *flags, ".")
+            assert_refused(done, "Dockerfile:", f"--allow-net {site.address}")
+        assert site.requests == []
+        for flag in ("--network=host", f"--allow-net={site.address}"):
+            assert_refused(sfw("image", "build", "-t", "app", flag, "."), "answered 404")

@@ -19,7 +19,7 @@ from registries import AUTH, BASIC, PASSWORD, USER, certificate, serve, store_lo
 
 from sfw_sandbox import SandboxError, list_images, pull_image
 from sfw_sandbox._image import transport
-from sfw_sandbox._net import netrules
+from sfw_sandbox._net import dialling, netrules
 
 DATA = random.Random(0).randbytes(50_000)
 LAYERS = [layer(file("a", "1")), layer(file("b", DATA))]
@@ -168,6 +168,14 @@ def test_an_expired_token_is_renewed(fake):
     pull_image(fake.name)
     asked = [request.path for request in fake.server.seen if request.wanted == "token"]
     assert asked == ["/token?scope=repository%3Aapp%3Apull&service=a%2Cb"] * 4
+
+
+def test_a_name_is_looked_up_once_and_that_answer_is_dialled(fake, monkeypatch):
+    asked = []
+    monkeypatch.setattr(dialling, "resolve", lambda name: asked.append(name) or ["127.0.0.1"])
+    monkeypatch.setattr(socket, "getaddrinfo", None)
+    pull_image(fake.name.replace("127.0.0.1", "localhost"))
+    assert asked == ["localhost"]
 
 
 def needs_basic(request):
