@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from .._config.caller import KERNEL_DIRECTORIES, Caller
 from .._config.config import Config
-from .._fs import ownfiles, remembered, search, state
+from .._fs import remembered, search
 from .._fs.hiding import Hiding, Judge, parse_selector
 from .._fs.masks import Mask
-from .._fs.stores import credential_stores
+from .._job.guarding import secret_places
 from .._sys import host, paths
 
 
@@ -19,8 +19,7 @@ class Hidden:
 
     def __init__(self, top: str, config: Config, caller: Caller) -> None:
         self._top = top
-        stores = dict.fromkeys(credential_stores(caller), "credentials") | ownfiles.directories()
-        stores[state.path()] = "the launcher's state"
+        stores = secret_places(caller)
         if caller.is_broad(top):
             stores |= dict.fromkeys(KERNEL_DIRECTORIES, "the kernel's files")
         self._rules = Hiding(

@@ -27,23 +27,28 @@ def path() -> str:
 
 def directory(part: str = "") -> str:
     """The resolved path of the private state directory, or of one inside it; made if need be."""
-    real, links = paths.trace(path())
+    return private_directory(path(), "the state directory", _FIX, part)
+
+
+def private_directory(given: str, what: str, fix: str, part: str = "") -> str:
+    """Make a directory that only this user can use, and return its resolved path or its part's."""
+    real, links = paths.trace(given)
     if links and Caller().in_project(*links):
-        raise SetupError("the state directory is behind a link in the project", _FIX)
+        raise SetupError(f"{what} is behind a link in the project", fix)
     try:
         os.makedirs(real, 0o700, exist_ok=True)
         status = os.stat(real)
         if status.st_uid != os.geteuid():
-            raise SetupError(f"the state directory {real} belongs to another user", _FIX)
+            raise SetupError(f"{what} {real} belongs to another user", fix)
         if status.st_mode & stat.S_ISVTX:
-            raise SetupError(f"the state directory {real} is shared with other users", _FIX)
+            raise SetupError(f"{what} {real} is shared with other users", fix)
         if status.st_mode & 0o077:
             os.chmod(real, 0o700)
         if part:
             real = os.path.join(real, part)
             make_directory(real)
     except OSError as error:
-        raise SetupError(f"cannot use the state directory ({describe(error)})", _FIX) from None
+        raise SetupError(f"cannot use {what} ({describe(error)})", fix) from None
     return real
 
 

@@ -15,12 +15,12 @@ from __future__ import annotations
 import json
 import os
 
-from .._config.caller import Caller
+from .._config import xdg
 from .._config.errors import SandboxError, SetupError, describe
 from .._config.value import Value
 from .._fs import state
-from .._sys import files, paths
-from .._sys.forking import FileLock
+from .._sys import files
+from .._sys.forking import FileLock, lock_directory
 from . import names
 from .bounds import quoted
 
@@ -78,16 +78,8 @@ class Image(Value):
 
 def directory() -> str:
     """The store's resolved path. It is made if need be."""
-    real, links = paths.trace(state.data_directory() + "/images")
-    if links and Caller().in_project(*links):
-        raise SetupError("the store of images is behind a link in the project", _FIX)
+    real = state.private_directory(xdg.images(), "the store of images", _FIX)
     try:
-        os.makedirs(real, 0o700, exist_ok=True)
-        status = os.stat(real)
-        if status.st_uid != os.geteuid():
-            raise SetupError(f"the store of images {real} belongs to another user", _FIX)
-        if status.st_mode & 0o077:
-            os.chmod(real, 0o700)
         if not os.path.lexists(real + "/version"):
             for part in ("blobs", "roots", "steps", "tmp"):
                 state.make_directory(f"{real}/{part}")
@@ -174,20 +166,6 @@ def missing(name: str) -> SandboxError:
 
 def hold(root: str) -> FileLock:
     """Keep an image's roots and blobs from being collected, until the lock is closed."""
-    gone = SandboxError("the image has just been removed; get it again")
-    try:
-        held = FileLock(os.path.dirname(root))
-    except FileNotFoundError:
-        raise gone from None
-    try:
-        held.acquire(shared=True)
-        # The collector moves the directory away under its own lock.
-        if os.path.samestat(os.fstat(held.fd), os.stat(os.path.dirname(root))):
-            return held
-    except FileNotFoundError:
-        pass
-    except BaseException:
-        held.close()
-        raise
-    held.close()
-    raise gone
+    if held := lock_directory(os.path.dirname(root), wait=True, shared=True):
+        return held
+    raise SandboxError("the image has just been removed; get it again")

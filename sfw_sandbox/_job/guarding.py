@@ -25,6 +25,12 @@ if TYPE_CHECKING:
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
+def secret_places(caller: Caller) -> dict[str, str]:
+    """What is hidden wherever it would show, each with the reason. Some may not exist."""
+    places = dict.fromkeys(credential_stores(caller), "credentials")
+    return places | {state.directory(): "the launcher's state"} | ownfiles.directories()
+
+
 class Guarding:
     """`top` is the project's directory. `env_files` are those that hold the value of a secret.
 
@@ -54,10 +60,7 @@ class Guarding:
         self._find_secrets(env_files)
 
     def _find_secrets(self, env_files: Sequence[str]) -> None:
-        stores = dict.fromkeys(credential_stores(self._caller), "credentials")
-        stores[state.directory()] = "the launcher's state"
-        stores |= ownfiles.directories()
-        stores |= dict.fromkeys(env_files, "the value of a --secret")
+        stores = secret_places(self._caller) | dict.fromkeys(env_files, "the value of a --secret")
         for path, reason in stores.items():
             self.watched.append(path)
             if os.access(path, os.F_OK):

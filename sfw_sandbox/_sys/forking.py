@@ -63,14 +63,15 @@ class FileLock:
         self.close()
 
 
-def lock_directory(path: str, *, wait: bool) -> FileLock | None:
+def lock_directory(path: str, *, wait: bool, shared: bool = False) -> FileLock | None:
     """None if another holds it, or it was removed before we had it."""
     try:
         held = FileLock(path)
     except FileNotFoundError:
         return None
     try:
-        if held.acquire(wait=wait) and os.path.samestat(os.fstat(held.fd), os.lstat(path)):
+        is_ours = held.acquire(shared=shared, wait=wait)
+        if is_ours and os.path.samestat(os.fstat(held.fd), os.lstat(path)):
             return held
     except FileNotFoundError:
         pass
