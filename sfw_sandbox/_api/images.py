@@ -63,6 +63,7 @@ def remove_image(name: str) -> list[str]:
     """Remove a name, or by id all of an image's names, and return those that went.
 
     The image goes with its last name, or if a sandbox is using it, some time after that ends.
+    The build cache goes with the last image, or if the disk is nearly full.
     """
     return [str(names.parse(key)) for key in collecting.remove(_checked(name))]
 

@@ -43,6 +43,12 @@ def quoted(text: object) -> str:
     return printable(shortened(os.fsdecode(text) if isinstance(text, bytes) else str(text), 160))
 
 
+def free_bytes(directory: str) -> int:
+    """A file system that states no size is taken to have enough."""
+    disk = os.statvfs(directory)
+    return disk.f_bavail * disk.f_frsize if disk.f_blocks else 2 * MOST_BYTES
+
+
 class Room:
     """Counts what is about to be written in a directory, and refuses before the disk is full."""
 
@@ -57,9 +63,8 @@ class Room:
             raise too_large("the image's size", in_units(MOST_BYTES))
         self._unchecked -= count
         if self._unchecked < 0:
-            disk = os.statvfs(self._directory)
-            free = disk.f_bavail * disk.f_frsize
-            if disk.f_blocks and count + SPARE_BYTES > free:
+            free = free_bytes(self._directory)
+            if count + SPARE_BYTES > free:
                 raise TooLargeError(
                     f"the image needs {in_units(count + SPARE_BYTES)} more on the store's disk, "
                     f"which has {in_units(free)}; make room, or set XDG_DATA_HOME to another disk"

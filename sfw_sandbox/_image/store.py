@@ -41,9 +41,7 @@ def transaction() -> Iterator["Transaction"]:
         cause = describe(error)
         raise SandboxError(f"{cause}; check the path, its rights and the free space") from None
     finally:
-        collecting.sweep(store)  # First, since collecting needs a little room.
-        if not keeps_blobs:
-            collecting.collect(store)
+        (collecting.sweep if keeps_blobs else collecting.collect)(store)
 
 
 class Transaction:

@@ -2,6 +2,7 @@
 
     version             the format's number
     names.json          for each name: the image's id, and the digests that a registry gave it
+                        (a name that starts with # has been removed)
     blobs/HEX           layers as they came, by their SHA-256
     roots/ID/           config.json, layers.json, root.erofs, and copies of it with ids swapped
     steps/KEY           the build cache: the layer that a step made
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 VERSION = 1
 ROOT_FILE = "root.erofs"
+STRUCK_OUT = "#"
 _FIX = "set XDG_DATA_HOME to a directory that only you can use"
 
 
@@ -109,9 +111,10 @@ def read_json(path: str) -> Any:
 
 def read_names(store: str) -> dict[str, dict[str, Any]]:
     try:
-        return dict(read_json(store + "/names.json"))
+        known = read_json(store + "/names.json")
     except FileNotFoundError:
         return {}
+    return {key: entry for key, entry in known.items() if not key.startswith(STRUCK_OUT)}
 
 
 def load(store: str, image_id: str) -> Image | None:

@@ -1,5 +1,6 @@
 """Names, transactions and what is collected."""
 
+import errno
 import os
 import subprocess
 import sys
@@ -166,6 +167,43 @@ def test_a_step_is_cached_while_an_image_has_it_or_for_a_week():
         assert work.cached_step("named") and work.cached_step("recent")
         assert work.cached_step("old") is None
     assert len(in_store("blobs")) == 2
+
+
+def test_the_build_cache_goes_with_the_last_image_even_if_it_is_damaged(make_layout):
+    for name in "ab":
+        import_image(make_layout(), name)
+    with store.transaction() as work:
+        work.cache_step("key", new_layer(work, file("a")))
+    Path(stored.directory(), "steps", "damaged").touch()
+    remove_image("a")
+    assert len(in_store("steps", "blobs")) == 2
+    remove_image("b")
+    assert in_store() == in_store("steps") == []
+
+
+def test_images_are_removed_from_a_disk_with_no_free_block_or_inode(sfw):
+    layout = images.layout(sfw.base / "layout", [layer(file("a", "1"))])
+    for name in "abc":
+        assert sfw("image", "import", layout, name).returncode == 0
+    script = """mount -t tmpfs -o size=1m,nr_inodes=64 none "$0" && export XDG_DATA_HOME="$0"
+        cp -r ~/.local/share/sfw-sandbox "$0"; cat /dev/zero >"$0/full"; touch $(seq -f "$0/%g" 64)
+        "$1" image rm a b && "$1" image list && "$1" image rm c && find "$0"/*/images/*/ -type f"""
+    done = sfw.host("unshare", "-Urm", "sh", "-c", script, sfw.folder("../disk"), sfw.program)
+    assert done.returncode == 0, done.stderr
+    first_words = [line.split()[0] for line in done.stdout.splitlines()]
+    assert first_words == ["a:latest", "b:latest", "NAME", "c:latest", "c:latest"]
+
+
+def test_where_removing_a_name_needs_room_a_first_try_makes_it(make_layout, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    import_image(make_layout(layer(file("a"))), "app")
+    with monkeypatch.context() as patch, pytest.raises(SandboxError, match="try again"):
+        patch.setattr(collecting, "_strike_out", full)
+        remove_image("app")
+    assert (in_store(), stored.find("app"), list_images()[0]["size_bytes"]) == ([], None, 0)
+    assert (remove_image("app"), list_images()) == (["app:latest"], [])
 
 
 UNFINISHED = """
