@@ -3,9 +3,11 @@
 import functools
 import io
 import re
+import socket
 import subprocess
 import tarfile
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import images
 
@@ -19,7 +21,7 @@ def store_busybox(sfw, *entries, name="bb", **settings):
 
 
 def store_python(sfw, name="py", **settings):
-    return store_layout(sfw, python_layout(sfw.base / name, **settings), name)
+    return store_layout(sfw, python_layout(sfw.base / "python-layout", **settings), name)
 
 
 def store_layout(sfw, layout, name):
@@ -54,3 +56,21 @@ def _python():
             filter=lambda member: None if left_out.search(member.name) else member,
         )
     return data.getvalue()
+
+
+def mirror_flags():
+    """A mirror may have a private address, which must be allowed by itself."""
+    ask = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
+    places = subprocess.check_output(ask, text=True).split()
+    places += re.findall(
+        r'(?i)proxy "(\S+)"', subprocess.check_output(["apt-config", "dump"], text=True)
+    )
+    flags = set()
+    for url in map(urlsplit, places):
+        port = f":{url.port}" if url.port else ""
+        try:
+            address = socket.gethostbyname(url.hostname or "")
+        except OSError:
+            address = url.hostname  # Only a proxy knows it.
+        flags |= {f"--allow-net={host}{port}" for host in (url.hostname, address) if url.hostname}
+    return sorted(flags)

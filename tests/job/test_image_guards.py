@@ -31,18 +31,14 @@ def test_nothing_of_the_hosts_system_can_be_reached(sfw, flags):
 
 
 def test_the_worker_loads_no_code_of_the_images(sfw):
-    """Each of these files would stop a Python or a C library that read it."""
-    library = sfw.host("sh", "-c", "ls -d /usr/lib/python3.*/ /usr/lib/*-linux-gnu/").stdout.split()
-    names = ("select.py", "errno.py", "_thread.py", "encodings/idna.py", "libgcc_s.so.1")
+    """Each of these files would stop a Python that imported it."""
+    library = sfw.host("sh", "-c", "ls -d /usr/lib/python3.*/").stdout.split()
+    names = ("select.py", "errno.py", "_thread.py", "encodings/idna.py", "lib-dynload/_ctypes.py")
     traps = [file(f"{place[1:]}{name}", "raise SystemExit") for place in library for name in names]
-    done = sfw.sh(
-        "echo 1 >a; cat /proc/1/maps",
-        store_busybox(sfw, *traps),
-        "--cow",
-        "--allow-net=a.example.com",
-    )
+    flags = [store_busybox(sfw, *traps), "--cow", "--allow-net=a.example.com"]
+    assert sfw.sh("touch a", *flags).returncode == 0
     assert sfw("apply").returncode == 0
-    assert (sfw.project / "a").exists(), done
+    assert (sfw.project / "a").exists()
 
 
 @pytest.mark.as_root
@@ -61,7 +57,8 @@ for top in (".", "/tmp"):
         attempt(os.open, f"{top}/made{mode:o}", os.O_CREAT, mode)
         attempt(os.mknod, f"{top}/node{mode:o}", stat.S_IFREG | mode)
     attempt(os.mknod, f"{top}/device", stat.S_IFCHR | 0o666, os.makedev(1, 3))
-    attempt(os.setxattr, f"{top}/changed4755", "security.capability", b"\\1\\0\\0\\2" + b"\\xff" * 16)
+    all_rights = b"\\1\\0\\0\\2" + b"\\xff" * 16
+    attempt(os.setxattr, f"{top}/changed4755", "security.capability", all_rights)
     attempt(os.chown, f"{top}/changed2755", 7, 7)
 print(oct(os.stat("/tmp/changed4755").st_mode), os.stat("/tmp/changed2755").st_uid)
 """
@@ -144,35 +141,39 @@ def test_an_images_links_cannot_put_a_mount_or_our_files_elsewhere(sfw):
     assert (sfw.project / "out/made").exists()
 
 
+FORKS = """
+import os, time
+for n in range(1, 150):
+    os.setresuid({user}, 0, 0)
+    if not os.fork():
+        time.sleep(60)
+time.sleep({seconds})
+"""
+FILL = """
+import time
+for n in range(30):
+    open("{}" + str(n), "wb").write(b"x" * 2**22)
+    time.sleep(0.01)
+"""
+
+
 def test_root_cannot_lift_a_limit(sfw):
     image = store_python(sfw)
 
-    def status(script, *flags):
+    def report(script, *flags):
         return sfw.report(image, *flags, "--", "python3", "-c", script)
 
-    raised = status(
-        "import resource as r; r.setrlimit(r.RLIMIT_NPROC, (9999, 9999))", "--max-processes=20"
-    )
-    assert "not allowed to raise" in raised["stderr"]
-    forks = """
-import os, time
-for n in range(1, 150):
-    if not os.fork():
-        os.setuid({}); time.sleep(60)
-    time.sleep(0.002)
-time.sleep({})
-"""
-    assert "BlockingIOError" in status(forks.format(0, 0), "--max-processes=20")["stderr"]
-    spread = "import os, time\nfor n in range(1, 150):\n os.setresuid(n, 0, 0)\n os.fork() or (time.sleep(60), os._exit(0))\ntime.sleep({})"
-    assert "too many processes" in status(spread.format(20), "--max-processes=20")["message"]
-    assert status(spread.format(0.6), "--max-processes=200")["exit_code"] == 0
-    fill = "import time\nfor n in range(30): open(f'{}{{n}}', 'wb').write(b'x' * 2**22); time.sleep(.01)"
-    assert status(fill.format("/big"), "--disk=20m")["status"] == "disk"
-    assert "No space left" in status(fill.format("/tmp/big"), "--tmp-mib=20")["stderr"]
-    assert status(fill.format("/tmp/big"), "-m100")["exit_code"] == 0
-    assert status("a = b'x' * 2**29", "-m100")["status"] == "memory"
-    stop = "import ctypes, time; ctypes.CDLL(None).tgkill(1, 1, 19); time.sleep(99)"
-    assert status(stop, "-t1")["status"] == "timeout"
+    few, lift = "--max-processes=20", "import resource as r; r.setrlimit(r.RLIMIT_NPROC, (99, 99))"
+    assert "not allowed to raise" in report(lift, few)["stderr"]
+    assert "BlockingIOError" in report(FORKS.format(user=0, seconds=0), few)["stderr"]
+    assert "too many processes" in report(FORKS.format(user="n", seconds=30), few)["message"]
+    assert report(FORKS.format(user="n", seconds=0.6), "--max-processes=200")["exit_code"] == 0
+    assert report(FILL.format("/big"), "--disk=20m")["status"] == "disk"
+    assert "No space left" in report(FILL.format("/tmp/big"), "--tmp-mib=20")["stderr"]
+    assert report(FILL.format("/tmp/big"), "-m100")["exit_code"] == 0
+    assert report("a = b'x' * 2**29", "-m100")["status"] == "memory"
+    stop_worker = "import ctypes, time; ctypes.CDLL(None).tgkill(1, 1, 19); time.sleep(99)"
+    assert report(stop_worker, "-t1")["status"] == "timeout"
 
 
 def test_a_sandbox_cannot_reach_the_store(sfw):

@@ -128,7 +128,9 @@ def test_a_terminal_and_the_shell_with_a_kept_home(sfw):
     terminal = sfw.terminal()
     terminal.sendline(f"sfw-sandbox shell {image}")
     terminal.expect_exact("(sandbox) $ ")
-    terminal.sendline("tty; echo 1 | tee ~/.cache/new ~/login made /gone; echo $((6*7)) >/dev/tty")
+    terminal.sendline(
+        "tty; sed -i s/o/O/ ~/.profile; echo 1 | tee ~/.cache/new ~/login made /gone; echo $((6*7)) >/dev/tty"
+    )
     terminal.expect(r"(?s)/dev/pts/.*42")
     terminal.sendline("sleep 99")
     terminal.expect("sleep 99")
@@ -139,7 +141,7 @@ def test_a_terminal_and_the_shell_with_a_kept_home(sfw):
     terminal.close()
     sfw("shell", "--stop")
     done = sfw("shell", image, "sh", "-c", "cat ~/.profile ~/.cache/* ~/login made /gone")
-    assert done.stdout == "own1\nold1\n1\n"
+    assert done.stdout == "Own1\nold1\n1\n"
 
 
 def test_the_network_a_secret_and_a_port(own_sfw):
@@ -198,7 +200,10 @@ def test_snippets_sessions_and_pools_use_the_images_python(project, tmp_path):
 def test_a_reused_sandbox_is_as_new(project, tmp_path, change, is_reused):
     sfw_sandbox.import_image(busybox_layout(tmp_path / "layout"), "bb")
     (project / "kept").write_text("1")
-    look = "find / -xdev ! -path '/proc*' -exec stat -c '%n %a %u' {} + | sort; cat /etc/* kept; ls /dev/shm"
+    look = """
+        find / -xdev ! -path '/proc*' -exec stat -c '%n %a %u' {} + | sort
+        cat /etc/* kept; ls /dev/shm
+    """
     config = Config(image="bb", mounts=[sfw_sandbox.Mount(project, writable=True)])
     with sfw_sandbox.Pool(config, 1, reuse=9) as pool:
         before = pool.run(["sh", "-c", look])

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from harness import ROOT, SYSTEM_PATH
+from imaged import mirror_flags, store_layout, store_python
 
 BLOCK = re.compile(r"(?ms)^```(\w*)\n(.*?)^```")
 # The recipes there need sudo or a service, and the page says that they have not been run.
@@ -60,15 +61,30 @@ def run_block(sfw, kind, text):
     assert done.returncode == 0, (text, done.stdout, done.stderr)
 
 
+def with_stand_ins(sfw, request, text):
+    """Each image and registry that a page names is one of ours, so that nothing is pulled."""
+    if "--image python:3.13" in text:
+        store_python(sfw, "python:3.13")
+    if "--image debian" in text:
+        store_layout(sfw, request.getfixturevalue("debian_layout"), "debian")
+    if "registry.example.com/team/app" in text:
+        registry = request.getfixturevalue("registry")
+        name = registry.push(request.getfixturevalue("busybox_layout"), "team/app:1.0")
+        text = text.replace("registry.example.com/team/app:1.0", name)
+    if (mirror := "--allow-net mirror.example.com") in text:
+        text = text.replace(mirror, " ".join(mirror_flags()))
+    return text
+
+
 @pytest.mark.parametrize("page", PAGES, ids=os.path.basename)
-def test_the_examples(own_sfw, page):
+def test_the_examples(own_sfw, page, request):
     own_sfw.env["PATH"] = f"{Path(sys.executable).parent}:{SYSTEM_PATH}"
     own_sfw.env["API_KEY"] = "made-up-value"
     for name, text in PROJECT.items():
         own_sfw.write(name, text)
     for name in ("install.sh", "fetch", "agent"):
         own_sfw.write(name, "#!/bin/sh\n", 0o755)
-    for kind, text in BLOCK.findall(page.read_text()):
+    for kind, text in BLOCK.findall(with_stand_ins(own_sfw, request, page.read_text())):
         if kind not in ("nginx", "text"):  # The latter shows a terminal, or needs a service.
             run_block(own_sfw, kind, text)
 
