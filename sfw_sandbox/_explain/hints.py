@@ -97,10 +97,8 @@ def for_failure(
         output += "\nFile too large"
     elif killed_by in (signal.SIGABRT, signal.SIGTRAP, signal.SIGSEGV) and _is_tight(plan):
         output += "\nCannot allocate memory"
-    if _NEEDS_ROOT.search(output) and not plan.boot.image:
-        return [_NO_SYSTEM_PACKAGES]
-    if _NEEDS_ROOT.search(output) and plan.job.user.partition(":")[0] not in ("", "0", "root"):
-        return ["that needs root, and this job has another user; add --user root"]
+    if _NEEDS_ROOT.search(output) and (hint := _about_root(plan, output)):
+        return [hint]
     reader = _Reader(plan, program, output)
     found = [*reader.about_files(), *_about_limits(plan, output), *_about_logins(plan, output)]
     if result.denied_hosts:  # The proxy has said what to do.
@@ -111,6 +109,18 @@ def for_failure(
     if not (found or is_explained or plan.boot.process.is_traced) and _MAY_BE_OURS.search(output):
         found.append("if this works outside the sandbox, add --trace to see what it was refused")
     return [printable(hint) for hint in dict.fromkeys(found)]
+
+
+def _about_root(plan: Plan, output: str) -> str | None:
+    if not plan.boot.image:
+        return _NO_SYSTEM_PACKAGES
+    if "no new privileges" in output and not plan.boot.allows_suid:
+        return (
+            "under this runsc, sudo cannot make another user root; add --user root, or get a "
+            "current runsc with `sfw-sandbox setup --release latest`"
+        )
+    is_root = plan.job.user.partition(":")[0] in ("", "0", "root")
+    return None if is_root else "that needs root, and this job has another user; add --user root"
 
 
 def _is_tight(plan: Plan) -> bool:

@@ -32,10 +32,10 @@ class Home(Value):
     is_named: bool = False
     # What is mounted again as it was.
     carried: Sequence[str] = ()
-    # Those of them that are an image's files, and no directories.
-    files: Sequence[str] = ()
-    # The same as `carried`, under a writable layer that goes with the sandbox.
+    # The same, under a writable layer that goes with the sandbox.
     layered: Sequence[str] = ()
+    # An image's files and links, of which a kept home gets a copy if it has none.
+    copied: Sequence[str] = ()
     # Directories of the host's programs. Each gets links to them, so that more can be installed.
     programs: Sequence[str] = ()
     # Where the host has a link such as `~/.cache`, the home has a directory that can be written.

@@ -217,20 +217,23 @@ class ImageSystem:
                 f"the image has over {_MOST_CARRIED} files directly in {planned.path}, too many "
                 "to show in a kept home; add --no-cache"
             )
-        below = below.union(own) - {planned.path}
+        copied = [path for path in own if not self._is_real_directory(path) and path not in below]
+        below = below.union(own).difference(copied, [planned.path])
         carried = sorted(place for place in below if below.isdisjoint(paths.ancestors(place)))
-        return planned.replace(carried=carried, files=list(filter(self._is_file, own)))
+        return planned.replace(carried=carried, copied=copied)
 
     def _entries_of_home(self, home: str, directory: str) -> Iterator[str]:
         if self._is_directory(f"{home}/{directory}"):
             for leaf in self._files.list(f"{home}/{directory}"):
                 name = f"{directory}/{leaf}".lstrip("/")
                 path = f"{home}/{name}"
-                real = self._files.resolve(path)
-                if name in _SHARED_IN_HOME and real == path:
+                if name in _SHARED_IN_HOME and self._is_real_directory(path):
                     yield from self._entries_of_home(home, name)
-                elif self._has(real) and not places.is_reserved(real):
+                else:
                     yield path
+
+    def _is_real_directory(self, path: str) -> bool:
+        return self._is_directory(path) and self._files.readlink(path) is None
 
     def with_defaults(self, job: JobSpec) -> JobSpec:
         job = job.replace(user=self._user)

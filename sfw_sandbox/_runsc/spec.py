@@ -272,6 +272,7 @@ def _home(boot: BootSpec) -> HomeSetup:
         "size": boot.process.limits.tmp_mib * MIB,
         "carried": with_sources(home.carried),
         "fixed": list(map(os.fsencode, fixed)),
+        "copied": list(map(os.fsencode, home.copied)),
         "layered": with_sources(home.layered),
         "programs": with_sources(home.programs),
     }

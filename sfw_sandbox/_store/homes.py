@@ -132,7 +132,7 @@ def _mount_points(boot: BootSpec) -> dict[str, bool]:
     for place in (*home.carried, *home.layered, *home.programs):
         found |= {_name_in(home, above): True for above in reversed(paths.ancestors(place))}
         mount = mounts.get(home.real(place))
-        found[_name_in(home, place)] = mount.is_directory if mount else place not in home.files
+        found[_name_in(home, place)] = not mount or mount.is_directory
     return {name: is_directory for name, is_directory in found.items() if name}
 
 

@@ -15,6 +15,7 @@ class HomeSetup(TypedDict):
     size: int
     carried: dict[bytes, bytes]
     fixed: list[bytes]
+    copied: list[bytes]
     layered: dict[bytes, bytes]
     programs: dict[bytes, bytes]
 

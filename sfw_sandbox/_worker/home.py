@@ -41,6 +41,11 @@ class Home:
         for place, source in setup["carried"].items():
             _make_like(place, earlier(source))
             mounts.bind_all(earlier(source), place)
+        for place in setup["copied"]:
+            try:
+                _copy(earlier(place), place)
+            except OSError:
+                continue  # The kept home has one already, or something else in the way.
         for number, (place, source) in enumerate(setup["layered"].items()):
             make_directories(place)
             self._lay_over(earlier(source), b"/proc/self/fd/%d/%d" % (layers, number), place)
@@ -68,6 +73,18 @@ class Home:
             make_directories(directory)
             for name in set(posix.listdir(hosts)) - set(posix.listdir(directory)):
                 posix.symlink(hosts + b"/" + name, directory + b"/" + name)
+
+
+def _copy(source: bytes, place: bytes) -> None:
+    make_directories(place.rpartition(b"/")[0])
+    status = posix.lstat(source)
+    if status.st_mode >> 12 == mounts.LINK:
+        posix.symlink(posix.readlink(source), place)
+    elif status.st_mode >> 12 == mounts.FILE:
+        with open(place, "xb") as copy, open(source, "rb") as original:
+            while chunk := original.read(1 << 20):
+                copy.write(chunk)
+            posix.fchmod(copy.fileno(), status.st_mode & 0o777)
 
 
 def _make_like(place: bytes, model: bytes) -> None:
