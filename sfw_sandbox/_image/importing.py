@@ -60,7 +60,7 @@ def _store_blob(work: store.Transaction, files: archives.Files, path: str, diges
     file = files.take(path)
     if digest and file.digest != digest:
         raise documents.mismatch(digest)
-    work.add_blob(file)
+    work.add_blob_later(file)
     return file.digest
 
 

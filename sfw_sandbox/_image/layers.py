@@ -10,7 +10,7 @@ from typing import Any
 
 from .._config.errors import SandboxError
 from .._wire.writing import write_all
-from . import bounds, compression, documents, stored
+from . import bounds, compression, documents
 from .flattening import Flattener
 from .stored import Layer
 
@@ -84,9 +84,9 @@ class Sink(io.RawIOBase):
         return "sha256:" + self._hash.hexdigest()
 
 
-def describe(store: str, digest: str, diff_id: str) -> Layer:
-    """A stored blob as a layer. Its type is taken from its content, which is what Docker trusts."""
-    with open(stored.blob_path(store, digest), "rb") as file:
+def describe(path: str, digest: str, diff_id: str) -> Layer:
+    """A blob as a layer. Its type is taken from its content, which is what Docker trusts."""
+    with open(path, "rb") as file:
         kind = "" if digest == diff_id else compression.kind_of(file.read(16))
         size = os.fstat(file.fileno()).st_size
     if kind not in ("", "gzip", "zstd"):
@@ -99,7 +99,7 @@ def describe(store: str, digest: str, diff_id: str) -> Layer:
 class Tree(Flattener):
     """A working root. `pin` keeps a blob from being collected, or raises if it has gone."""
 
-    def __init__(self, path: str, base: str | None, pin: Callable[[Layer], str]) -> None:
+    def __init__(self, path: str, base: str | None, pin: Callable[[str], str]) -> None:
         super().__init__(path, base)
         self._pin = pin
         self._unpacked = 0
@@ -107,7 +107,7 @@ class Tree(Flattener):
 
     def apply(self, layer: Layer, progress: Progress = no_progress) -> None:
         what = f"layer {layer.digest[7:19]}"
-        with open(self._pin(layer), "rb") as file:
+        with open(self._pin(layer.digest), "rb") as file:
 
             def reported(chunks: Iterator[bytes]) -> Iterator[bytes]:
                 for chunk in chunks:

@@ -50,6 +50,7 @@ class Transaction:
         self.directory = directory
         self._held = held
         self._numbers = itertools.count()
+        self._waiting: dict[str, Sink] = {}
 
     def _new_path(self, kind: str) -> str:
         return f"{self.directory}/{kind}-{next(self._numbers)}"
@@ -61,10 +62,12 @@ class Transaction:
             os.close(os.open(pin, os.O_WRONLY | os.O_CREAT, 0o600))
             return os.path.exists(stored.blob_path(self.store, digest))
 
-    def _pin(self, layer: Layer) -> str:
-        if not self.has_blob(layer.digest):
-            raise SandboxError(f"the layer {layer.digest[7:19]} has just been removed; try again")
-        return stored.blob_path(self.store, layer.digest)
+    def _pin(self, digest: str) -> str:
+        if waiting := self._waiting.get(digest):
+            return waiting.path
+        if not self.has_blob(digest):
+            raise SandboxError(f"the layer {digest[7:19]} has just been removed; try again")
+        return stored.blob_path(self.store, digest)
 
     def new_file(self) -> Sink:
         return Sink(self._new_path("file"))
@@ -73,6 +76,10 @@ class Transaction:
         if not self.has_blob(file.digest):
             files.sync(file.path)
             os.rename(file.path, stored.blob_path(self.store, file.digest))
+
+    def add_blob_later(self, file: Sink) -> None:
+        """It is stored with the next image, so that the disk writes it while that is flattened."""
+        self._waiting.setdefault(file.digest, file)
 
     @contextmanager
     def new_layer(self) -> Iterator[Sink]:
@@ -123,12 +130,15 @@ class Transaction:
         if image := self.stored_image(image_id):
             return image
         for layer in layers:
-            self._pin(layer)
+            self._pin(layer.digest)
         if tree is None:
             tree = self.tree(None)
             for layer in layers:
                 tree.apply(layer, progress)
-        files.sync(tree.flush())
+        tree.flush()
+        while self._waiting:
+            self.add_blob(self._waiting.popitem()[1])
+        files.sync(tree.path)
         tree.close()
         os.mkdir(place := self._new_path("image"), 0o700)
         os.rename(tree.path, f"{place}/{stored.ROOT_FILE}")
@@ -150,7 +160,7 @@ class Transaction:
 
     def layer(self, digest: str, diff_id: str) -> Layer:
         """A stored blob as a layer. The diff id is checked when the layer is applied."""
-        return blobs.describe(self.store, digest, diff_id)
+        return blobs.describe(self._pin(digest), digest, diff_id)
 
     def tag(self, name: str, image: Image, digests: Sequence[str] = ()) -> None:
         """`digests` are those under which the name's registry has the image."""
@@ -174,7 +184,7 @@ class Transaction:
 
     def cache_step(self, key: str, layer: Layer) -> None:
         """Kept while an image uses the layer, or for a week after its last use."""
-        self._pin(layer)
+        self._pin(layer.digest)
         path = self._new_path("step")
         files.write_new(path, documents.encode(layer._asdict()), durable=True)
         with collecting.locked(self.store):
