@@ -10,7 +10,7 @@ from typing import Any
 from .._config.config import Config
 from .._config.errors import SandboxError, printable, shortened
 from .._config.types import Notifier
-from .._image import documents, names, pulling
+from .._image import names, pulling
 from .._image.layers import Progress
 from .._image.store import Transaction
 from .._image.stored import Image, Layer
@@ -81,6 +81,8 @@ class Builder:
                 f"copied empty or without credentials: {_some(kept_out)}; to put a project's "
                 "secret in the image, add --show PATH"
             )
+        for text in self._context.idle_patterns() if copies else ():
+            notify(f"--hide {printable(text)} matches nothing in the context; check its spelling")
         if self._context.left_out:
             notify(f"sockets and devices are not copied: {_some(self._context.left_out)}")
 
@@ -103,6 +105,7 @@ class Builder:
             line = printable(shortened(str(instruction), _LONGEST_LINE))
             on_step(f"[{next(numbers)}/{total}] {line}" + " (cached)" * is_cached)
 
+        copied_from = {origin for stage in stages.values() for origin in stage.origins.values()}
         for number, stage in stages.items():
             announce(stage.opening, False)
             self._stacks[number] = stack = self._stacks[stage.base].branch()
@@ -119,6 +122,8 @@ class Builder:
                 config["history"].append(record)
                 if step.keyword == "MAINTAINER":
                     config["author"] = step.rest
+            if number != max(stages):
+                stack.finish(is_read_later=number in copied_from)
         return stack.stored_as(config | {"config": self._evaluations[number].settings})
 
     def _layer(
@@ -146,7 +151,7 @@ def _inherited(base: dict[str, Any], stack: Stack) -> dict[str, Any]:
     if sum(not record.get("empty_layer") for record in history) != len(stack.layers):
         history = [{} for _ in stack.layers]
     kept = {key: base[key] for key in ("author", "variant") if base.get(key)}
-    return kept | {"os": "linux", "architecture": documents.architecture(), "history": history}
+    return kept | {"history": history}
 
 
 def _some(paths: Collection[str]) -> str:

@@ -13,11 +13,12 @@ from contextlib import contextmanager
 from .._config.errors import SandboxError, printable
 from .._fs.hostpath import open_directory
 from .._fs.masks import EMPTY
+from .._image.compression import CHUNK
 from .._sys import paths
 from .dockerfile import LARGEST_FILE, quoted
 from .hidden import Hidden
 from .ignoring import IgnoreRules, Standing
-from .sources import CHUNK, Entry, checked_length, resolved
+from .sources import Entry, checked_length, resolved
 
 
 class _GoneError(SandboxError):
@@ -127,6 +128,9 @@ class Context:
     def look_ahead(self) -> str | None:
         top = self._folder.top
         return self._hidden.look_ahead(lambda real: not self._inside(paths.rebase(real, top, "/")))
+
+    def idle_patterns(self) -> list[str]:
+        return self._hidden.idle_patterns()
 
     def _is_hidden(self, path: str, *, is_directory: bool = False) -> bool:
         return bool(self._hidden.mask_for(self._folder.on_host(path), is_directory=is_directory))

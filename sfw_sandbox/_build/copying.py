@@ -34,7 +34,7 @@ class Selection:
         self._action, self._source = action, source
         self._matches: list[_Match] = []
         self._digests: dict[str, str] = {}
-        self._count = self._size = 0
+        self._amount = sources.Amount()
         for pattern in action.sources:
             for path in sources.matches(source, pattern):
                 self._add(path)
@@ -44,13 +44,10 @@ class Selection:
         if not (entry := self._source.entry(real)):
             raise SandboxError(f"{quoted(path[1:])} {self._source.why_missing(path)}")
         below = sources.walk(self._source, real) if entry.is_directory else ()
-        listed = [(name, self._counted(found)) for name, found in below]
-        self._matches.append(_Match(posixpath.basename(path), real, self._counted(entry), listed))
-
-    def _counted(self, entry: Entry) -> Entry:
-        self._count, self._size = self._count + 1, self._size + entry.size
-        unpacking.check_amount(self._count, self._size)
-        return entry
+        listed = [(name, self._amount.add(name, found)) for name, found in below]
+        self._matches.append(
+            _Match(posixpath.basename(path), real, self._amount.add(real, entry), listed)
+        )
 
     def fingerprint(self) -> str:
         """Of the names, modes, owners, links and content, and not of the times."""

@@ -28,6 +28,11 @@ class Hidden:
             hidden=parse_selector(config.hide, "--hide", caller, top),
             shown=parse_selector(config.show, "--show", caller, top),
         )
+        self._each_hidden = {
+            text: parse_selector([text], "--hide", caller, top)
+            for text in map(str, config.hide)
+            if not text.startswith("!")
+        }
         self._judge = Judge(self._rules)
         self._masks: dict[str, Mask] = {}
         self._judged: dict[str, object] = {}
@@ -61,6 +66,16 @@ class Hidden:
                 if path not in self._masks and not is_left_out(path)
             ]
         return walker.stopped_at
+
+    def idle_patterns(self) -> list[str]:
+        """Those of --hide that have matched nothing. A path starts at the working directory."""
+        met = [path for path, is_there in self._judged.items() if is_there]
+        kinds = {path: os.path.isdir(path) for path in met if paths.within(path, self._top)}
+        return [
+            text
+            for text, own in self._each_hidden.items()
+            if not any(own.selects(path, is_directory=kind) for path, kind in kinds.items())
+        ]
 
     def around_top(self) -> Mask | None:
         return next((m for m in self._masks.values() if paths.within(self._top, m.hides)), None)

@@ -31,7 +31,8 @@ NO_CHANGE = documents.digest_of(END_OF_TAR)
 # Raise it when the same action would make another layer than it did.
 _VERSION = 1
 _KEPT_OUTPUT = 1 << 20
-_NETWORK_FIELDS = ("network", "allow_net", "forward", "secrets", "index_credentials")
+# A step is told when it lacks a host, and we note that. It can lack one of these unnoticed.
+_GRANTS = ("forward", "secrets", "index_credentials")
 
 
 class Layering:
@@ -99,12 +100,14 @@ class Layering:
 
     def run(self, stack: Stack, action: Run, announce: Announce) -> Layer:
         """`apt-get update` succeeds without a network. So a step that may have missed something
-        is used again only with the same access, and not once the user has given more.
+        is used again only with the same access, and not once the user has given more. What a secret
+        or a forwarded port gave one build goes to no build without it.
         """
         config = self._config
-        env = {name: value for name, value in action.env.items() if name not in self._proxies}
-        facts = action.replace(env=env), [str(getattr(config, name)) for name in _NETWORK_FIELDS]
-        with_same_access, with_any = _key(stack, *facts), _key(stack, facts[0])
+        env = {name: text for name, text in action.env.items() if text != self._proxies.get(name)}
+        facts = action.replace(env=env), [str(getattr(config, name)) for name in _GRANTS]
+        with_same_access = _key(stack, *facts, config.network, list(config.allow_net))
+        with_any = _key(stack, *facts)
         layer = self._cached(with_same_access, with_any)
         announce(bool(layer))
         if layer:

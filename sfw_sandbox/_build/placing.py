@@ -12,7 +12,7 @@ from .._config.errors import SandboxError
 from .._image import bounds
 from .._sys import paths
 from .dockerfile import quoted
-from .sources import Entry, checked_length, resolved
+from .sources import Amount, Entry, checked_length, resolved
 
 END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
 _TYPES = {
@@ -31,6 +31,7 @@ class LayerWriter:
     ) -> None:
         self._write, self._below = write, below
         self._written: dict[str, Entry] = {}
+        self._amount = Amount()
 
     def entry(self, path: str) -> Entry | None:
         return self._written.get(path) or self._below(path)
@@ -87,6 +88,7 @@ class LayerWriter:
         self._emit(path, entry, kind, target, size)
 
     def _emit(self, path: str, entry: Entry, kind: bytes, target: str, size: int) -> None:
+        self._amount.add(path, entry._replace(size=size))
         header = tarfile.TarInfo(path[1:])
         header.type, header.linkname, header.size = kind, target, size
         header.mode, header.mtime = stat.S_IMODE(entry.mode), entry.mtime

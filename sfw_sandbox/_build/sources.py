@@ -8,13 +8,33 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 from .._config.errors import SandboxError
+from .._image import bounds
 from .._sys import paths
 from . import wildcards
 from .dockerfile import quoted
 
-CHUNK = 1 << 20
-# As in Linux.
-_MOST_LINKS, _LONGEST_PATH = 40, 4095
+# Of all the paths of one instruction, which are kept in memory.
+MOST_PATH_TEXT = 256 << 20
+
+
+class Amount:
+    """Counts what one instruction reads or writes."""
+
+    def __init__(self) -> None:
+        self._count = self._size = self._text = 0
+
+    def add(self, path: str, entry: Entry) -> Entry:
+        self._count, self._size = self._count + 1, self._size + entry.size
+        self._text += len(path) + len(entry.target)
+        if self._count > bounds.MOST_ENTRIES:
+            raise bounds.too_large("the number of files to copy", bounds.MOST_ENTRIES)
+        if self._size > bounds.MOST_BYTES:
+            raise bounds.too_large("the size to copy", bounds.in_units(bounds.MOST_BYTES))
+        if self._text > MOST_PATH_TEXT:
+            raise bounds.too_large(
+                "the length of all paths to copy", bounds.in_units(MOST_PATH_TEXT)
+            )
+        return entry
 
 
 class Entry(NamedTuple):
@@ -54,7 +74,7 @@ def resolved(entry_at: Callable[[str], Entry | None], path: str) -> str:
         nonlocal followed
         target = (entry_at(checked_length(step)) or Entry(0)).target
         followed += bool(target)
-        if followed > _MOST_LINKS:
+        if followed > bounds.MOST_LINKS:
             raise SandboxError(f"{quoted(path)} leads through too many symlinks; look for a loop")
         return target or None
 
@@ -62,8 +82,10 @@ def resolved(entry_at: Callable[[str], Entry | None], path: str) -> str:
 
 
 def checked_length(path: str) -> str:
-    if len(path) > _LONGEST_PATH:
-        raise SandboxError(f"{quoted(path)} is over {_LONGEST_PATH} characters long; shorten it")
+    if len(path) > bounds.LONGEST_PATH:
+        raise SandboxError(
+            f"{quoted(path)} is over {bounds.LONGEST_PATH} characters long; shorten it"
+        )
     return path
 
 

@@ -10,13 +10,14 @@ from typing import Any
 
 from .._config.errors import SandboxError
 from .._image import documents
+from .._image.compression import CHUNK
 from .._image.layers import Tree
 from .._image.reader import Inode, Root
 from .._image.store import Transaction
 from .._image.stored import Image, Layer
 from .._wire import accounts
 from .dockerfile import quoted
-from .sources import CHUNK, Entry
+from .sources import Entry
 
 
 class Stack:
@@ -27,6 +28,7 @@ class Stack:
         self.layers: list[Layer] = list(base.layers) if base else []
         self._tree: Tree | None = None
         self._applied = len(self.layers)
+        self._is_finished = False
 
     def branch(self) -> Stack:
         other = Stack(self._work, self._base)
@@ -53,11 +55,22 @@ class Stack:
         """The path of an EROFS file, which holds until a layer is added."""
         if self._base and len(self.layers) == len(self._base.layers):
             return self._base.root
-        return self._caught_up().flush()
+        path = (tree := self._caught_up()).flush()
+        if self._is_finished:
+            tree.close()
+        return path
+
+    def finish(self, *, is_read_later: bool) -> None:
+        """No layer will be added, so its root need not stay in memory, and perhaps not on disk."""
+        self._is_finished = True
+        if self._tree and is_read_later:
+            self.root()
+        elif self._tree:
+            self._tree.close()
+            os.unlink(self._tree.path)
 
     def stored_as(self, config: dict[str, Any]) -> Image:
-        rootfs = {"type": "layers", "diff_ids": [layer.diff_id for layer in self.layers]}
-        data = documents.encode(config | {"rootfs": rootfs})
+        data = documents.with_layers(config, [layer.diff_id for layer in self.layers])
         same = self._work.stored_image(documents.digest_of(data))
         return same or self._work.add_image(data, self.layers, self._caught_up())
 

@@ -5,16 +5,15 @@ from __future__ import annotations
 import io
 import os
 import stat
-import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .._config.errors import SandboxError, require_extra
-from .._image import bounds, compression, tarstream
+from .._config.errors import SandboxError
+from .._image import compression, tarstream
 from .._wire.accounts import LARGEST_ID
 from .dockerfile import quoted
 from .evaluation import rooted
-from .sources import CHUNK, Entry
+from .sources import Amount, Entry
 
 _LATEST = 1 << 33
 _KINDS = {
@@ -61,8 +60,7 @@ def is_archive(content: Iterator[bytes]) -> bool:
     """As in Docker, its content decides and not its name: it must start with a tar's header."""
     file: io.BufferedReader = io.BufferedReader(_Joined(content))
     # It is no reason to take a file for plain that the package to read it is missing.
-    if compression.kind_of(file.peek(16)) == "zstd" and sys.version_info < (3, 14):
-        require_extra("images", "backports", "backports.zstd")
+    compression.module_for(compression.kind_of(file.peek(16)))
     try:
         return next(iter(_opened("", compression.chunks_of(file))), None) is not None
     except SandboxError:
@@ -71,10 +69,10 @@ def is_archive(content: Iterator[bytes]) -> bool:
 
 def members(name: str, content: Iterator[bytes]) -> Iterator[Member]:
     """Without devices, which no image holds."""
-    tar, size = _opened(name, content), 0
-    for count, member in enumerate(tar, 1):
+    tar, amount = _opened(name, content), Amount()
+    for member in tar:
         is_file = member.kind == tarstream.FILE
-        check_amount(count, size := size + member.size * is_file)
+        amount.add("", Entry(0, size=member.size * is_file))
         if member.kind not in _KINDS:
             continue
         if not all(0 <= number <= LARGEST_ID for number in (member.uid, member.gid)):
@@ -89,23 +87,8 @@ def members(name: str, content: Iterator[bytes]) -> Iterator[Member]:
             link * (member.kind == tarstream.SYMLINK),
         )
         linked = rooted(link) if member.kind == tarstream.HARD_LINK else ""
-        data = _with_holes(tar, member.extents, entry.size)
+        data = tar.content(member) if is_file else iter(())
         yield Member(rooted(os.fsdecode(member.name)), entry, linked, data)
-
-
-def _with_holes(
-    tar: tarstream.TarStream, extents: list[tuple[int, int]] | None, size: int
-) -> Iterator[bytes]:
-    at = 0
-    for offset, length in [(0, size)] if extents is None else [*extents, (size, 0)]:
-        for start in range(at, offset, CHUNK):
-            yield bytes(min(CHUNK, offset - start))
-        yield from tar.pieces(length)
-        at = offset + length
-
-
-def check_amount(count: int, size: int) -> None:
-    if count > bounds.MOST_ENTRIES:
-        raise bounds.too_large("the number of files to copy", bounds.MOST_ENTRIES)
-    if size > bounds.MOST_BYTES:
-        raise bounds.too_large("the size to copy", bounds.in_units(bounds.MOST_BYTES))
+    # A decompressor may stop early, and only at its end is the content checked against the key.
+    for _ in content:
+        pass

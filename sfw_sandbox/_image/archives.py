@@ -39,9 +39,12 @@ class Directory:
     def __init__(self, real: str, work: Transaction, progress: Progress) -> None:
         self._real = real
         self._work = work
+        self._room = bounds.Room(work.directory)
         self._progress = progress
 
     def _open(self, name: str) -> io.BufferedReader | None:
+        if len(name) > bounds.LONGEST_PATH:
+            return None
         inside = paths.trace(name, lambda path: paths.read_link(self._real + path))[0]
         try:
             # Not opened unless it is a file: a device or a pipe may act on that.
@@ -68,7 +71,7 @@ class Directory:
             raise lacking(name)
         with file, self._work.new_file() as copy:
             size = os.fstat(file.fileno()).st_size
-            bounds.Room(self._work.directory).take(size)
+            self._room.take(size)
             for chunk in compression.chunks_of(file):
                 copy.write(chunk)
                 self._progress("Reading a layer", copy.size, size)
@@ -96,7 +99,7 @@ class Archive:
             elif member.kind == tarstream.FILE:
                 room.take(member.size)
                 with work.new_file() as self._files[name]:
-                    self._files[name].writelines(_content(member, tar))
+                    self._files[name].writelines(tar.content(member))
 
     def _find(self, name: str) -> Sink | None:
         is_short = len(name) <= bounds.LONGEST_PATH
@@ -112,16 +115,6 @@ class Archive:
         if not (found := self._find(name)):
             raise lacking(name)
         return found
-
-
-def _content(member: tarstream.Member, tar: tarstream.TarStream) -> Iterator[bytes]:
-    extents = [(0, member.size)] if member.extents is None else member.extents
-    at = 0
-    for offset, length in (*extents, (member.size, 0)):
-        for start in range(at, offset, compression.CHUNK):
-            yield bytes(min(compression.CHUNK, offset - start))
-        yield from tar.pieces(length)
-        at = offset + length
 
 
 class _Counted(io.RawIOBase):

@@ -30,15 +30,20 @@ def chunks_of(file: BufferedIOBase) -> Iterator[bytes]:
     return iter(lambda: file.read(CHUNK), b"")
 
 
+def module_for(kind: str) -> str:
+    """Raises if it is not installed."""
+    if kind != "zstd":
+        return kind
+    module = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+    require_extra("images", module.partition(".")[0], module)
+    return module
+
+
 def decompressed(file: BufferedIOBase, kind: str, what: str) -> Iterator[bytes]:
     if not kind:
         yield from chunks_of(file)
         return
-    module = kind
-    if kind == "zstd":
-        module = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
-        require_extra("images", module.partition(".")[0], module)
-    with importlib.import_module(module).open(file, "rb") as plain:
+    with importlib.import_module(module_for(kind)).open(file, "rb") as plain:
         try:
             yield from chunks_of(plain)
         except Exception as error:  # Each of the modules has errors of its own.

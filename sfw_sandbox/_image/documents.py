@@ -53,6 +53,12 @@ def architecture() -> str:
     return _ARCHITECTURES.get(machine, machine)
 
 
+def with_layers(config: dict[str, Any], diff_ids: list[str]) -> bytes:
+    """A configuration of our own making, as it is stored."""
+    platform = {"os": "linux", "architecture": architecture()}
+    return encode(platform | config | {"rootfs": {"type": "layers", "diff_ids": diff_ids}})
+
+
 def check_size(size: int, what: str) -> None:
     if size > bounds.LARGEST_DOCUMENT:
         raise bounds.too_large(f"the size of {what}", bounds.in_units(bounds.LARGEST_DOCUMENT))
@@ -207,7 +213,10 @@ def check_config(data: bytes, layer_count: int) -> list[str]:
     for key in ("Labels", "ExposedPorts", "Volumes"):
         optional(settings, key, dict)
     optional(config, "history", list)
-    diff_ids: list[str] = optional(optional(config, "rootfs", dict), "diff_ids", list)
+    rootfs = optional(config, "rootfs", dict)
+    if rootfs.get("type", "layers") != "layers":
+        raise damaged(f"the image's root has the unknown type '{quoted(rootfs['type'])}'")
+    diff_ids: list[str] = optional(rootfs, "diff_ids", list)
     if len(diff_ids) != layer_count or not all(map(names.is_digest, diff_ids)):
         raise damaged("the image's configuration does not list its layers")
     return diff_ids

@@ -57,6 +57,7 @@ class Flattener:
         self._room = bounds.Room(os.path.dirname(path), self._block * erofs.BLOCK)
 
     def close(self) -> None:
+        self._top, self._recent = Directory(0), None
         try:
             self._file.close()
         except OSError:

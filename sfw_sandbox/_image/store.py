@@ -120,11 +120,10 @@ class Transaction:
 
         Bytes are kept as they are. A dict gets its `rootfs` from the layers, and a platform.
         """
+        diff_ids = [layer.diff_id for layer in layers]
         if isinstance(config, dict):
-            rootfs = {"type": "layers", "diff_ids": [layer.diff_id for layer in layers]}
-            platform = {"os": "linux", "architecture": documents.architecture()}
-            config = documents.encode(platform | config | {"rootfs": rootfs})
-        if documents.check_config(config, len(layers)) != [layer.diff_id for layer in layers]:
+            config = documents.with_layers(config, diff_ids)
+        if documents.check_config(config, len(layers)) != diff_ids:
             raise SandboxError("the image's configuration lists other layers; build it anew")
         image_id = documents.digest_of(config)
         if image := self.stored_image(image_id):

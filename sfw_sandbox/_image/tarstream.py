@@ -13,6 +13,7 @@ from typing import NamedTuple
 from .._config.errors import SandboxError
 from . import bounds
 from .bounds import damaged, quoted
+from .compression import CHUNK
 
 FILE, HARD_LINK, SYMLINK, DEVICE, DIRECTORY, FIFO = b"0", b"1", b"2", b"3", b"5", b"6"
 _KINDS = {kind: kind for kind in (FILE, HARD_LINK, SYMLINK, DEVICE, DIRECTORY, FIFO)}
@@ -73,6 +74,16 @@ class TarStream:
             self._unread -= len(piece)
             count -= len(piece)
             yield piece
+
+    def content(self, member: Member) -> Iterator[bytes]:
+        """The whole of the latest member, which is a file, with zeros for its holes."""
+        extents = [(0, member.size)] if member.extents is None else member.extents
+        at = 0
+        for offset, length in (*extents, (member.size, 0)):
+            for start in range(at, offset, CHUNK):
+                yield bytes(min(CHUNK, offset - start))
+            yield from self.pieces(length)
+            at = offset + length
 
     def _damaged(self, how: str) -> SandboxError:
         return damaged(f"{self._what} {how}")

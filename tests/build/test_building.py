@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import assert_refused
+from origin import TOKEN, origin
 from servers import serving
 
 NO_RUNSC = {"SFW_SANDBOX_RUNSC": "/nonexistent"}
@@ -104,6 +105,26 @@ def test_neither_an_argument_nor_a_proxy_is_stored(sfw, make):
     stored = [path for path in Path(sfw.home, ".local").rglob("*") if path.is_file()]
     assert stored and not [path for path in stored if b"made-up-" in path.read_bytes()]
     assert make("", flags[0], "--build-arg=ftp_proxy=other", env=NO_RUNSC).stdout == done.stdout
+
+
+def test_a_proxy_that_the_file_sets_is_part_of_a_steps_key(make):
+    for value in ("one", "two"):
+        done = make(f"ENV no_proxy={value}\nRUN echo $no_proxy", "--build-arg=no_proxy=given")
+        assert f"\n{value}\n" in done.stderr
+
+
+def test_a_secret_serves_a_step_and_reaches_no_image_and_no_other_build(sfw, make):
+    with origin(sfw.folder("../origin"), is_secure=False) as api:
+        text = f"""RUN echo "$KEY" >/key; wget -qO /a --header "X-Api-Key: $KEY" \\
+            http://{api.address}/hello || echo refused >/a"""
+        without = make(text, f"--allow-net={api.address}")
+        assert inside(sfw, "cat", "/a") == "refused\n"
+        done = make("", f"--secret=KEY@{api.address}", env={"KEY": TOKEN})
+    assert inside(sfw, "sh", "-c", "cat /a; tr -s '*' </key; echo $KEY") == "welcome\n*\n\n"
+    stored = b"".join(path.read_bytes() for path in sfw.home.rglob("*") if path.is_file())
+    assert TOKEN not in done.stderr and TOKEN.encode() not in stored
+    assert b"sfw-placeholder" not in stored
+    assert make("", env=NO_RUNSC).stdout == without.stdout != done.stdout
 
 
 def test_an_interrupt_leaves_the_store_whole(sfw, make):

@@ -185,3 +185,10 @@ def test_the_home_as_a_context_gives_up_no_credentials(write, build, project, mo
         build("FROM scratch\nCOPY .ssh/any /", project.parent)
     with pytest.raises(SandboxError, match="which is hidden"):
         build(ALL, project.parent / ".ssh")
+
+
+def test_a_pattern_that_hides_nothing_in_the_context_gets_a_notice(write, build):
+    write({"beside": "", "in/beside": SECRET, "in/a.own": "", "in/d/a": "", "in/link": "-> d/a"})
+    hide = ["beside", "*.typo", "*.own", "!b.own", "in/d", "lin?"]
+    idle = [line.split()[1] for line in build(ALL, "in", hide=hide).notices if "nothing" in line]
+    assert idle == ["beside", "*.typo"]

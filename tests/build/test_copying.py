@@ -7,6 +7,7 @@ import lzma
 import os
 import subprocess
 import tarfile
+from pathlib import Path
 
 import images
 import pytest
@@ -14,6 +15,7 @@ from images import directory, file, hard_link, layer, symlink
 
 import sfw_sandbox
 from sfw_sandbox import Config, SandboxError
+from sfw_sandbox._build import copying, sources, stack
 from sfw_sandbox._image import bounds, flattening, stored
 
 ACCOUNTS = (file("etc/passwd", "app:x:12:34::/:/bin/sh\n"), file("etc/group", "staff:x:50:\n"))
@@ -250,3 +252,40 @@ def test_a_wrong_argument_is_refused(write, wrong, cause):
     with pytest.raises(SandboxError, match=cause):
         sfw_sandbox.build_image(**{"name": "a", "context": "."} | wrong)
     assert sfw_sandbox.build_image("a", ".") in sfw_sandbox.list_images()
+
+
+def test_what_an_archive_only_implies_counts_against_the_bounds(write, build, monkeypatch):
+    write({"a.tar": images.layer(images.file("directory/" * 20 + "a"))})
+    text = "FROM scratch\nADD a.tar /"
+    for owner, bound, most in ((bounds, "MOST_ENTRIES", 20), (sources, "MOST_PATH_TEXT", 2000)):
+        with monkeypatch.context() as patch, pytest.raises(SandboxError, match="to copy is over"):
+            patch.setattr(owner, bound, most)
+            build(text)
+    assert len(build(text).inodes) == 21
+
+
+def test_an_archive_that_is_swapped_does_not_get_the_key_of_the_first(write, build, monkeypatch):
+    def put(name):
+        write({"a": lzma.compress(images.layer(images.file(name))).ljust(1 << 16, b"!")})
+
+    put("honest")
+    copy = copying.Selection.write
+    with monkeypatch.context() as patch, pytest.raises(SandboxError, match="changed while"):
+        patch.setattr(copying.Selection, "write", lambda *given: put("other") or copy(*given))
+        build("FROM scratch\nADD a /")
+    put("honest")
+    assert build("FROM scratch\nADD a /").files == {"honest": ""}
+
+
+def test_a_finished_stage_keeps_its_root_only_if_it_is_copied_from(write, build, monkeypatch):
+    write({"a": "1"})
+    roots, store = [], stack.Stack.stored_as
+
+    def counting(*given):
+        roots.extend(Path(stored.directory()).glob("tmp/*/tree-*/*"))
+        return store(*given)
+
+    monkeypatch.setattr(stack.Stack, "stored_as", counting)
+    chain = "".join(f"FROM s{n} AS s{n + 1}\nCOPY a /{n}\nCOPY a /{n}{n}\n" for n in range(4))
+    built = build(f"FROM scratch AS s0\n{chain}COPY --from=s2 11 /x\nCOPY --from=s2 0 /y")
+    assert (len(built.files), len(roots)) == (10, 2)

@@ -16,7 +16,7 @@ from harness import assert_refused
 from images import Layout, contents, file, in_store, layer, symlink, whiteout
 
 from sfw_sandbox import SandboxError, export_image, import_image, list_images, remove_image
-from sfw_sandbox._image import bounds, stored
+from sfw_sandbox._image import bounds, store, stored
 from sfw_sandbox._image.reader import Root
 
 LAYERS = [layer(file("a", "1"), file("b")), layer(whiteout("b"))]
@@ -139,6 +139,20 @@ def test_a_link_in_docker_save_leads_only_to_its_own_files(tmp_path, is_unpacked
     assert contents("app") == {"a": b"1", "b": b""}
 
 
+def test_a_directory_has_the_bounds_of_an_archive(tmp_path, monkeypatch):
+    subprocess.run(["tar", "-xC", tmp_path], input=old_docker_save(), check=True)
+    with monkeypatch.context() as patch, pytest.raises(SandboxError, match="the image's size"):
+        patch.setattr(bounds, "MOST_BYTES", len(LAYERS[0]))
+        patch.setattr(store.Transaction, "add_image", None)
+        import_image(tmp_path, "app")
+    import_image(tmp_path, "app")
+    (saved,) = json.loads((tmp_path / "manifest.json").read_text())
+    saved["Config"] = "a/../" * 1000 + saved["Config"]
+    (tmp_path / "manifest.json").write_text(json.dumps([saved]))
+    with pytest.raises(SandboxError, match="is missing"):
+        import_image(tmp_path, "app")
+
+
 def test_a_pipe_in_a_layout_is_not_waited_for(tmp_path):
     os.mkfifo(Layout(tmp_path / "layout").path / "index.json")
     with pytest.raises(SandboxError, match=r"no index\.json"):
@@ -171,6 +185,7 @@ def changed(part, **fields):
     ("options", "words"),
     [
         ({"architecture": "s390x"}, "is for linux/s390x; use one for this machine"),
+        ({"rootfs": {"type": "other"}}, "unknown type 'other'"),
         ({"os": "windows"}, "is for windows/"),
         ({"edit": changed("layers", urls=["https://example.com/l"])}, "foreign layer"),
         ({"edit": changed("layers", digest="sha256:../../oci-layout")}, "not a SHA-256"),
