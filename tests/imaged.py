@@ -20,8 +20,8 @@ def store_busybox(sfw, *entries, name="bb", **settings):
     return store_layout(sfw, images.busybox_layout(sfw.base / name, *more, **settings), name)
 
 
-def store_python(sfw, name="py", **settings):
-    return store_layout(sfw, python_layout(sfw.base / "python-layout", **settings), name)
+def store_python(sfw, *entries, name="py"):
+    return store_layout(sfw, python_layout(sfw.base / "python-layout", *entries), name)
 
 
 def store_layout(sfw, layout, name):
@@ -30,10 +30,10 @@ def store_layout(sfw, layout, name):
     return f"--image={name}"
 
 
-def python_layout(path, **settings):
+def python_layout(path, *entries):
     """Busybox, and a copy of the host's Python at /opt/python."""
-    settings = {"Env": ["PATH=/opt/python/bin:/bin"]} | settings
-    return images.layout(path, [images.busybox_layer(), _python()], settings, compression=None)
+    layers = [images.busybox_layer(), _python(), images.layer(*entries)]
+    return images.layout(path, layers, {"Env": ["PATH=/opt/python/bin:/bin"]}, compression=None)
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from .images import entry_for
 
 def commit(source: Attached, name: str) -> dict[str, Any]:
     names.parse_tag(name)
+    home = source.plan.boot.home
     if not (root := source.plan.boot.image):
         raise SandboxError("only an image's root can be committed; start the sandbox with --image")
     with source.for_reading() as lease, store.transaction() as work:
@@ -27,4 +28,4 @@ def commit(source: Attached, name: str) -> dict[str, Any]:
             config["history"] = [*history, {"created": now, "created_by": "sfw-sandbox commit"}]
         image = work.add_image(config, [*base.layers, sink.layer], tree)
         work.tag(name, image)
-        return entry_for(name, image)
+        return entry_for(name, image) | {"left_out": [home.path] if source.plan.kept_home else []}

@@ -131,6 +131,7 @@ class Sandbox:
 
         It has the files of the image that this sandbox began with, and all that jobs have changed
         there. The mounts, the variables that were passed and the running processes are not in it.
+        Nor is a kept home, which `left_out` then names.
         """
         from .committing import commit
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _LARGEST_TRACKED = 32 << 20
 _START_OF_KEY = 64 * 1024
+_CLOSED = "closed to the search for secrets"
 
 
 class Selector(Value):
@@ -109,6 +110,9 @@ class Judge:
         real = paths.trace(path)[0] if is_named or os.path.islink(path) else path
         try:
             mode = os.lstat(real).st_mode
+        except PermissionError:
+            closed = next(filter(rules.is_closed, paths.ancestors(real)), None)
+            return Mask.of(closed, _CLOSED).replace(is_found=True) if closed else None
         except OSError:
             return None
         is_directory = stat.S_ISDIR(mode)
@@ -129,7 +133,7 @@ class Judge:
         if any(map(rules.shown.selects, {path, real, name})):
             return None
         if rules.is_closed(real) and (is_directory or secretnames.kind_of(name)):
-            return Mask.of(real, "closed to the search for secrets").replace(is_found=True)
+            return Mask.of(real, _CLOSED).replace(is_found=True)
         if is_directory:
             return None
         # Git's files are known by their neighbours, which a command may have removed since.

@@ -63,7 +63,8 @@ class Masking:
         )
         # A store that holds a mount is no rule for later, but that mount goes.
         judge = Judge(self.rules.replace(stores=stores))
-        for path in (*present, *self.rules.hidden.paths, *self._suspects(judge)):
+        known = stores if self.rules.has_root else present  # Root may find what we cannot.
+        for path in (*known, *self.rules.hidden.paths, *self._suspects(judge)):
             if mask := judge.mask_for(path):
                 self._add(mask)
         for path, known_as in remembered.within(self.rules.trees).items():

@@ -83,6 +83,8 @@ class Generated(MountSpec):
 class Scratch(MountSpec):
     """A private, empty directory in memory."""
 
+    # Whether every user can write there, as in `/tmp`.
+    is_for_all: bool = False
     writable = True
 
     @property
@@ -91,7 +93,7 @@ class Scratch(MountSpec):
 
     def oci(self, own_path: str, scratch_bytes: int) -> dict[str, Any]:
         # Programs such as PostgreSQL and ssh distrust a directory of their own that all can write.
-        mode = "1777" if self.destination in layout.SHARED_SCRATCH else "700"
+        mode = "1777" if self.is_for_all or self.destination in layout.SHARED_SCRATCH else "700"
         options = ["nosuid", "nodev", f"mode={mode}", f"size={scratch_bytes}"]
         return {"type": "tmpfs", "source": "tmpfs", "options": options}
 

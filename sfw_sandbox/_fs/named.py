@@ -135,7 +135,7 @@ class NamedMounts:
                     f"--tmpfs {path} would replace {inside}, which the sandbox provides; "
                     "choose another path"
                 )
-            self._add(Scratch(inside, "--tmpfs", USER))
+            self._add(Scratch(inside, "--tmpfs", USER, is_for_all=bool(config.image)))
 
     def _add(self, mount: MountSpec) -> None:
         earlier = self._view.mounts.get(mount.destination)

@@ -16,8 +16,12 @@ from .view import View
 def is_reserved(destination: str) -> bool:
     if destination in ("/", "/tmp", "/dev/shm"):
         return True
-    provided = (*KERNEL_DIRECTORIES, layout.PRIVATE)
-    return paths.within_any(destination, provided) and not paths.within(destination, "/dev/shm")
+    return is_provided(destination) and not paths.within(destination, "/dev/shm")
+
+
+def is_provided(path: str) -> bool:
+    """Whether it lies in one of the mounts that every sandbox has, whatever its root."""
+    return paths.within_any(path, (*KERNEL_DIRECTORIES, layout.PRIVATE))
 
 
 def checked_mount_point(view: View, mount: MountSpec) -> list[str]:

@@ -45,7 +45,9 @@ if TYPE_CHECKING:
         def terminal_description(self) -> tuple[str, bytes] | None: ...
         def environment(self, for_tools: dict[str, str], home: str) -> dict[str, str]: ...
         def certificate_lists(self) -> Mapping[str, str] | None: ...
-        def root(self, parts: Root, home: str, authority: str, *, makes: bool) -> Root:
+        def root(
+            self, parts: Root, home: str, workdir: str, authority: str, *, makes: bool
+        ) -> Root:
             """`parts` has the files that either kind of root gets."""
 
         def user(self) -> tuple[int, int]:
@@ -121,7 +123,7 @@ class HostSystem:
         chosen = self._config.user
         return system.default_user() if chosen is None else parse_user(chosen)
 
-    def root(self, parts: Root, home: str, authority: str, *, makes: bool) -> Root:
+    def root(self, parts: Root, home: str, workdir: str, authority: str, *, makes: bool) -> Root:
         view = self._view
         copied = [path for path in system.copied_files(self._config.network) if view.is_free(path)]
         self.read += copied

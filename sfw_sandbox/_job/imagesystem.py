@@ -26,7 +26,8 @@ from .._runsc.plan import BootSpec, HostRoot, ImageRoot, JobSpec, Root
 from .._sys import host, paths
 from .._wire import accounts, layout
 
-_GIT_SETTINGS = layout.PRIVATE + "/gitconfig"
+# These tools read the second place too, and nobody writes there.
+_QUIET_PLACES = {"/etc/pip.conf": "/etc/xdg/pip/pip.conf", "/etc/uv/uv.toml": "/etc/xdg/uv/uv.toml"}
 _LARGEST_SETTINGS = 4 << 20
 # In a kept home, the image's files in these are shown one by one, so that new ones are kept.
 _SHARED_IN_HOME = (".cache", ".config", ".local", ".local/bin", ".local/share", ".local/state")
@@ -139,12 +140,13 @@ class ImageSystem:
 
     def environment(self, for_tools: dict[str, str], home: str) -> dict[str, str]:
         """The worker sets `HOME` for each job's user, unless the image has set it."""
+        for_tools = {name: _QUIET_PLACES.get(value, value) for name, value in for_tools.items()}
         return environment.image_base(self._caller.environ) | for_tools | self._env
 
     def user(self) -> tuple[int, int]:
         return self._ids if self._is_swapped else (0, 0)
 
-    def root(self, parts: Root, home: str, authority: str, *, makes: bool) -> Root:
+    def root(self, parts: Root, home: str, workdir: str, authority: str, *, makes: bool) -> Root:
         config, image, view = self._config, self._image, self._view
         # The caller's files are those of gVisor's user 0, and must look like the default user's.
         self._is_swapped = self._ids != (0, 0) and bool(view.mounts or config.cache)
@@ -153,8 +155,8 @@ class ImageSystem:
             from .._image.variants import with_ids_swapped
 
             path = with_ids_swapped(image, *self._ids)
-        generated = self._generated(parts.generated)
-        links = places.needed_links(view, [*view.mounts, *generated])
+        generated, links = self._own_files(parts.generated)
+        links |= places.needed_links(view, [*view.mounts, *generated])
         entrypoint = image.entrypoint if config.entrypoint is None else [config.entrypoint]
         worker, workers_mounts = self._workers_root()
         return ImageRoot(
@@ -168,7 +170,8 @@ class ImageSystem:
             path=path,
             entrypoint=list(filter(None, entrypoint)),
             command=image.command if config.entrypoint is None else [],
-            workdir=self.start_without_project(Home()),
+            workdirs=[self.start_without_project(Home()), *filter(view.is_free, [workdir])],
+            ways=self._ways(home),
             limits_tmp="tmp_mib" in chosen_in(config.limits),
             authority=authority,
             worker=worker,
@@ -178,20 +181,39 @@ class ImageSystem:
     def _has(self, path: str) -> bool:
         return self._files.lookup(path, follow=False) is not None
 
-    def _generated(self, wanted: dict[str, str]) -> dict[str, str]:
-        """Ours tell of the network and the mounts. Otherwise the image's own settings stand."""
-        files = system.network_files(self._config.network)
+    def _ways(self, home: str) -> list[str]:
+        view, found = self._view, set[str]()
+        kept_home = [home] if self._config.cache else []
+        for place in (place for place in (*view.mounts, *kept_home) if not view.above(place)):
+            real, links = paths.trace(place, self._files.readlink)
+            found.update(links, *map(paths.ancestors, (real, *links)))
+        return sorted((path for path in found if not places.is_provided(path)), reverse=True)
+
+    def _own_files(self, wanted: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+        """Files and links. The user's settings are behind links, so that no commit can keep them.
+
+        They give way to the image's own.
+        """
+        files, links = system.network_files(self._config.network), {}
         self.read += system.HOSTS_NETWORK_FILES if self._config.network == "host" else ()
         for path, text in wanted.items():
-            if path == "/etc/gitconfig" and self._view.binds():
-                files[_GIT_SETTINGS] = text
-                include = format_setting("include.path", _GIT_SETTINGS)
-                files[path] = self._text(path).replace("\n" + include, "") + "\n" + include
-            elif path == "/etc/gitconfig":
-                continue
-            elif path in files or not self._has(path) or path in self.certificate_lists():
+            if path in files or paths.within(path, layout.PRIVATE):
                 files[path] = text
-        return {path: text for path, text in files.items() if self._view.is_free(path)}
+            elif path == "/etc/gitconfig":
+                if self._view.binds():
+                    files[layout.SETTINGS + path] = text
+                    include = "\n" + format_setting("include.path", layout.SETTINGS + path)
+                    files[path] = self._text(path).replace(include, "") + include
+            elif path in self.certificate_lists():
+                files[path] = text
+            elif not self._has(path):
+                files[layout.SETTINGS + path] = text
+                links[_QUIET_PLACES.get(path, path)] = layout.SETTINGS + path
+        is_free = self._view.is_free
+        return (
+            {path: text for path, text in files.items() if is_free(path)},
+            {path: target for path, target in links.items() if is_free(path)},
+        )
 
     def _workers_root(self) -> tuple[HostRoot, list[Bind]]:
         view = self._workers_view
@@ -211,6 +233,8 @@ class ImageSystem:
         if not self._config.cache:
             return planned
         below = {place for place in self._view.mounts if paths.within(place, planned.path)}
+        ways = {way for place in below for way in paths.ancestors(place)}
+        below |= {w for w in ways if paths.within(w, planned.path) and not planned.is_open(w)}
         own = list(self._entries_of_home(planned.path, ""))
         if len(own) > _MOST_CARRIED:
             raise SandboxError(

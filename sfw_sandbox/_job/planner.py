@@ -127,7 +127,7 @@ class Planner:
         self._mount_kept_home()
         parts = Root({}, generated, self._scratch_copies, self._home_files(tools))
         authority = network.trust.authority if network else ""
-        root = system.root(parts, self._home_variable, authority, makes=self._makes)
+        root = system.root(parts, self._home_variable, workdir, authority, makes=self._makes)
         identities = {path: identity(path) for path in watched}
         read = [*system.read, *git_settings.watched, *self._scratch_copies.values()]
         read += [*tools.read, *(network.trust.read if network else ())]
@@ -303,9 +303,12 @@ class Planner:
 
     def _tool_settings(self, network: Network | None) -> ToolSettings:
         config = self._config
-        if not (config.toolchains or config.index_credentials):
+        may_be_online = network and network.may_be_online
+        if not (config.toolchains or config.index_credentials) or (
+            config.image and not may_be_online
+        ):
             return ToolSettings()
-        if network and network.may_be_online:
+        if network and may_be_online:
             from .._tools.online import with_network
 
             tools = with_network(self._caller, network, uses_logins=config.index_credentials)

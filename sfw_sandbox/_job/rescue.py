@@ -1,33 +1,31 @@
-"""Saving what a command moves out of a project, up into the home or `/tmp`.
+"""Saving what a command moves out of a project, into a directory that goes with the sandbox.
 
-No other directory above a project can be written, except in an image. But those must be, so there
+Those are the home and `/tmp` where they lie above the project, and all of an image. There,
 `mv data ../data.bak` deletes the host's file and leaves its only copy in scratch.
 """
 
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from .._config.errors import SandboxError, printable
-from .._config.limits import Limits
 from .._config.result import Result
 from .._fs import ecosystems
-from .._fs.places import is_reserved
 from .._fs.search import Search
-from .._image.reader import Root
 from .._runsc import cancellation
+from .._runsc.answers import Caps, expect_success
 from .._runsc.lease import COLLECT, Attachment, Ending, Lease
-from .._runsc.plan import JobSpec
+from .._sys import paths
 from .._wire import entries
-from .execute import execute
-from .io import Captured
-from .tasks import listing
+from .tasks import listing, run_task
 
 # A move keeps a file's size and time.
 Mark = tuple[int, int]
 
-_LIMITS = Limits(timeout=1200, total_memory_mib=None)
+# In an image, any user may have moved it.
+_ROOT = ""
+_MOST_FILES = 2_000_000
 
 
 class Rescue(Attachment):
@@ -56,17 +54,21 @@ class Rescue(Attachment):
         return [path for held in holders.values() for path in held]
 
     def finish(self, result: Result, ending: Ending) -> Result:
-        saved = []
+        saved, said = [], [result.message]
         with suppress(SandboxError, OSError), cancellation.Scope(None):
-            if self._lease.handle.is_alive():
-                saved = list(filter(None, map(self._bring_back, self._holders(self._lease.bare()))))
-        if not saved:
-            return result
-        said = printable(
-            f"nothing above {self._top} is the host's, so what was moved there "
-            f"is back in it, as {', '.join(saved[:5])}{' and more' * (len(saved) > 5)}"
-        )
-        return result.replace(message="; ".join(filter(None, (result.message, said))))
+            for path in self._holders(self._lease.bare()) if self._lease.handle.is_alive() else ():
+                try:
+                    saved.append(self._bring_back(path))
+                except SandboxError as error:
+                    said.append(f"{printable(path)} was moved out and cannot be put back ({error})")
+        said = said[:6]
+        if saved:
+            names = printable(", ".join(saved[:5])) + " and more" * (len(saved) > 5)
+            said.append(
+                f"nothing around {printable(self._top)} is the host's, so what was moved there "
+                f"is back in it, as {names}"
+            )
+        return result.replace(message="; ".join(filter(None, said)) or None)
 
     def _gone(self) -> dict[str, Mark]:
         if self._displaced:
@@ -83,18 +85,32 @@ class Rescue(Attachment):
                 by_mark.setdefault(each, []).append(path)
             by_name.setdefault(os.path.basename(path), []).append(path)
         found: dict[str, list[str]] = {}
-        for place in self._beside(lease) if by_mark else ():
-            is_hidden = os.path.basename(place).startswith(".")
-            for entry in listing(lease, place, entries.MAX_DEPTH):
-                if entry.kind != entries.UNREAD:
-                    continue
-                held = by_mark.get((entry.size, entry.time), [])
-                # It may have been edited before it was moved.
-                if not held and entry.time >= self._began and not is_hidden:
-                    held = by_name.get(os.path.basename(os.fsdecode(entry.name) or place), [])
-                if held:
-                    found.setdefault(place, []).extend(held)
+        boot = lease.plan.boot
+        # Further off in an image, a new file with a known name is more likely an installation's.
+        near = {*paths.ancestors(self._top), "/", boot.home.path, *boot.home.programs}
+        for place, entry in self._files_outside(lease) if by_mark else ():
+            parent, leaf = os.path.split(place)
+            held = by_mark.get((entry.size, entry.time), [])
+            # It may have been edited before it was moved.
+            if not held and entry.time >= self._began and parent in near and leaf[:1] != ".":
+                held = by_name.get(os.path.basename(os.fsdecode(entry.name) or place), [])
+            if held:
+                found.setdefault(place, []).extend(held)
         return found
+
+    def _files_outside(self, lease: Lease) -> Iterator[tuple[str, entries.Entry]]:
+        """Those that jobs have put there, each with the outermost new path that holds it."""
+        if not lease.plan.boot.image:
+            for place in self._beside(lease):
+                found = listing(lease, place, entries.MAX_DEPTH)
+                yield from ((place, entry) for entry in found if entry.kind == entries.UNREAD)
+            return
+        place = ""
+        for entry in run_task(lease, ("written",), list, Caps(files=_MOST_FILES)):
+            if entry.kind == entries.REPLACED:
+                place = os.fsdecode(b"/" + entry.name)
+            elif entry.kind == entries.UNREAD and place:
+                yield place, entry
 
     def _beside(self, lease: Lease) -> list[str]:
         """What jobs may have put into the directories above, and into those of programs."""
@@ -107,26 +123,21 @@ class Rescue(Attachment):
             for entry in listing(lease, directory, 1)[1:]
             if entry.kind != entries.LINK
         )
-        found = [
+        return [
             path
             for path in beside
             if path not in tools and not any(mount.startswith(path + "/") for mount in mounts)
         ]
-        if not boot.image:
-            return found
-        with Root(boot.image.path) as image:
-            return [p for p in found if not is_reserved(p) and not image.lookup(p, follow=False)]
 
-    def _bring_back(self, path: str) -> str | None:
-        """With the command's own rights, so that it gains nothing by this."""
+    def _bring_back(self, path: str) -> str:
+        """With no more rights in the project than a job can have, so that it gains nothing."""
         lease, name = self._lease.bare(), os.path.basename(path)
-        taken = {os.fsdecode(entry.name) for entry in listing(lease, self._top, 1)}
+        taken = {os.fsdecode(entry.name) for entry in listing(lease, self._top, 1, _ROOT)}
         while name in taken:
             name += ".moved"
-        spec = JobSpec(
-            ["mv", path, f"{self._top}/{name}"], limits=_LIMITS, user=lease.plan.job.user
-        )
-        return name if execute(lease, spec, Captured()).ok else None
+        task = ("copy", os.fsencode(path), os.fsencode(f"{self._top}/{name}"))
+        run_task(lease, task, expect_success(path), user=_ROOT)
+        return name
 
 
 def _mark(path: str) -> Mark | None:

@@ -10,8 +10,9 @@ from .._image import bounds, stored
 from .._net.scrubbing import Scrubber
 from .._runsc.answers import Caps, file_error
 from .._runsc.lease import Lease
+from .._sys import paths
 from .._tools.logins import STAND_IN
-from .._wire import entries
+from .._wire import entries, layout
 from .._wire.accounts import LARGEST_ID
 from .._wire.messages import ProtocolError
 from . import tasks
@@ -63,7 +64,7 @@ class _Writer:
         self._sink.write(bytes(2 * tarfile.BLOCKSIZE))
 
     def _write(self, entry: entries.Entry, reader: entries.Reader) -> None:
-        name = _text(entry.name)
+        name = self._text(entry.name)
         directory, leaf = os.path.split(name)
         if not name or entry.kind not in (*_TYPES, entries.REMOVED):
             raise ProtocolError("an unexpected entry")
@@ -79,7 +80,9 @@ class _Writer:
         member.type, member.mode, member.mtime = _TYPES[entry.kind], entry.mode, entry.time // 10**9
         member.uid, member.gid = self._owner
         if entry.kind in (entries.LINK, entries.HARD_LINK):
-            member.linkname = _text(reader.link_target())
+            member.linkname = self._text(reader.link_target())
+            if paths.within(member.linkname, layout.SETTINGS):
+                return
         member.size = entry.size if entry.kind == entries.FILE else 0
         self._room.take(member.size + 2 * tarfile.BLOCKSIZE)
         self._put(member)
@@ -87,6 +90,9 @@ class _Writer:
             self._put_content(reader, entry.size)
         elif entry.kind == entries.REPLACED:
             self._put(tarfile.TarInfo(f"{name}/{_OPAQUE}"))
+
+    def _text(self, name: bytes) -> str:
+        return Scrubber(self._ours).whole(name).decode(errors="surrogateescape")
 
     def _put(self, member: tarfile.TarInfo) -> None:
         self._sink.write(member.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape"))
@@ -96,7 +102,3 @@ class _Writer:
         for chunk in reader.chunks():
             self._sink.write(scrubber.feed(bytes(chunk)))
         self._sink.write(scrubber.finish() + bytes(-size % tarfile.BLOCKSIZE))
-
-
-def _text(name: bytes) -> str:
-    return name.decode(errors="surrogateescape")

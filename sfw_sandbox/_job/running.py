@@ -85,6 +85,8 @@ class RunningJob:
             for source in self._inputs.values():
                 if (fd := source.open()) is not None:
                     passed.append(fd)
+                    if self.handle.boot.image:
+                        _open_to_all(fd)
             readers = []
             try:
                 for _ in self.outputs:
@@ -321,3 +323,12 @@ class RunningJob:
         self.on_started = self.on_stopped = lambda: None
         for source in self._inputs.values():
             source.close()
+
+
+def _open_to_all(fd: int) -> None:
+    """So that any user of an image can open /dev/stdin. No name on the host leads to this pipe."""
+    try:
+        if os.readlink(f"/proc/self/fd/{fd}").startswith("pipe:"):
+            os.fchmod(fd, 0o644)
+    except OSError:
+        return  # It is another user's.

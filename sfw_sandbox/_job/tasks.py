@@ -76,10 +76,10 @@ def run_task(
     return answer
 
 
-def listing(lease: Lease, path: str, depth: int) -> list[entries.Entry]:
+def listing(lease: Lease, path: str, depth: int, user: str | None = None) -> list[entries.Entry]:
     """The entry of `path` itself, and those below it, without content."""
     task = ("pack", os.fsencode(path), {"depth": depth, "largest": -1, "follow": False}, False)
-    return run_task(lease, task, list, Caps(files=1_000_000))
+    return run_task(lease, task, list, Caps(files=1_000_000), user=user)
 
 
 def path_inside(lease: Lease, path: object) -> bytes:

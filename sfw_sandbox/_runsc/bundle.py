@@ -52,7 +52,7 @@ class Bundle:
         points = [*command.in_root, boot.home.path, layout.BELOW_HOME]
         if boot.image:
             points = [*command.in_root, layout.IMAGE, layout.NEW_ROOT]
-            points += [layout.KEPT_HOME, layout.UPPER_LAYER]
+            points += [layout.KEPT_HOME, layout.UPPER_LAYER, layout.WAYS]
         for directory in {*map(os.path.dirname, (*contents, *links)), *points}:
             os.makedirs(root + directory, 0o755, exist_ok=True)
         for path, content in contents.items():

@@ -96,7 +96,10 @@ class ImageRoot(Root):
     path: str = ""
     entrypoint: Sequence[str] = ()
     command: Sequence[str] = ()
-    workdir: str = "/"
+    # Made if they are missing.
+    workdirs: Sequence[str] = ()
+    # The directories and links that lead to mounts, the innermost first.
+    ways: Sequence[str] = ()
     # Whether `/tmp` has a layer of its own, of the size that the user chose.
     limits_tmp: bool = False
     # The certificate of this sandbox's authority, which no commit may keep.
@@ -279,10 +282,10 @@ class BootSpec(Value):
         return [*trees, *([self.workspace.directory] if self.workspace else ())]
 
     def scratch_above(self, tree: str) -> list[str]:
-        """The directories that `..` leads to, and that can be written but are not the host's."""
+        """The directories above a tree that can be written, but are not the host's."""
         above, view = paths.ancestors(tree), self.view()
         if self.image:
-            return [path for path in (*above, "/") if not view.bind_over(path)]
+            return ["/"]  # All of it can be written.
         found = [path for path in above[:1] if path in layout.SHARED_SCRATCH]
         return [p for p in (*found, *filter(self.home.is_open, above)) if not view.bind_over(p)]
 

@@ -25,6 +25,8 @@ from .._config.errors import SandboxError
 _NEW_USER = 0x10000000
 _SET_UID, _SET_GID = 0o4000, 0o2000
 _SET_ID = _SET_UID | _SET_GID
+# Anyone may make the device 0:0. The worker does so in an overlay, where it marks a removal.
+_DEVICE = 0o020000
 _CREATES = os.O_CREAT | (os.O_TMPFILE & ~os.O_DIRECTORY)
 
 # A call is refused when each listed argument has one of the listed bits.
@@ -118,19 +120,23 @@ def _with_modes() -> list[tuple[str, int]]:
     return [(name, number) for name, number in _NUMBERS[_machine()][1].items() if name in _REFUSED]
 
 
-def _against_set_id(*, allows_setgid: bool) -> list[bytes]:
+def _against_modes(*, allows_setgid: bool, allows_devices: bool) -> list[bytes]:
     rules = []
     for name, number in _with_modes():
         arguments = _REFUSED[name]
         if allows_setgid and "chmod" in name:
             arguments = dict.fromkeys(arguments, _SET_UID)
+        elif "mknod" in name and not allows_devices:
+            arguments = dict.fromkeys(arguments, _SET_ID | _DEVICE)
         rules += _rule(number, arguments, _FAIL | errno.EPERM)
     return rules
 
 
 def program(runsc_date: int | None, *, allows_setgid: bool, has_overlay: bool) -> bytes:
     rules = _for_any_root(runsc_date, has_overlay=has_overlay)
-    return _assemble(rules + _against_set_id(allows_setgid=allows_setgid))
+    return _assemble(
+        rules + _against_modes(allows_setgid=allows_setgid, allows_devices=has_overlay)
+    )
 
 
 def program_for_image(runsc_date: int | None) -> bytes:
@@ -166,4 +172,4 @@ def program_against_root(*, allows_setgid: bool) -> bytes:
     A change of owner seems to work, or `tar -x` and `cp -a` would fail for root in a mount.
     """
     rules = [step for number in _CHOWN[_machine()] for step in _rule(number, {}, _PRETEND)]
-    return _assemble(rules + _against_set_id(allows_setgid=allows_setgid))
+    return _assemble(rules + _against_modes(allows_setgid=allows_setgid, allows_devices=False))

@@ -14,7 +14,7 @@ from . import program, seccomp
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Sequence
     from typing import Any
 
     from .._wire.shapes import HomeSetup, ImageSetup, Setup
@@ -226,30 +226,26 @@ def _has_kept_home(boot: BootSpec) -> bool:
 
 
 def _filled_anew(boot: BootSpec) -> list[str]:
-    """Where the worker puts our links and files after each wipe. An image's root gets them once."""
+    """Where the worker puts our links and files, anew after each wipe."""
     return [*scratch(boot), *([boot.home.path] if not boot.image or _has_kept_home(boot) else ())]
 
 
 def _image(boot: BootSpec) -> ImageSetup | None:
     if not (image := boot.image):
         return None
-
-    def in_root(entries: Mapping[str, str]) -> dict[bytes, bytes]:
-        return {
-            os.fsencode(path): os.fsencode(text)
-            for path, text in entries.items()
-            if not paths.within_any(path, _filled_anew(boot))
-        }
-
     view = boot.view()
     places = [place for place in view.mounts if not view.above(place)]
     places += [layout.UPPER_LAYER] if boot.workspace else []
     return {
         "places": list(map(os.fsencode, places)),
         "files": list(map(os.fsencode, image.staged_files())),
-        "texts": in_root(image.home_files),
-        "links": in_root(image.links),
-        "workdir": os.fsencode(image.workdir),
+        "links": {
+            os.fsencode(path): os.fsencode(target)
+            for path, target in image.links.items()
+            if not paths.within_any(path, _filled_anew(boot))
+        },
+        "ways": list(map(os.fsencode, image.ways)),
+        "workdirs": list(map(os.fsencode, image.workdirs)),
         "tmp_size": boot.process.limits.tmp_mib * MIB * image.limits_tmp,
         "capabilities": list(_ROOTS_CAPABILITIES.values()),
         "allows_suid": boot.allows_suid,

@@ -12,6 +12,8 @@ MASK = PRIVATE + "/mask-%s"
 SPARE_HOME = "/tmp/home"
 # Where a kept home is mounted first, and what was at the home's path before the worker covered it.
 KEPT_HOME, BELOW_HOME = PRIVATE + "/home", PRIVATE + "/host-home"
+# In an image: a covered view of its root, and the settings to which our links there lead.
+WAYS, SETTINGS = PRIVATE + "/ways", PRIVATE + "/settings"
 TERMINFO = PRIVATE + "/terminfo"
 # The first line of each file that we put in the home.
 OUR_MARK = "# From sfw-sandbox, which rewrites this file for as long as this line is here.\n"

@@ -21,16 +21,17 @@ class HomeSetup(TypedDict):
 
 
 class ImageSetup(TypedDict):
-    """places: the outermost mounts. files, texts, links: ours, to be made in the image's layer.
+    """places: the outermost mounts. files, links: ours, to be made in the image's layer.
 
+    ways: the directories and links that lead to mounts, the innermost first.
     capabilities: root's. tmp_size: 0 unless `/tmp` is to have a limit of its own.
     """
 
     places: list[bytes]
     files: list[bytes]
-    texts: dict[bytes, bytes]
+    ways: list[bytes]
     links: dict[bytes, bytes]
-    workdir: bytes
+    workdirs: list[bytes]
     tmp_size: int
     capabilities: list[int]
     allows_suid: bool

@@ -35,7 +35,6 @@ class Image:
             if channel.recv(64) != messages.MOUNT_IMAGE:
                 raise OSError(errno.ENODEV, "the image was not mounted")
         self._setup = setup
-        self._mounts: dict[bytes, int] = {}
         layer = _STAGE + layout.UPPER_LAYER.encode() + b"/root"
         self.uppers = [_lay_over(_IMAGE, layer, _NEW_ROOT, b"")]
         posix.umask(0o022)
@@ -46,6 +45,7 @@ class Image:
         posix.chdir("/")
         self._place_files()
         self._mount_all()
+        self._fix_ways()
         libc.call("umount2", self._old, _MNT_DETACH)
         posix.rmdir(self._old)
         _forget_program()
@@ -60,7 +60,7 @@ class Image:
         if not posix.access(b"/tmp", posix.F_OK, follow_symlinks=False):
             _make_directories(b"/tmp")
             posix.chmod(b"/tmp", 0o1777)
-        texts = {path: layout.OUR_MARK.encode() + text for path, text in setup["texts"].items()}
+        texts = {}
         for path in setup["files"]:
             with open(self._old + layout.STAGED_FILES.encode() + path, "rb") as file:
                 texts[path] = file.read()
@@ -69,15 +69,17 @@ class Image:
                 _replace(path, content, is_link=path not in texts)
             except OSError:
                 continue  # The image has something else on the way, which is its own affair.
-        try:
-            _make_directories(setup["workdir"])
-        except OSError:
-            return  # A job that is to start there will say so.
+        for path in setup["workdirs"]:
+            try:
+                _make_directories(path)
+            except OSError:
+                continue  # A job that is to start there will say so.
 
     def _mount_all(self) -> None:
         sources = {path: self._old + path for path in _PROVIDED}
         for place, source in sources.items():
             mounts.bind_all(source, place)
+        _give_to_owner_above(b"/dev")
         if size := self._setup["tmp_size"]:
             mounts.scratch(spare := self._old + _IMAGE, size)
             self.uppers.append(_lay_over(b"/tmp", spare + b"/tmp", b"/tmp", b"tmp"))
@@ -93,18 +95,21 @@ class Image:
             if posix.stat(place)[1:3] != posix.stat(source)[1:3]:
                 raise OSError(errno.EEXIST, "the image's links put two mounts in one place", place)
 
-    def finish_set_up(self) -> None:
-        """In the jobs' own mount namespace, and just before the first job."""
-        self._mounts = {place: posix.open(place, posix.O_PATH) for place in self._setup["places"]}
-        for upper in self.uppers:
-            upper.note_ours()
+    def _fix_ways(self) -> None:
+        """Keep the directories and links that lead to mounts from being renamed or removed.
 
-    def steady(self, path: bytes) -> bytes:
-        """A path in a mount that holds even if root has renamed a directory above that."""
-        for place, fd in self._mounts.items():
-            if (path + b"/").startswith(place + b"/"):
-                return b"/proc/self/fd/%d%s" % (fd, path[len(place) :])
-        return path
+        Otherwise root could move a mount away from the path by which it is guarded. A mount point
+        cannot be renamed through any mount, so these become some in a view that nobody can reach.
+        Unlike a bind of each onto itself, that leaves renames across them possible.
+        """
+        hidden, ways = layout.WAYS.encode(), self._setup["ways"]
+        for upper in reversed(self.uppers):
+            top = upper.place.rstrip(b"/")
+            mounts.bind(upper.place, hidden)
+            for path in (path for path in ways if path.startswith(top + b"/")):
+                _fix_way(path, hidden + path[len(top) :])
+            ways = [path for path in ways if not path.startswith(top + b"/")]
+            mounts.cover(hidden)
 
 
 def _lay_over(lower: bytes, upper: bytes, place: bytes, name: bytes) -> Upper:
@@ -114,6 +119,16 @@ def _lay_over(lower: bytes, upper: bytes, place: bytes, name: bytes) -> Upper:
     posix.chown(place, status.st_uid, status.st_gid)
     posix.chmod(place, status.st_mode & 0o7777)
     return Upper(name, posix.open(upper, posix.O_RDONLY | posix.O_DIRECTORY), below, opaque)
+
+
+def _fix_way(path: bytes, hidden: bytes) -> None:
+    """Every user must also be able to pass, as through `/root` to a project there."""
+    if not _is_directory(path):
+        mounts.cover_link(hidden, layout.MARKER)
+        return
+    if not (mode := posix.stat(path).st_mode) & 0o001:
+        posix.chmod(path, mode & 0o7777 | 0o001)
+    mounts.bind(layout.PRIVATE.encode(), hidden)
 
 
 def _is_directory(path: bytes) -> bool:

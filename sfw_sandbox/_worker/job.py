@@ -11,6 +11,9 @@ from .streams import Streams
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
     from .._wire.shapes import Order, Setup
     from .accounts import Account
     from .image import Image
@@ -25,6 +28,8 @@ class Context:
 
     def __init__(self, setup: "Setup") -> None:
         self.setup = setup
+        # /dev/null for reading, which a job can remove.
+        self.null = -1
         self.image: Image | None = None
         self.wiper: Wiper | None = None
         self.jobs: list[Job] = []
@@ -41,7 +46,7 @@ class Job:
     def __init__(self, loop: Loop, descriptors: list[int], context: Context) -> None:
         self._loop = loop
         self._control, *passed = descriptors
-        self._streams = Streams(loop, passed)
+        self._streams = Streams(loop, passed, context.null)
         self._context = context
         self._orders = messages.OrderDecoder()
         self._members: members.Everyone | members.Some = members.Everyone()
@@ -53,6 +58,8 @@ class Job:
         # What happens to the other processes when the first one ends: "leave", "await" or "kill".
         self._rest = "leave"
         self._is_tidy = False
+        # The task that keeps an image's sandbox open, until the host ends it. Root can kill it.
+        self._pause: Sequence[Any] | None = None
         self.pid = 0
         self.done = False
         posix.set_blocking(self._control, False)
@@ -124,6 +131,7 @@ class Job:
         from .tasks import TIDY, start
 
         self._is_tidy = order["task"][0] in TIDY
+        self._pause = order["task"] if order["task"][0] == "pause" and self._context.image else None
         streams, image = self._streams.connect(order, None), self._context.image
         return start(order["task"], streams, self._account, image.uppers if image else [])
 
@@ -190,7 +198,17 @@ class Job:
         self._terminal = Terminal(self._loop, settings, size, is_only_job)
         return self._streams.passed.pop(0)
 
+    def may_end(self) -> None:
+        self._pause = None
+
     def _on_signal(self, number: int, scope: str) -> None:
+        if self._pause and number in (
+            signal.SIGTERM,
+            signal.SIGINT,
+            signal.SIGKILL,
+            self._pause[1],
+        ):
+            self.may_end()
         if scope == "all":
             self._members.signal(number)
         elif scope == "group" and self._terminal:
@@ -200,6 +218,7 @@ class Job:
 
     def _on_stop(self, number: int) -> None:
         """Signal every process, and report only when the last has ended."""
+        self.may_end()
         number = signal.SIGTERM if self._is_tidy else number
         self._rest = "kill" if number == signal.SIGKILL else "await"
         self._members.signal(number)
@@ -237,11 +256,22 @@ class Job:
 
     def reaped(self, status: int) -> None:
         """The first process has ended or stopped."""
-        if not posix.WIFSTOPPED(status):
+        if self._pause:
+            self._pause_again(status)
+        elif not posix.WIFSTOPPED(status):
             self._status = status
             self._close_terminal()
         elif posix.WSTOPSIG(status) == signal.SIGTSTP and self._terminal:
             self._tell("stopped")
+
+    def _pause_again(self, status: int) -> None:
+        from .tasks import start
+
+        if posix.WIFSTOPPED(status):
+            members.send(self.pid, signal.SIGCONT)
+        elif self._pause:
+            members.new_tag()  # Or it would count as a process of the latest job.
+            self.pid = start(self._pause, {}, None, [])
 
     def settle(self) -> None:
         """Report the end if it has come. Called whenever processes were reaped."""

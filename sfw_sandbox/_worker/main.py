@@ -74,11 +74,12 @@ class Worker:
             self._context.wiper = Wiper(setup, home, image.uppers if image else [])
         mounts.fill_scratch(setup)
         home.link_programs()
-        if image:
-            image.finish_set_up()
+        for upper in image.uppers if image else ():
+            upper.note_ours()
         privileges.lock_down(setup)
         # Descriptors 1 and 2 are a log on the host, which a job could reopen and fill.
         null = posix.open("/dev/null", posix.O_RDWR)
+        self._context.null = posix.open("/dev/null", posix.O_RDONLY)
         posix.dup2(null, 1, inheritable=False)
         posix.dup2(null, 2, inheritable=False)
         posix.close(null)
@@ -111,13 +112,15 @@ class Worker:
 
             workspace.start(self._overlays, descriptors)
         elif kind == messages.PIN:
-            mounts.pin(self._context.image.steady(argument) if self._context.image else argument)
+            mounts.pin(argument)
         elif kind == messages.LOCK:
             from .locks import Locks
 
             self._locks = self._locks or Locks()
             self._locks.hold(*marshal.loads(argument))
         elif kind == messages.END_JOBS:
+            for job in self._context.jobs:
+                job.may_end()
             members.Everyone().signal(signal.SIGKILL)
         elif kind == messages.DIAL:
             from .connections import dial

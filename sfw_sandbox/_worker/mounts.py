@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._wire.shapes import Setup
 
-_MS_NOSUID, _MS_NODEV, _MS_BIND, _MS_REC = 2, 4, 4096, 16384
+_MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_BIND, _MS_REC = 1, 2, 4, 4096, 16384
 _CLONE_NEWNS = 0x20000
 # The types in a mode.
 FILE, DIRECTORY, LINK = 0o10, 0o04, 0o12
@@ -29,6 +29,11 @@ def bind_all(source: bytes, destination: bytes) -> None:
 def scratch(place: bytes, size: int) -> None:
     options = b"mode=700,size=%d" % size
     libc.call("mount", b"tmpfs", place, b"tmpfs", _MS_NOSUID | _MS_NODEV, options)
+
+
+def cover(place: bytes) -> None:
+    """With an empty directory that cannot be written."""
+    libc.call("mount", b"tmpfs", place, b"tmpfs", _MS_RDONLY, None)
 
 
 def overlay(lower: int, upper: bytes, place: bytes, *, allows_suid: bool = False) -> str:

@@ -9,7 +9,6 @@ from .._wire.writing import make_directories
 from . import mounts
 from .mounts import DIRECTORY, FILE, LINK
 
-_MS_RDONLY = 1
 _MNT_DETACH = 2
 _BASE = layout.UPPER_LAYER.encode()
 
@@ -45,7 +44,7 @@ class Overlays:
         self._marked = posix.open(_BASE, posix.O_RDONLY)
         posix.setxattr(self._marked, self.opaque, b"y")
         # Covered, since a write behind the overlay's back would confuse it.
-        libc.call("mount", b"tmpfs", _BASE, b"tmpfs", _MS_RDONLY, None)
+        mounts.cover(_BASE)
 
     def _mount(self, lower: int, upper: bytes, place: bytes) -> int:
         self.opaque = mounts.overlay(lower, upper, place)

@@ -17,8 +17,9 @@ _SEEK_SET, _SEEK_CUR = 0, 1
 class Streams:
     """The host passes stdin or the keyboard, then the further inputs, then the outputs."""
 
-    def __init__(self, loop: Loop, passed: list[int]) -> None:
+    def __init__(self, loop: Loop, passed: list[int], null: int) -> None:
         self._loop = loop
+        self._null = null
         self.passed = passed
         self._jobs_ends: list[int] = []
         # Those of the job's ends that are the sandbox's own pipes or terminal, and not the host's.
@@ -33,7 +34,7 @@ class Streams:
             streams[0] = terminal.replica
         elif order["stdin"] != "closed":
             if order["stdin"] == "null":
-                self.passed.insert(0, posix.open("/dev/null", posix.O_RDONLY))
+                self.passed.insert(0, posix.dup(self._null))
             streams[0] = self._take()
         for number in order["inputs"]:
             streams[number] = self._take()

@@ -16,7 +16,7 @@ from . import privileges, spawn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Sequence
+    from collections.abc import Callable, Iterable, Iterator, Sequence
     from typing import Any
 
     from .accounts import Account
@@ -24,19 +24,20 @@ if TYPE_CHECKING:
 
 _CHUNK = 256 * 1024
 # These are stopped by TERM and never by KILL, so that they can remove a half-written file.
-TIDY = ("write", "unpack")
+TIDY = ("write", "unpack", "copy")
+_FOR_UPPERS = ("layer", "written")
 
 
 def start(
     task: "Sequence[Any]", streams: dict[int, int], account: "Account | None", uppers: "list[Upper]"
 ) -> int:
-    """In an image it has the rights of the `account`. Only "layer" keeps the worker's."""
+    """In an image it has the rights of the `account`. Those for `uppers` keep the worker's."""
     verb, *arguments = task
 
     def child() -> int:
         for number, fd in streams.items():
             posix.dup2(fd, number)
-        if verb == "layer":
+        if verb in _FOR_UPPERS:
             spawn.keep_only(*streams, *(fd for upper in uppers for fd in upper.descriptors))
             arguments.append(uppers)
         else:
@@ -97,11 +98,21 @@ def _layer(uppers: "list[Upper]") -> None:
         _answer(upper.as_entries())
 
 
-def _unpack(path: bytes, source_name: bytes) -> None:
+def _written(uppers: "list[Upper]") -> None:
+    for upper in uppers:
+        _answer(upper.written())
+
+
+def _copy(source: bytes, path: bytes) -> None:
+    chunks = filter(None, Packer(source, follow=False).chunks())
+    _unpack(path, b"", lambda size: next(chunks, b""))
+
+
+def _unpack(path: bytes, source_name: bytes, read: "Callable[[int], bytes] | None" = None) -> None:
     directory, top = unpacking.destination(path, source_name)
     make_directories(directory)
     with unpacking.Tree(posix.open(directory, posix.O_PATH | posix.O_DIRECTORY)) as tree:
-        reader = entries.Reader(lambda size: posix.read(0, _CHUNK))
+        reader = entries.Reader(read or (lambda size: posix.read(0, _CHUNK)))
         for entry in reader:
             name = b"/".join(filter(None, (top, entry.name)))
             try:
@@ -114,11 +125,13 @@ def _place(tree: unpacking.Tree, name: bytes, entry: Entry, reader: entries.Read
     if entry.kind == entries.DIRECTORY:
         if name:
             tree.make_directory(name, entry.mode)
+    elif entry.kind == entries.FAILURE:
+        raise OSError(entry.mode, "")
     elif not name:
         raise OSError(errno.ENOTDIR, "")
     elif entry.kind == entries.LINK:
         tree.make_link(name, reader.link_target())
-    else:
+    elif entry.kind != entries.SPECIAL:
         tree.write_file(name, reader.chunks(), entry.mode, entry.time)
 
 
@@ -156,6 +169,8 @@ _TASKS: "dict[str, Any]" = {
     "pack": _pack,
     "fetch": _fetch,
     "layer": _layer,
+    "written": _written,
+    "copy": _copy,
     "unpack": _unpack,
     "write": _write,
     "remove": _remove,

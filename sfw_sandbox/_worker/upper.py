@@ -31,12 +31,13 @@ class Change:
         self.leaf = name.rpartition(b"/")[2]
         self.kind = status.st_mode >> 12
         # Whether it is a directory that shows the image's files too.
-        self.is_merged = False
+        self.is_merged = self.has_attributes = False
 
     def mark(self) -> tuple[int, ...]:
         """Equal for as long as it is unchanged, apart from what is in a directory."""
         status = self.status
-        return _rights(status) + (() if self.kind == DIRECTORY else (status.st_ctime_ns,))
+        moment = () if self.kind == DIRECTORY else (status.st_ctime_ns,)
+        return (*_rights(status), status.st_ino, *moment)
 
 
 def _rights(status: posix.stat_result) -> tuple[int, ...]:
@@ -51,6 +52,7 @@ class Upper:
 
     def __init__(self, name: bytes, upper: int, lower: int, opaque: str) -> None:
         self._name, self._opaque = name, opaque
+        self.place = b"/" + name
         self.descriptors = upper, lower
         self._ours: dict[bytes, tuple[int, ...]] = {}
 
@@ -79,8 +81,9 @@ class Upper:
     def _descend(self, change: Change, lower: int | None) -> "Iterator[Change]":
         opened = [posix.open(change.leaf, _OPEN | posix.O_DIRECTORY, dir_fd=change.directory)]
         try:
-            if change.before and change.before.st_mode >> 12 == DIRECTORY:
-                change.is_merged = not self._is_opaque(opened[0])
+            attributes = posix.listxattr(opened[0])
+            change.has_attributes = any(".overlay." not in name for name in attributes)
+            change.is_merged = _was_directory(change) and not self._is_opaque(opened[0])
             if change.is_merged:
                 opened.append(posix.open(change.leaf, _OPEN, dir_fd=lower))
             yield change
@@ -103,16 +106,30 @@ class Upper:
         sent: dict[int, bytes] = {}
         for change in self._changes():
             waiting = [each for each in waiting if change.name.startswith(each[0] + b"/")]
-            if self._ours.get(change.name) == change.mark() and not self._hides_more(change):
+            if self._is_ours(change):
+                if change.is_merged and change.before:
+                    change.status = change.before  # We may have opened it for passing through.
                 waiting += [(change.name, _directory(change))] * (change.kind == DIRECTORY)
             elif change.name not in _NETWORK_FILES:
                 yield from (header for _, header in waiting)
                 waiting = []
                 yield from _encoded(change, sent)
 
-    def _hides_more(self, change: Change) -> bool:
-        """A job may have removed a directory, and made another with the same rights."""
-        return change.kind == DIRECTORY and _was_directory(change) and not change.is_merged
+    def _is_ours(self, change: Change) -> bool:
+        return self._ours.get(change.name) == change.mark()
+
+    def written(self) -> "Iterator[bytes]":
+        """The jobs' files without their content. Each outermost new path comes as a `REPLACED`."""
+        inside = b"/"
+        for change in self._changes():
+            if change.is_merged or self._is_ours(change):
+                continue
+            if not change.name.startswith(inside):
+                inside = change.name + b"/"
+                yield Entry(entries.REPLACED, change.name).encode()
+            if change.kind == FILE:
+                size, time = change.status.st_size, change.status.st_mtime_ns
+                yield Entry(entries.UNREAD, change.name, 0, size, time).encode()
 
     def additions(self) -> list[bytes]:
         """The outermost paths that jobs have added. Raises if they have changed anything else."""
@@ -122,10 +139,10 @@ class Upper:
             if added and (b"/" + change.name).startswith(added[-1] + b"/"):
                 continue
             if change.name in self._ours:
-                ours += self._ours[change.name] == change.mark() and not self._hides_more(change)
+                ours += self._is_ours(change) and not change.has_attributes
             elif not change.before:
                 added.append(b"/" + change.name)
-            elif not change.is_merged or _rights(change.before) != _rights(change.status):
+            elif not change.is_merged or change.has_attributes or _differs(change):
                 raise OSError(errno.ESTALE, "the image was changed")
         if ours != len(self._ours) or self._top != _rights(posix.fstat(self.descriptors[0])):
             raise OSError(errno.ESTALE, "our files were changed")
@@ -137,6 +154,10 @@ def _status(leaf: bytes, directory: int | None) -> "posix.stat_result | None":
         return None if directory is None else posix.lstat(leaf, dir_fd=directory)
     except FileNotFoundError:
         return None
+
+
+def _differs(change: Change) -> bool:
+    return change.before is None or _rights(change.before) != _rights(change.status)
 
 
 def _was_directory(change: Change) -> bool:

@@ -23,7 +23,7 @@ _SHM_INFO, _MSG_INFO, _SEM_INFO = 14, 12, 19
 _SETTINGS = (
     *("self/comm", "self/oom_score_adj", "sys/fs/nr_open", "sys/kernel/yama/ptrace_scope"),
     *("sys/net/ipv4/ip_local_port_range", "sys/net/ipv4/tcp_recovery", "sys/net/ipv4/tcp_sack"),
-    *("sys/net/ipv4/tcp_rmem", "sys/net/ipv4/tcp_wmem"),
+    *("sys/net/ipv4/tcp_rmem", "sys/net/ipv4/tcp_wmem", "sys/net/ipv4/ip_forward"),
 )
 
 
@@ -93,9 +93,8 @@ class Wiper:
 
     def wipe(self, standby: "Standby | None") -> None:
         """Raises OSError unless the sandbox is as good as new."""
-        # All are checked before any goes, since a mount may have been moved into an added one.
         for path in [path for upper in self._uppers for path in upper.additions()]:
-            _remove(path, None, 0)
+            _remove(path, posix.stat(path.rpartition(b"/")[0] or b"/").st_dev, 0)
         kept = {*self._directories, *self._others}
         for directory, (identity, mode) in self._directories.items():
             status = posix.lstat(directory)
@@ -146,14 +145,14 @@ def _attributes(path: bytes) -> list[str]:
         return []
 
 
-def _remove(path: bytes, device: int | None, depth: int) -> None:
+def _remove(path: bytes, device: int, depth: int) -> None:
     status = posix.lstat(path)
     # A job can move a mount by renaming a directory above it. The host's files are not scratch.
-    if device not in (None, status.st_dev) or depth > 200:
-        raise OSError(errno.EXDEV, "not scratch")
     if status.st_mode >> 12 != _DIRECTORY:
-        posix.unlink(path)
+        posix.unlink(path)  # This fails for a mount.
         return
+    if status.st_dev != device or depth > 200:
+        raise OSError(errno.EXDEV, "not scratch")
     for name in posix.listdir(path):
         _remove(path + b"/" + name, device, depth + 1)
     posix.rmdir(path)

@@ -11,7 +11,8 @@ from origin import TOKEN
 import sfw_sandbox
 from sfw_sandbox import Config
 
-LOOK = """cd /; find bin/mine etc/passwd home srv tmp 2>/dev/null | sort | while read -r name; do
+LOOK = """cd /; stat -c %a root
+find bin/mine etc/passwd home srv tmp 2>/dev/null | sort | while read -r name; do
     stat -c '%N %F %a %u:%g' "$name"; [ ! -f "$name" ] || { stat -c '%h %Y' "$name"; cat "$name"; }
 done"""
 FILES = (directory("srv/d"), file("srv/d/a", "a"), file("srv/d/b", "b"), file("srv/f", "f"))
@@ -52,12 +53,13 @@ def test_it_holds_nothing_of_ours_or_of_the_hosts(sfw):
     sfw("create", "--id=box", image, *flags, env={"KEY": TOKEN})
     script = f"""
         echo "token=$KEY" >/settings; cp /{bundle} /copy; echo 10.0.0.1 db >>/etc/hosts
-        echo home-canary >~/login; echo cow-canary >new; cat /etc/pip.conf /settings; tail -n2 /copy
+        echo home-canary >~/login; echo cow-canary >new; ln -s $KEY /link-$KEY
+        chown -Rh app /etc; chmod -R a+rX /etc; cat /etc/xdg/pip/pip.conf /settings; tail -n2 /copy
     """
     seen = sfw("exec", "box", "sh", "-ec", script).stdout
     *_, placeholder, last_of_authority, _ = seen.splitlines()
     assert "a.example.com/canary" in seen and placeholder.startswith("token=sfw-placeholder")
-    sfw("commit", "box", "saved")
+    assert "/root is a kept home" in sfw("commit", "box", "saved").stderr
     sfw("image", "export", "saved", archive := sfw.base / "saved.tar")
     newest = sfw.bash(f"mkdir x; tar -xf {archive} -C x; for f in x/blobs/*/*; do zcat -f $f; done")
     for trace in (
@@ -70,7 +72,7 @@ def test_it_holds_nothing_of_ours_or_of_the_hosts(sfw):
     ):
         assert trace not in newest.stdout
     done = sfw.sh(f"cat /{bundle}; head -c9 /settings", "--image=saved", "--no-cwd")
-    assert done.stdout == "own\ntoken=***"
+    assert done.stdout.replace("*", "").split() == ["own", "token="]
 
 
 def test_what_cannot_be_committed_is_refused(sfw):

@@ -57,6 +57,7 @@ for top in (".", "/tmp"):
         attempt(os.open, f"{top}/made{mode:o}", os.O_CREAT, mode)
         attempt(os.mknod, f"{top}/node{mode:o}", stat.S_IFREG | mode)
     attempt(os.mknod, f"{top}/device", stat.S_IFCHR | 0o666, os.makedev(1, 3))
+    attempt(os.mknod, f"{top}/whiteout", stat.S_IFCHR, 0)
     all_rights = b"\\1\\0\\0\\2" + b"\\xff" * 16
     attempt(os.setxattr, f"{top}/changed4755", "security.capability", all_rights)
     attempt(os.chown, f"{top}/changed2755", 7, 7)
@@ -118,13 +119,36 @@ def test_root_neither_writes_a_read_only_mount_nor_uncovers_a_secret(sfw):
     sfw.bash("chmod 700 closed")
 
 
-def test_a_secret_saved_meanwhile_is_hidden_even_from_a_root_that_moved_the_mount(sfw):
-    sfw("create", "--id=box", store_busybox(sfw), "--rw=.")
-    assert sfw("exec", "box", "mv", sfw.home, "/moved").returncode == 0
+@pytest.mark.parametrize("flags", [[], ["--tmp-mib=9"], ["--cache"], ["--user=app"]])
+def test_root_cannot_move_a_mount_from_under_its_guards(sfw, flags):
+    image = store_python(sfw, symlink("link", "var"))
+    places = ["/link/a/b", "/root/c/d", f"{sfw.home}/e/f"]
+    mounts = [f"--ro={sfw.folder('other')}:{place}" for place in places]
+    sfw("create", "--id=box", image, "--rw=.", *mounts, *flags)
+    ways = f"{sfw.home} {sfw.home}/e {sfw.base} /tmp /link /var /var/a /root /root/c"
+    script = f"""
+import os
+for way in "{ways}".split():
+    try: os.rename(way, way + "2"); print(way)
+    except OSError: pass
+"""
+    script += "os.mkdir('/var/x'); os.rename('/var/x', '/etc/x'); print('others move')"
+    assert sfw("exec", "--user=0", "box", "python3", "-c", script).stdout == "others move\n"
+    assert sfw("exec", "box", "ls", "-d", "/root/c/d").returncode == 0
     sfw.bash("echo K=canary >.env; echo plain >a")
-    script = "cd /moved/project; cat .env a; mv .env b; cat b; rm .env; echo x >x; mv x .env"
-    assert sfw("exec", "box", "-w/", "sh", "-c", script).stdout == "plain\n"
+    script = "cat .env a; mv .env b; cat b; rm .env; echo x >x; mv x .env"
+    assert sfw("exec", "--user=0", "box", "sh", "-c", script).stdout == "plain\n"
     assert (sfw.project / ".env").read_text() == "K=canary\n"
+
+
+def test_a_store_in_a_closed_directory_is_hidden_from_root(sfw):
+    image, home = store_busybox(sfw), f"--ro={sfw.home}"
+    sfw.write(sfw.home / ".config/gh/hosts.yml", "canary")
+    sfw.write(sfw.home / "closed/a", "plain")
+    sfw.bash("chmod 0 ~/.config ~/closed")
+    done = sfw.sh(f"cd {sfw.home}; cat .config/gh/hosts.yml closed/a", image, home)
+    sfw.bash("chmod 700 ~/.config ~/closed")
+    assert done.stdout == "plain"
 
 
 def test_an_images_links_cannot_put_a_mount_or_our_files_elsewhere(sfw):

@@ -48,6 +48,7 @@ def test_the_images_settings_apply_as_in_docker(sfw):
     )
     done = sfw.sh("echo $A $HOME; id -u", image, "--entrypoint=", "-eA=own", "--user=root")
     assert done.stdout == "own /root\n0\n"
+    assert sfw("run", image, "--entrypoint=pwd", "-w/made/here").stdout == "/made/here\n"
     run = sfw("run", "-d", image).stdout.strip()
     sfw("wait", run)
     assert sfw("logs", run).stdout == "entry usual\n"
@@ -117,6 +118,13 @@ def test_each_job_chooses_its_user(sfw, default):
     late = sfw("exec", "box", "--user=new", "-t0.2", "sh", "-c", "setsid sleep 99 & sleep 99")
     assert late.returncode == 124
     assert "sleep" not in as_user("root", "kill -9 1; ps").stdout
+    for name in ("TERM", "STOP", "KILL"):
+        as_user("root", f"kill -{name} -1")
+    done = sfw("exec", "box", "--user=new", "cat", "/dev/stdin", input="piped")
+    assert done.stdout == "piped"
+    as_user("root", "rm /dev/null")
+    assert sfw("cp", "box:/tmp/a", "b").returncode == 0
+    assert (sfw("kill", "box").returncode, sfw("wait", "-t9", "box").returncode) == (0, 143)
     sfw("create", "--id=plain")
     assert_refused(sfw("exec", "plain", "--user=5", "true"), "only in an image")
 
@@ -128,9 +136,8 @@ def test_a_terminal_and_the_shell_with_a_kept_home(sfw):
     terminal = sfw.terminal()
     terminal.sendline(f"sfw-sandbox shell {image}")
     terminal.expect_exact("(sandbox) $ ")
-    terminal.sendline(
-        "tty; sed -i s/o/O/ ~/.profile; echo 1 | tee ~/.cache/new ~/login made /gone; echo $((6*7)) >/dev/tty"
-    )
+    terminal.sendline("sed -i s/o/O/ ~/.profile")
+    terminal.sendline("tty; echo 1 | tee ~/.cache/new ~/login made /gone; echo $((6*7)) >/dev/tty")
     terminal.expect(r"(?s)/dev/pts/.*42")
     terminal.sendline("sleep 99")
     terminal.expect("sleep 99")
@@ -194,7 +201,7 @@ def test_snippets_sessions_and_pools_use_the_images_python(project, tmp_path):
         ("chown app /bin", False),
         ("chmod 700 /", False),
         ("rmdir /home/app; mkdir /home/app; chown app:app /home/app", False),
-        ("mkdir /new; mv $(dirname $PWD) /new/", False),
+        ("touch $(dirname $PWD)/beside", True),
     ],
 )
 def test_a_reused_sandbox_is_as_new(project, tmp_path, change, is_reused):
@@ -233,9 +240,16 @@ def test_warm_mcp_and_batch(own_sfw):
     assert asyncio.run(ask()).endswith("second")
 
 
-def test_what_is_moved_out_of_the_project_into_the_image_comes_back(sfw):
+@pytest.mark.parametrize("flag", ["--rw=.", "--cow"])
+def test_what_is_moved_out_of_the_project_into_the_image_comes_back(sfw, flag):
     image = store_busybox(sfw)
-    sfw.write("data/a", "only copy")
-    report = sfw.report(image, "--rw=.", "--", "mv", "data", "/data.bak")
-    assert "is back in it, as data.bak" in report["message"]
-    assert (sfw.project / "data.bak/a").read_text() == "only copy"
+    for name in ("data/a", "home", "far", "removed"):
+        sfw.write(name, f"only {name}")
+    script = """
+        mkdir /var/installed; echo other >/var/installed/removed
+        mv data /data.bak; mv home ~/; mv far /etc/passwd; rm removed /bin/mv
+    """
+    assert "is back in it, as data.bak, passwd, home" in sfw.sh(script, image, flag).stderr
+    sfw("apply")
+    found = {path: content for path, (_, content) in tree(sfw.project).items() if content}
+    assert found == {"data.bak/a": b"only data/a", "home": b"only home", "passwd": b"only far"}

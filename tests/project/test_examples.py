@@ -64,7 +64,7 @@ def run_block(sfw, kind, text):
 def with_stand_ins(sfw, request, text):
     """Each image and registry that a page names is one of ours, so that nothing is pulled."""
     if "--image python:3.13" in text:
-        store_python(sfw, "python:3.13")
+        store_python(sfw, name="python:3.13")
     if "--image debian" in text:
         store_layout(sfw, request.getfixturevalue("debian_layout"), "debian")
     if "registry.example.com/team/app" in text:

@@ -131,6 +131,10 @@ def commit_command(words: tuple[str, ...], as_json: bool) -> None:
     if as_json:
         printing.print_json(image)
     else:
+        for path in image["left_out"]:
+            printing.say(
+                f"{path} is a kept home, and so is not in the image; --no-cache keeps none"
+            )
         print(image["id"])
 
 
