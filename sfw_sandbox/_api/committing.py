@@ -28,4 +28,4 @@ def commit(source: Attached, name: str) -> dict[str, Any]:
             config["history"] = [*history, {"created": now, "created_by": "sfw-sandbox commit"}]
         image = work.add_image(config, [*base.layers, sink.layer], tree)
         work.tag(name, image)
-        return entry_for(name, image) | {"left_out": [home.path] if source.plan.kept_home else []}
+    return entry_for(name, image) | {"left_out": [home.path] if source.plan.kept_home else []}

@@ -160,7 +160,9 @@ class Job:
 
         if self._context.wiper:
             self._context.wiper.expect_standby()
-        standby = Standby(self._loop)
+        account = self._account
+        ids = (account.uid, account.gid) if account else (posix.geteuid(), posix.getegid())
+        standby = Standby(self._loop, ids)
         try:
             pid = self._spawn(order, streams | {DESCRIPTOR: standby.their_end.fileno()}, None)
         finally:

@@ -22,8 +22,9 @@ _RESOURCES = 16
 
 
 class Standby:
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, ids: tuple[int, int]) -> None:
         self._loop = loop
+        self._ids = ids
         self._socket, self.their_end = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
         self._as_new: list[object] = []
         self.pid = 0
@@ -64,7 +65,9 @@ class Standby:
 
     def _settings(self) -> list[object]:
         """What a job can set on another process of its user, and a fork would inherit."""
-        identity.become_job_user()  # Only that user may ask, and no job is running now.
+        # Only that user may ask, and no job is running now.
+        posix.setresgid(self._ids[1], -1, -1)
+        posix.setresuid(self._ids[0], -1, -1)
         try:
             found: list[object] = [posix.getpriority(posix.PRIO_PROCESS, self.pid)]
             found.append(posix.sched_getaffinity(self.pid))
@@ -74,6 +77,7 @@ class Standby:
         except OSError:
             return []
         finally:
+            posix.setresgid(posix.getegid(), -1, -1)
             identity.become_worker()
         return found
 

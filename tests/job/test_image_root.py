@@ -183,6 +183,8 @@ def test_snippets_sessions_and_pools_use_the_images_python(project, tmp_path):
         with box.session(user="app") as session:
             session.run("import os; n = os.getuid()")
             assert session.run("n").value == 1234
+    with sfw_sandbox.Pool(config.replace(user="app"), 1, reuse=9) as pool:
+        assert len({pool.run_code(where, check=True).id for _ in range(3)}) == 1
     with sfw_sandbox.Pool(config, 1, preload=["json"]) as pool:
         sfw_sandbox.remove_image("py")
         assert pool.run_code(where).value == ["/opt/python", 0]

@@ -119,7 +119,7 @@ def _is_known(word: str) -> bool:
 @options.as_json
 @click.argument("words", nargs=-1, metavar="[ID] NAME", shell_complete=options.complete_id)
 def commit_command(words: tuple[str, ...], as_json: bool) -> None:
-    """Save a running sandbox's root as a new image, and print the image's id.
+    """Save a running sandbox's root as an image, and print its id.
 
     The sandbox must have been started with --image. Without ID, it takes this project's shell.
     Mounts, the project among them, are not saved.
