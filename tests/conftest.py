@@ -174,7 +174,8 @@ def lend_cache():
             state.mkdir(0o700)
             kept.rename(state / "cache")
         yield
-        if (state / "cache").is_dir() and not (state / "cache").is_symlink():
+        # A test with two state directories hands on only one cache.
+        if (state / "cache").is_dir() and not (state / "cache").is_symlink() and not kept.exists():
             (state / "cache").rename(kept)
 
     with tempfile.TemporaryDirectory(prefix="sfw-caches-") as name:

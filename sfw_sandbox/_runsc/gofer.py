@@ -19,6 +19,7 @@ for source, place in zip(names, names):
     if not libc.mount(source, place, None, 4096, None):
         libc.mount(None, place, None, 4096 | 32 | 1 | os.statvfs(place).f_flag & 14, None)
 """
+_MOST_LOOKS = 3
 
 
 class Gofer:
@@ -63,12 +64,24 @@ class OpenFiles:
     def __init__(self, sentry: int) -> None:
         self._directory = f"/proc/{sentry}/fd"
         self._by_inode: dict[tuple[int, int], list[str]] = {}
-        for fd in host.list_directory(self._directory):
-            try:
-                status = os.stat(f"{self._directory}/{fd}")
-            except OSError:
-                continue
-            self._by_inode.setdefault((status.st_dev, status.st_ino), []).append(fd)
+        self._look()
+
+    def _look(self) -> None:
+        """To read a file that it has written, gVisor opens it anew and closes the old descriptor.
+
+        So when one has gone during the look, its successor may not have been listed.
+        """
+        for _ in range(_MOST_LOOKS):
+            self._by_inode, is_steady = {}, True
+            for fd in host.list_directory(self._directory):
+                try:
+                    status = os.stat(f"{self._directory}/{fd}")
+                except OSError:
+                    is_steady = False
+                    continue
+                self._by_inode.setdefault((status.st_dev, status.st_ino), []).append(fd)
+            if is_steady:
+                return
 
     def _descriptors(self, status: os.stat_result) -> list[str]:
         return self._by_inode.get((status.st_dev, status.st_ino), [])
@@ -80,8 +93,14 @@ class OpenFiles:
         return len(self._descriptors(status)) > 1
 
     def has_written(self, status: os.stat_result) -> bool:
-        for fd in self._descriptors(status):
-            flags = host.read_text(f"{self._directory}info/{fd}").partition("flags:")[2].split()
-            if flags and int(flags[0], 8) & os.O_ACCMODE:
-                return True
-        return False
+        flags = self._flags(status)
+        if None in flags:
+            self._look()
+            flags = self._flags(status)
+        return any(each and each & os.O_ACCMODE for each in flags)
+
+    def _flags(self, status: os.stat_result) -> list[int | None]:
+        """None for a descriptor that has been closed since."""
+        texts = (host.read_text(f"{self._directory}info/{fd}") for fd in self._descriptors(status))
+        fields = (text.partition("flags:")[2].split() for text in texts)
+        return [int(words[0], 8) if words else None for words in fields]

@@ -79,7 +79,9 @@ class Lookout:
             elif kinds & CLOSE_WRITE:
                 self._closed.add(path)
             elif kinds & _LOOKS:
-                self._open_since_write[path] += 1 if kinds & OPEN else -1
+                # A reader that had opened it before the write, as we may have, was never counted.
+                change = 1 if kinds & OPEN else -1
+                self._open_since_write[path] = max(0, self._open_since_write[path] + change)
             else:
                 self._closed.discard(path)
                 del self._open_since_write[path]

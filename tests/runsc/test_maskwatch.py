@@ -150,6 +150,21 @@ def test_a_file_is_the_commands_own_only_until_the_host_writes_it(own_sfw):
     assert (own_sfw.home / "out").read_text() == "a=1\n"
 
 
+def test_a_command_reads_back_its_own_secret_while_we_look_at_it(own_sfw):
+    code = """
+import os, time
+for n in range(40):
+    os.mkdir(str(n))
+    with open(f"{n}/.env", "w") as file:
+        file.write("K=1")
+    time.sleep(n / 10_000)
+    with open(f"{n}/.env") as file:
+        print(file.read())
+    time.sleep(0.02)
+"""
+    assert own_sfw.py(code, "--rw=.").stdout == "K=1\n" * 40
+
+
 @pytest.mark.parametrize("flags", [[], ["--cow"]], ids=["read-only", "cow"])
 def test_a_secret_typed_into_a_file_that_was_read_stays_out(own_sfw, flags):
     own_sfw.write("sub/.npmrc", "a=1\n")
