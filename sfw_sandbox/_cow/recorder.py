@@ -193,14 +193,15 @@ class Recorder(Attachment):
         with self._turn:
             return self._saver.waiting()
 
-    def displaced(self) -> list[str]:
-        """The host's files that jobs have deleted or changed, but for git's index."""
+    def displaced(self) -> dict[str, bool]:
+        """The host's files that jobs have changed, but for git's index. True if deleted."""
         with self._turn:
             if self._is_open:
                 self._saver.take(self._follower, is_final=True)
             changes = self._saver.work.changes.values()
-            files = [c.path for c in changes if c.old and c.old.type == "file"]
-        return [self._workspace.path_of(path) for path in files if not GIT_INDEX.fullmatch(path)]
+            files = {c.path: not c.new for c in changes if c.old and c.old.type == "file"}
+        path_of = self._workspace.path_of
+        return {path_of(path): files[path] for path in files if not GIT_INDEX.fullmatch(path)}
 
     def status(self, since: float) -> dict[str, Any]:
         return {"message": f"its changes are not saved: {self._trouble}"} if self._trouble else {}

@@ -6,7 +6,7 @@ Those are the home and `/tmp` where they lie above the project, and all of an im
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 
 from .._config.errors import SandboxError, printable
@@ -14,35 +14,40 @@ from .._config.result import Result
 from .._fs import ecosystems
 from .._fs.search import Search
 from .._runsc import cancellation
-from .._runsc.answers import Caps, expect_success
+from .._runsc.answers import Caps, expect_success, file_error
 from .._runsc.lease import COLLECT, Attachment, Ending, Lease
 from .._sys import paths
-from .._wire import entries
+from .._wire import entries, layout
+from .movedfiles import Find, Gone, Mark, Matcher
 from .tasks import listing, run_task
-
-# A move keeps a file's size and time.
-Mark = tuple[int, int]
 
 # In an image, any user may have moved it.
 _ROOT = ""
 _MOST_FILES = 2_000_000
+_MOST_SAID = 5
+
+# Each place outside, with the paths and marks of its files.
+Places = dict[str, list[tuple[str, Mark]]]
 
 
 class Rescue(Attachment):
-    """For one tree. A workspace knows which of the host's files jobs have `displaced`.
+    """For one tree of the host's, its `source`, which is mounted at `top`.
 
-    For a writable mount, making this notes what is there.
+    A workspace knows which of the host's files jobs have `displaced`, and whether they deleted
+    them. For a writable mount, making this notes what is there.
     """
 
     order = COLLECT
 
-    def __init__(self, top: str, displaced: Callable[[], Iterable[str]] | None = None) -> None:
+    def __init__(
+        self, top: str, source: str, displaced: Callable[[], dict[str, bool]] | None = None
+    ) -> None:
         self._top = top
         self._displaced = displaced
         self._began = time.time_ns()
         self._marks = {
             path: _mark(path)
-            for directory, files, _ in (() if displaced else Search().walk(top))
+            for directory, files, _ in (() if displaced else Search().walk(source))
             for path in (f"{directory}/{name}" for name in files)
         }
 
@@ -50,67 +55,62 @@ class Rescue(Attachment):
         self._lease = lease
 
     def moved_out(self) -> list[str]:
-        holders = self._holders(self._lease.bare(is_shared=True)) if self._displaced else {}
-        return [path for held in holders.values() for path in held]
+        finds = self._finds(self._lease.bare(is_shared=True)) if self._displaced else {}
+        return [path for find in finds.values() for path in find.old_paths]
 
     def finish(self, result: Result, ending: Ending) -> Result:
-        saved, said = [], [result.message]
-        with suppress(SandboxError, OSError), cancellation.Scope(None):
-            for path in self._holders(self._lease.bare()) if self._lease.handle.is_alive() else ():
+        saved, failures = [], []
+        with cancellation.Scope(None):
+            try:
+                finds = self._finds(self._lease.bare()) if self._lease.handle.is_alive() else {}
+            except (SandboxError, OSError) as error:
+                finds = {}
+                if self._lease.handle.is_alive():
+                    failures.append(f"cannot look for files that were moved out ({error})")
+            for place, find in finds.items():
                 try:
-                    saved.append(self._bring_back(path))
+                    saved.append(self._bring_back(place, find.sources))
                 except SandboxError as error:
-                    said.append(f"{printable(path)} was moved out and cannot be put back ({error})")
-        said = said[:6]
+                    failures.append(f"{place} was moved out, and cannot be put back ({error})")
+        said = failures[:_MOST_SAID]
         if saved:
-            names = printable(", ".join(saved[:5])) + " and more" * (len(saved) > 5)
+            names = ", ".join(saved[:_MOST_SAID]) + " and more" * (len(saved) > _MOST_SAID)
             said.append(
-                f"nothing around {printable(self._top)} is the host's, so what was moved there "
-                f"is back in it, as {names}"
+                f"what was moved out of {self._top} would have gone with the sandbox, so it is "
+                f"back in it, as {names}"
             )
-        return result.replace(message="; ".join(filter(None, said)) or None)
+        lines = filter(None, (result.message, *map(printable, said)))
+        return result.replace(message="; ".join(lines) or None)
 
-    def _gone(self) -> dict[str, Mark]:
+    def _gone(self) -> dict[str, Gone]:
         if self._displaced:
-            return {path: mark for path in self._displaced() if (mark := _mark(path))}
-        return {path: mark for path, mark in self._marks.items() if mark and mark != _mark(path)}
+            displaced = self._displaced().items()
+            return {p: Gone(mark, is_deleted) for p, is_deleted in displaced if (mark := _mark(p))}
+        return {
+            path: Gone(mark, now is None)
+            for path, mark in self._marks.items()
+            if mark and mark != (now := _mark(path))
+        }
 
-    def _holders(self, lease: Lease) -> dict[str, list[str]]:
-        """The paths beside the tree that are or hold a file which has gone, with its old paths."""
-        by_mark: dict[Mark, list[str]] = {}
-        by_name: dict[str, list[str]] = {}
-        for path, mark in self._gone().items():
-            # busybox's `mv` keeps only whole seconds.
-            for each in {mark, (mark[0], mark[1] // 10**9 * 10**9)}:
-                by_mark.setdefault(each, []).append(path)
-            by_name.setdefault(os.path.basename(path), []).append(path)
-        found: dict[str, list[str]] = {}
+    def _finds(self, lease: Lease) -> dict[str, Find]:
+        if not (gone := self._gone()):
+            return {}
         boot = lease.plan.boot
-        # Further off in an image, a new file with a known name is more likely an installation's.
-        near = {*paths.ancestors(self._top), "/", boot.home.path, *boot.home.programs}
-        for place, entry in self._files_outside(lease) if by_mark else ():
-            parent, leaf = os.path.split(place)
-            held = by_mark.get((entry.size, entry.time), [])
-            # It may have been edited before it was moved.
-            if not held and entry.time >= self._began and parent in near and leaf[:1] != ".":
-                held = by_name.get(os.path.basename(os.fsdecode(entry.name) or place), [])
-            if held:
-                found.setdefault(place, []).extend(held)
-        return found
+        near = {*paths.ancestors(self._top), "/", *layout.SHARED_SCRATCH}
+        near |= {boot.home.path, *boot.home.programs}
+        matcher = Matcher(gone, self._began, near, strict=bool(boot.image))
+        places = _written_in_image(lease) if boot.image else self._listed(lease)
+        return {at: find for at, files in places.items() if (find := matcher.find(at, files))}
 
-    def _files_outside(self, lease: Lease) -> Iterator[tuple[str, entries.Entry]]:
-        """Those that jobs have put there, each with the outermost new path that holds it."""
-        if not lease.plan.boot.image:
-            for place in self._beside(lease):
-                found = listing(lease, place, entries.MAX_DEPTH)
-                yield from ((place, entry) for entry in found if entry.kind == entries.UNREAD)
-            return
-        place = ""
-        for entry in run_task(lease, ("written",), list, Caps(files=_MOST_FILES)):
-            if entry.kind == entries.REPLACED:
-                place = os.fsdecode(b"/" + entry.name)
-            elif entry.kind == entries.UNREAD and place:
-                yield place, entry
+    def _listed(self, lease: Lease) -> Places:
+        return {
+            place: [
+                (os.path.join(place, os.fsdecode(entry.name)).rstrip("/"), (entry.size, entry.time))
+                for entry in listing(lease, place, entries.MAX_DEPTH)
+                if entry.kind == entries.UNREAD
+            ]
+            for place in self._beside(lease)
+        }
 
     def _beside(self, lease: Lease) -> list[str]:
         """What jobs may have put into the directories above, and into those of programs."""
@@ -129,15 +129,32 @@ class Rescue(Attachment):
             if path not in tools and not any(mount.startswith(path + "/") for mount in mounts)
         ]
 
-    def _bring_back(self, path: str) -> str:
+    def _bring_back(self, place: str, sources: list[str]) -> str:
         """With no more rights in the project than a job can have, so that it gains nothing."""
-        lease, name = self._lease.bare(), os.path.basename(path)
+        lease, name = self._lease.bare(), os.path.basename(place)
         taken = {os.fsdecode(entry.name) for entry in listing(lease, self._top, 1, _ROOT)}
         while name in taken:
             name += ".moved"
-        task = ("copy", os.fsencode(path), os.fsencode(f"{self._top}/{name}"))
-        run_task(lease, task, expect_success(path), user=_ROOT)
+        copies = {
+            os.fsencode(source): os.fsencode(paths.rebase(source, place, f"{self._top}/{name}"))
+            for source in sources
+        }
+        run_task(lease, ("copy", copies), expect_success(place), user=_ROOT)
         return name
+
+
+def _written_in_image(lease: Lease) -> Places:
+    places: Places = {}
+    files: list[tuple[str, Mark]] = []
+    for entry in run_task(lease, ("written",), list, Caps(files=_MOST_FILES)):
+        path = os.fsdecode(b"/" + entry.name)
+        if entry.kind == entries.FAILURE:
+            raise file_error(entry.mode, path)
+        if entry.kind == entries.REPLACED:
+            files = places.setdefault(path, [])
+        else:
+            files.append((path, (entry.size, entry.time)))
+    return places
 
 
 def _mark(path: str) -> Mark | None:

@@ -114,11 +114,12 @@ def _attachments(plan: Plan, command: Sequence[str], record: Record | None) -> I
         from .locking import LockGuard
 
         yield LockGuard(plan)
-    for tree in filter(plan.boot.scratch_above, plan.boot.removable_trees()):
-        from .rescue import Rescue
+    for top, source in plan.boot.removable_mounts().items():
+        if plan.boot.scratch_above(top):
+            from .rescue import Rescue
 
-        is_workspace = plan.boot.workspace and tree == plan.boot.workspace.directory
-        yield Rescue(tree, recorder.displaced if is_workspace else None)
+            is_workspace = plan.boot.workspace and top == plan.boot.workspace.directory
+            yield Rescue(top, source, recorder.displaced if is_workspace else None)
     if plan.boot.process.is_traced:
         from .._explain.trace import Trace
 

@@ -275,11 +275,15 @@ class BootSpec(Value):
         """Ours that count as processes: the worker, and the job that keeps a sandbox open."""
         return 1 + self.process.is_long_lived
 
-    def removable_trees(self) -> list[str]:
-        """The directories at their own paths in which a command can delete the host's files."""
+    def removable_mounts(self) -> dict[str, str]:
+        """The directories in which a command can delete the host's files, with their sources."""
         binds = [bind for bind in self.view().writable_mounts() if bind.is_directory]
-        trees = [bind.source for bind in binds if bind.source == bind.destination]
-        return [*trees, *([self.workspace.directory] if self.workspace else ())]
+        copied = {self.workspace.directory: self.workspace.directory} if self.workspace else {}
+        return {bind.destination: bind.source for bind in binds} | copied
+
+    def removable_trees(self) -> list[str]:
+        """Those of them that are at their own paths."""
+        return [top for top, source in self.removable_mounts().items() if top == source]
 
     def scratch_above(self, tree: str) -> list[str]:
         """The directories above a tree that can be written, but are not the host's."""

@@ -16,7 +16,7 @@ from . import privileges, spawn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator, Sequence
+    from collections.abc import Iterable, Iterator, Sequence
     from typing import Any
 
     from .accounts import Account
@@ -103,16 +103,16 @@ def _written(uppers: "list[Upper]") -> None:
         _answer(upper.written())
 
 
-def _copy(source: bytes, path: bytes) -> None:
-    chunks = filter(None, Packer(source, follow=False).chunks())
-    _unpack(path, b"", lambda size: next(chunks, b""))
+def _copy(copies: dict[bytes, bytes]) -> None:
+    for source, path in copies.items():
+        _unpack(path, b"", filter(None, Packer(source, follow=False).chunks()))
 
 
-def _unpack(path: bytes, source_name: bytes, read: "Callable[[int], bytes] | None" = None) -> None:
+def _unpack(path: bytes, source_name: bytes, chunks: "Iterator[bytes] | None" = None) -> None:
     directory, top = unpacking.destination(path, source_name)
     make_directories(directory)
     with unpacking.Tree(posix.open(directory, posix.O_PATH | posix.O_DIRECTORY)) as tree:
-        reader = entries.Reader(read or (lambda size: posix.read(0, _CHUNK)))
+        reader = entries.Reader(lambda _: next(chunks, b"") if chunks else posix.read(0, _CHUNK))
         for entry in reader:
             name = b"/".join(filter(None, (top, entry.name)))
             try:

@@ -65,20 +65,24 @@ class Upper:
         """Each directory comes before what is in it."""
         return self._walk(self._name, *self.descriptors)
 
-    def _walk(self, above: bytes, upper: int, lower: int | None) -> "Iterator[Change]":
+    def _walk(
+        self, above: bytes, upper: int, lower: int | None, *, skips_deep: bool = False
+    ) -> "Iterator[Change]":
         for leaf in sorted(name.encode(errors="surrogateescape") for name in posix.listdir(upper)):
             name = above + b"/" + leaf if above else leaf
             if not entries.is_safe_name(name):
+                if skips_deep:
+                    continue
                 raise OSError(errno.ENAMETOOLONG, "", above)
             if not (status := _status(leaf, upper)):
                 continue
             change = Change(name, upper, status, _status(leaf, lower))
             if change.kind == DIRECTORY:
-                yield from self._descend(change, lower)
+                yield from self._descend(change, lower, skips_deep)
             elif change.kind != _DEVICE or change.before:  # gVisor marks every removal.
                 yield change
 
-    def _descend(self, change: Change, lower: int | None) -> "Iterator[Change]":
+    def _descend(self, change: Change, lower: int | None, skips_deep: bool) -> "Iterator[Change]":
         opened = [posix.open(change.leaf, _OPEN | posix.O_DIRECTORY, dir_fd=change.directory)]
         try:
             attributes = posix.listxattr(opened[0])
@@ -87,7 +91,8 @@ class Upper:
             if change.is_merged:
                 opened.append(posix.open(change.leaf, _OPEN, dir_fd=lower))
             yield change
-            yield from self._walk(change.name, opened[0], opened[1] if change.is_merged else None)
+            below = opened[1] if change.is_merged else None
+            yield from self._walk(change.name, opened[0], below, skips_deep=skips_deep)
         finally:
             for fd in opened:
                 posix.close(fd)
@@ -121,8 +126,10 @@ class Upper:
     def written(self) -> "Iterator[bytes]":
         """The jobs' files without their content. Each outermost new path comes as a `REPLACED`."""
         inside = b"/"
-        for change in self._changes():
-            if change.is_merged or self._is_ours(change):
+        for change in self._walk(self._name, *self.descriptors, skips_deep=True):
+            # A directory of ours may lead to a mount, whatever a job has done to it since.
+            is_way = change.kind == DIRECTORY and change.name in self._ours
+            if change.is_merged or is_way or self._is_ours(change):
                 continue
             if not change.name.startswith(inside):
                 inside = change.name + b"/"

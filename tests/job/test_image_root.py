@@ -255,3 +255,28 @@ def test_what_is_moved_out_of_the_project_into_the_image_comes_back(sfw, flag):
     sfw("apply")
     found = {path: content for path, (_, content) in tree(sfw.project).items() if content}
     assert found == {"data.bak/a": b"only data/a", "home": b"only home", "passwd": b"only far"}
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("chown app ..; mv a ../a.bak", {"a.bak", "d/b", "d/c"}),
+        (
+            "echo 2 >>a; mv a /tmp/; mkdir -p /var/$(printf 'd/%.0s' $(seq 210))",
+            {"a", "d/b", "d/c"},
+        ),
+        ("echo 2 >>d/b; echo 2 >>d/c; mv d ..", {"a", "d/b", "d/c"}),
+        # None of these is a move.
+        ("echo 2 >a; cp a ~/; mkdir /stage; cp a /stage/", {"a", "d/b", "d/c"}),
+        ("mkdir -p /venv/other; echo 1 >/venv/other/b; rm d/b", {"a", "d/c"}),
+        ("cp -a . /var/copy; echo 2 >>a", {"a", "d/b", "d/c"}),
+        # This cannot be told from one, but the rest of the copy stays out.
+        ("cp -a . /var/copy; rm a", {"copy/a", "d/b", "d/c"}),
+    ],
+)
+def test_only_what_may_have_been_moved_comes_back_to_a_mount(own_sfw, script, expected):
+    for name in ("a", "d/b", "d/c"):
+        own_sfw.write(name, name * len(expected) + "x" * ord(name[-1]))
+    flags = [store_busybox(own_sfw), "--no-cwd", "--rw=.:/srv/app/work", "-w/srv/app/work"]
+    assert own_sfw.sh(script, *flags).returncode == 0
+    assert {path for path, (_, content) in tree(own_sfw.project).items() if content} == expected
