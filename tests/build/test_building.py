@@ -15,6 +15,10 @@ NO_RUNSC = {"SFW_SANDBOX_RUNSC": "/nonexistent"}
 
 @pytest.fixture
 def make(sfw, busybox_layout):
+    return builder(sfw, busybox_layout)
+
+
+def builder(sfw, busybox_layout):
     """Builds the image `app`. The text, if any, becomes the Dockerfile after `FROM box`."""
     assert sfw("image", "import", busybox_layout, "box").returncode == 0
 
@@ -113,7 +117,8 @@ def test_a_proxy_that_the_file_sets_is_part_of_a_steps_key(make):
         assert f"\n{value}\n" in done.stderr
 
 
-def test_a_secret_serves_a_step_and_reaches_no_image_and_no_other_build(sfw, make):
+def test_a_secret_serves_a_step_and_reaches_no_image_and_no_other_build(own_sfw, busybox_layout):
+    sfw, make = own_sfw, builder(own_sfw, busybox_layout)
     with origin(sfw.folder("../origin"), is_secure=False) as api:
         text = f"""RUN echo "$KEY" >/key; wget -qO /a --header "X-Api-Key: $KEY" \\
             http://{api.address}/hello || echo refused >/a"""

@@ -41,8 +41,8 @@ def test_the_new_image_has_what_the_sandbox_had(sfw, flags):
     )
 
 
-def test_it_holds_nothing_of_ours_or_of_the_hosts(sfw):
-    bundle = "etc/ssl/certs/ca-certificates.crt"
+def test_it_holds_nothing_of_ours_or_of_the_hosts(own_sfw):
+    sfw, bundle = own_sfw, "etc/ssl/certs/ca-certificates.crt"
     image = store_busybox(sfw, file(bundle, "own\n"), file("etc/resolv.conf", "the image's"))
     sfw.write("source.py", "project-canary")
     sfw.write(sfw.home / ".gitconfig", "[user]\nname = name-canary\n")
