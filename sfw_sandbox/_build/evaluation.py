@@ -10,13 +10,13 @@ from typing import Any
 
 from .._config import units
 from .._config.errors import SandboxError
+from .._fs.environment import DEFAULT_PATH
 from . import arguments, modes, wildcards
 from .actions import Action, Copy, MakeDirectory, Run
 from .dockerfile import Instruction, json_form, quoted, split_first, words_of
 from .expansion import COST_OF_COMPILING, Expander
 from .sources import checked_length
 
-DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 MOST_VARIABLES = 4096
 MOST_VARIABLE_TEXT = 1 << 20
 _SCRIPT = "/dev/shm/here-document"

@@ -15,7 +15,6 @@ from .._image.layers import Tree
 from .._image.reader import Inode, Root
 from .._image.store import Transaction
 from .._image.stored import Image, Layer
-from .._wire import accounts
 from .dockerfile import quoted
 from .sources import Entry
 
@@ -118,12 +117,8 @@ class Files:
     def owner(self, text: str) -> tuple[int, int]:
         """For USER[:GROUP]. Here a number alone stands for the group too, as in Docker."""
         spec = f"{text}:{text}" if text.isdigit() else text
-        passwd, group = (
-            self._root.read(os.fsdecode(path), accounts.LARGEST_FILE) or b""
-            for path in accounts.ACCOUNT_FILES
-        )
         try:
-            return accounts.find_user(os.fsencode(spec), passwd, group)[:2]
+            return self._root.account(spec)[0]
         except LookupError as error:
             raise SandboxError(
                 f"the image has no user or group {quoted(os.fsdecode(error.args[0]))}; add it in "

@@ -35,7 +35,7 @@ _PASSED = _FOR_ANY_SYSTEM.union(
 )
 # A pattern never replaces these.
 _OURS = ("HOME", "TMPDIR", "PWD", layout.ID_VARIABLE)
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def passed(environ: Mapping[str, str], *, to_image: bool = False) -> dict[str, str]:
@@ -44,11 +44,11 @@ def passed(environ: Mapping[str, str], *, to_image: bool = False) -> dict[str, s
 
 
 def image_base(environ: Mapping[str, str]) -> dict[str, str]:
-    return {"PATH": _DEFAULT_PATH, "HOSTNAME": "sandbox", **passed(environ, to_image=True)}
+    return {"PATH": DEFAULT_PATH, "HOSTNAME": "sandbox", **passed(environ, to_image=True)}
 
 
 def base(environ: Mapping[str, str]) -> dict[str, str]:
-    return {"PATH": _DEFAULT_PATH, **passed(environ), "TMPDIR": "/tmp"}
+    return {"PATH": DEFAULT_PATH, **passed(environ), "TMPDIR": "/tmp"}
 
 
 def chosen(entries: Iterable[str], environ: Mapping[str, str]) -> dict[str, str]:

@@ -63,6 +63,10 @@ class View:
     def above(self, inside: str) -> MountSpec | None:
         return self.covering(inside.rpartition("/")[0])
 
+    def outermost(self) -> list[str]:
+        """The places of the mounts that lie in no other."""
+        return [place for place in self.mounts if not self.above(place)]
+
     def is_free(self, inside: str) -> bool:
         return self.covering(inside) is None
 

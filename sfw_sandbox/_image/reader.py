@@ -8,6 +8,7 @@ import stat
 from .._config.errors import SandboxError, TooLargeError
 from .._config.value import Value
 from .._sys import paths
+from .._wire import accounts
 from . import erofs
 from .bounds import quoted
 
@@ -124,6 +125,15 @@ class Root:
                 f"the image's {quoted(path)} is over the limit of {most:,} bytes; shorten it"
             )
         return self.content(found)
+
+    def account(self, spec: str) -> tuple[tuple[int, int], str]:
+        """The ids and the home for `USER[:GROUP]`. Raises LookupError as `find_user` does."""
+        passwd, group = (
+            self.read(os.fsdecode(path), accounts.LARGEST_FILE) or b""
+            for path in accounts.ACCOUNT_FILES
+        )
+        uid, gid, _, home = accounts.find_user(os.fsencode(spec), passwd, group)
+        return (uid, gid), os.fsdecode(home)
 
     def list(self, path: str) -> builtins.list[str]:
         """Empty unless it is a directory."""

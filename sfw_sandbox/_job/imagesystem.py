@@ -24,7 +24,7 @@ from .._image import stored
 from .._image.reader import Root as ImageFiles
 from .._runsc.plan import BootSpec, HostRoot, ImageRoot, JobSpec, Root
 from .._sys import host, paths
-from .._wire import accounts, layout
+from .._wire import layout
 
 # These tools read the second place too, and nobody writes there.
 _QUIET_PLACES = {"/etc/pip.conf": "/etc/xdg/pip/pip.conf", "/etc/uv/uv.toml": "/etc/xdg/uv/uv.toml"}
@@ -72,8 +72,10 @@ class ImageSystem:
         self._is_swapped = False
 
     def certificate_lists(self) -> dict[str, str]:
-        bundles = (self._files.resolve(path) for path in system.CERTIFICATE_BUNDLES)
-        return {path: text for path in bundles if (text := self._text(path))}
+        return {path: text for path in self._bundles() if (text := self._text(path))}
+
+    def _bundles(self) -> list[str]:
+        return [self._files.resolve(path) for path in system.CERTIFICATE_BUNDLES]
 
     def _text(self, path: str) -> str:
         return os.fsdecode(self._files.read(path, _LARGEST_SETTINGS) or b"")
@@ -82,18 +84,13 @@ class ImageSystem:
         return bool((inode := self._files.lookup(path)) and stat.S_ISDIR(inode.mode))
 
     def _account(self) -> tuple[tuple[int, int], str]:
-        passwd, group = (
-            self._files.read(os.fsdecode(path), accounts.LARGEST_FILE) or b""
-            for path in accounts.ACCOUNT_FILES
-        )
         try:
-            uid, gid, _, home, _ = accounts.find_user(os.fsencode(self._user), passwd, group)
+            return self._files.account(self._user)
         except LookupError as error:
             name = printable(shortened(os.fsdecode(error.args[0]), 100))
             raise SandboxError(
                 f"the image has no user or group {name}; give --user one that it has, or a number"
             ) from None
-        return (uid, gid), os.fsdecode(home)
 
     def place_home(self, *, is_named: bool) -> tuple[Home, str]:
         """It is the image's own, unless something is to be mounted where nothing can be."""
@@ -114,7 +111,7 @@ class ImageSystem:
 
     def check_mounts(self) -> None:
         view = self._view
-        for place in (place for place in view.mounts if not view.above(place)):
+        for place in view.outermost():
             real, found = self._files.resolve(place), self._files.lookup(place)
             if real != place and (places.is_reserved(real) or view.covering(real)):
                 problem = f"a link there leads to {printable(real)}"
@@ -204,7 +201,7 @@ class ImageSystem:
                     files[layout.SETTINGS + path] = text
                     include = "\n" + format_setting("include.path", layout.SETTINGS + path)
                     files[path] = self._text(path).replace(include, "") + include
-            elif path in self.certificate_lists():
+            elif path in self._bundles() and self._text(path):
                 files[path] = text
             elif not self._has(path):
                 files[layout.SETTINGS + path] = text

@@ -174,7 +174,7 @@ def oci_spec(
 
 
 def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
-    rlimits, tmpfs = _rlimits(boot), scratch(boot)
+    rlimits, tmpfs, filled_anew = _rlimits(boot), scratch(boot), _filled_anew(boot)
     cow = boot.workspace.tops() if boot.workspace else {}
     in_cow = [mount for mount in boot.mounts if boot.is_in_workspace(mount.destination)]
     # Masks need no keeping: the host's side of the lower layer shows them too.
@@ -196,13 +196,13 @@ def worker_setup(boot: BootSpec, *, allows_setgid: bool) -> Setup:
         "links": {
             os.fsencode(path): os.fsencode(target)
             for path, target in boot.root.links.items()
-            if paths.within_any(path, _filled_anew(boot)) and path not in boot.home.unlinked
+            if paths.within_any(path, filled_anew) and path not in boot.home.unlinked
         },
         "copies": {os.fsencode(to): os.fsencode(of) for to, of in boot.root.scratch_copies.items()},
         "home_files": {
             os.fsencode(path): os.fsencode(text)
             for path, text in boot.root.home_files.items()
-            if paths.within_any(path, _filled_anew(boot))
+            if paths.within_any(path, filled_anew)
         },
         "mounts": [os.fsencode(m.destination) for m in boot.mounts if not isinstance(m, Scratch)],
         "scratch": [os.fsencode(path) for path in tmpfs],
@@ -233,8 +233,7 @@ def _filled_anew(boot: BootSpec) -> list[str]:
 def _image(boot: BootSpec) -> ImageSetup | None:
     if not (image := boot.image):
         return None
-    view = boot.view()
-    places = [place for place in view.mounts if not view.above(place)]
+    places, filled_anew = boot.view().outermost(), _filled_anew(boot)
     places += [layout.UPPER_LAYER] if boot.workspace else []
     return {
         "places": list(map(os.fsencode, places)),
@@ -242,7 +241,7 @@ def _image(boot: BootSpec) -> ImageSetup | None:
         "links": {
             os.fsencode(path): os.fsencode(target)
             for path, target in image.links.items()
-            if not paths.within_any(path, _filled_anew(boot))
+            if not paths.within_any(path, filled_anew)
         },
         "ways": list(map(os.fsencode, image.ways)),
         "workdirs": list(map(os.fsencode, image.workdirs)),

@@ -6,8 +6,8 @@ LARGEST_ID = 2**32 - 2
 _MOST_GROUPS = 1024
 
 
-def find_user(spec: bytes, passwd: bytes, group: bytes) -> tuple[int, int, list[int], bytes, bytes]:
-    """The id, group, further groups, home and name for `USER[:GROUP]`. Empty is root.
+def find_user(spec: bytes, passwd: bytes, group: bytes) -> tuple[int, int, list[int], bytes]:
+    """The id, group, further groups and home for `USER[:GROUP]`. Empty is root.
 
     A number needs no account. A name that has none raises LookupError, whose argument is that name.
     """
@@ -22,13 +22,7 @@ def find_user(spec: bytes, passwd: bytes, group: bytes) -> tuple[int, int, list[
     else:
         more = [int(row[2]) for row in groups if name and name in row[3].split(b",")]
     is_usable = home.startswith(b"/") and b"\0" not in home
-    return (
-        uid,
-        gid,
-        [*dict.fromkeys([gid, *more])][:_MOST_GROUPS],
-        home if is_usable else b"/",
-        name,
-    )
+    return uid, gid, [*dict.fromkeys([gid, *more])][:_MOST_GROUPS], home if is_usable else b"/"
 
 
 def _is_id(field: bytes) -> bool:

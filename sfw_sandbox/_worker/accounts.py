@@ -12,7 +12,7 @@ class Account:
 
     def __init__(self, spec: bytes, roots_capabilities: list[int]) -> None:
         passwd, group = map(_read, accounts.ACCOUNT_FILES)
-        self.uid, self.gid, self._groups, self.home, _ = accounts.find_user(spec, passwd, group)
+        self.uid, self.gid, self._groups, self.home = accounts.find_user(spec, passwd, group)
         self.capabilities = roots_capabilities if self.uid == 0 else []
 
     @property

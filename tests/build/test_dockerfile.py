@@ -8,9 +8,10 @@ from hypothesis import given, settings, strategies as st
 
 from sfw_sandbox import SandboxError
 from sfw_sandbox._build import dockerfile, modes
-from sfw_sandbox._build.evaluation import DEFAULT_PATH, Evaluation
+from sfw_sandbox._build.evaluation import Evaluation
 from sfw_sandbox._build.expansion import Expander
 from sfw_sandbox._build.stages import Recipe
+from sfw_sandbox._fs.environment import DEFAULT_PATH
 
 
 def recipe(text, target=None, **given):
