@@ -74,7 +74,8 @@ class Follower:
         self.failed: dict[str, int] = {}
         index = self._workspace.name_of(git_directory(self._workspace.directory) + "/index")
         if index and index not in work.changes:
-            self._note_index(index)
+            with suppress(OSError):
+                self._note_index(index, self._tree.status(index))
 
     def staleness(self) -> Staleness:
         return Staleness(self._seen, HostChanges(self._baseline, self._tree))
@@ -146,7 +147,7 @@ class Follower:
                 is_plain = directory in plain and not self._veil.was_hidden(found)
                 if is_plain and not stat.S_ISDIR(found.st_mode):
                     self._seen.note(path, found)
-                    self._note_index(path)
+                    self._note_index(path, found)
                 else:
                     self.lookout.add(path)
 
@@ -264,7 +265,7 @@ class Follower:
         self._work.hand_back(path)
         self._seen.note(path, status, is_in_layer=True)
         self._work.released.add(path.rpartition("/")[0])
-        self._note_index(path)
+        self._note_index(path, status)
         return True
 
     def _merge(self, path: str, status: Status) -> bool:
@@ -357,9 +358,9 @@ class Follower:
             elif code is not None:
                 self.failed[path] = code
             elif path in self._merges:
-                merged, own, _ = self._merges[path]
+                merged, own, hosts_status = self._merges[path]
                 self._work.rebase(merged, own)
-                self._note_index(path, merged.hosts)
+                self._note_index(path, hosts_status, merged.hosts)
             else:
                 status = statuses[path]
                 is_folder = bool(status and stat.S_ISDIR(status.st_mode))
@@ -368,16 +369,21 @@ class Follower:
                 if kinds[path] != RELISTED or not is_folder:
                     self._work.hand_back(path)
                 self._seen.note(path, status)
-                self._note_index(path)
+                self._note_index(path, status)
                 self._seen.note_size(path, self._sent.get(path, 0) if status else 0)
         self._seen.forget_below(gone, statuses)
 
-    def _note_index(self, path: str, content: bytes | None = None) -> None:
-        """A checkout writes it last, and until then a tracked key passes for a secret."""
+    def _note_index(self, path: str, status: Status, content: bytes | None = None) -> None:
+        """Jobs have the version with `status`. One that the host has saved since is still due.
+
+        A checkout writes it last, and until then a tracked key passes for a secret.
+        """
         if GIT_INDEX.fullmatch(path):
             self._work.indexes.pop(path, None)
             with suppress(OSError):
-                self._work.indexes[path] = content or b"".join(self._tree.chunks(path))
+                noted = content or b"".join(self._tree.chunks(path))
+                if content or stamp(self._tree.status(path)) == stamp(status):
+                    self._work.indexes[path] = noted
             for masked in self._masked - self._veil.masks.keys():
                 self.lookout.add(masked)
 

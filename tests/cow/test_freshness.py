@@ -1,6 +1,7 @@
 """Jobs see the host as it is now, under the sandbox's own changes."""
 
 import subprocess
+import time
 
 import pytest
 from harness import eventually
@@ -170,13 +171,16 @@ def test_a_visit_to_another_branch_takes_nothing_of_a_jobs_work(inside):
     assert inside("ls; grep '[a-z]' n") == ["n", "src", "same", "job"]
 
 
+# A pause lets the host's reset come while the applied index is on its way in.
+@pytest.mark.parametrize("pause", [0, 0.02, 0.03, 0.04])
 @pytest.mark.parametrize("tidying", ["git gc -q", "git pack-refs --all"])
-def test_branches_follow_the_host_after_a_gc_inside_and_after_apply(inside, tidying):
+def test_branches_follow_the_host_after_a_gc_inside_and_after_apply(inside, tidying, pause):
     inside(tidying)
     host(f"{GIT} commit --allow-empty -m host")
     assert inside("git log -1 --format=%s") == ["host"]
     inside(f"touch n; git add n; {GIT} commit -qm job")
     sfw.Changes(inside.box.id).apply()
+    time.sleep(pause)
     host("git reset -q --hard HEAD~")
     assert inside("git status -s; git log -1 --format=%s") == ["host"]
 
