@@ -26,7 +26,7 @@ Answer = dict[str, Any]
 class Executor(Protocol):
     @property
     def width(self) -> int:
-        """How many jobs can run at once."""
+        """How many jobs can run at once. It may grow."""
 
     def submit(self, number: int, line: bytes, done: Callable[[Answer], None]) -> None: ...
 
@@ -87,8 +87,8 @@ class Batch:
         self._ordered = ordered
         # (position, answer); or the number of jobs, at the end of input; or None, to stop.
         self._events: queue.SimpleQueue[tuple[int, Answer] | int | None] = queue.SimpleQueue()
-        self._running = threading.Semaphore(2 * executor.width)
-        self._unwritten = threading.Semaphore(_RESULTS_HELD_A_JOB * executor.width)
+        self._running, self._unwritten = threading.Semaphore(0), threading.Semaphore(0)
+        self._width = 0
         self.total: int | None = None
 
     def interrupt(self) -> None:
@@ -125,13 +125,21 @@ class Batch:
         finally:
             self._events.put(count)
 
+    def _follow_width(self) -> None:
+        if (more := self._executor.width - self._width) > 0:
+            self._width += more
+            self._running.release(2 * more)
+            self._unwritten.release(_RESULTS_HELD_A_JOB * more)
+
     def _submit(self, position: int, number: int, line: bytes | SandboxError) -> None:
         def done(answer: Answer) -> None:
             self._events.put((position, answer))
             self._running.release()
 
-        self._unwritten.acquire()
-        self._running.acquire()
+        for room in (self._unwritten, self._running):
+            self._follow_width()
+            while not room.acquire(timeout=1):
+                self._follow_width()
         if isinstance(line, SandboxError):
             done(requests.failure(number, str(line)))
         else:

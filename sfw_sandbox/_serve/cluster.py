@@ -2,9 +2,12 @@
 
 import logging
 import os
+import pickle
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from .. import Pool
@@ -18,6 +21,10 @@ from .batch import Answer
 
 # A pool whose batch was killed is never told to close.
 _IDLE_SECONDS = 60.0
+# A scheduler that says nothing for this long is lost.
+_SILENT_SECONDS = 60
+# A cluster that starts workers on demand must see some jobs first.
+_LEAST_WIDTH = 4
 
 
 class _Recipe(Value):
@@ -29,6 +36,13 @@ class _Recipe(Value):
     reuse: int
 
 
+@dataclass
+class _Job:
+    line: bytes
+    done: Callable[[Answer], None]
+    future: Any = None
+
+
 class ClusterExecutor:
     def __init__(
         self,
@@ -37,6 +51,7 @@ class ClusterExecutor:
         settings: requests.Settings,
         size: int | None,
         reuse: int,
+        say: Callable[[str], None],
     ) -> None:
         try:
             import distributed
@@ -44,7 +59,7 @@ class ClusterExecutor:
             raise SandboxError(
                 "--scheduler needs Dask; install sfw-sandbox with its [dask] extra"
             ) from None
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        logging.disable()  # Dask logs a traceback for each thing that we say in a line.
         if config.secrets:
             raise SandboxError("a --secret would travel through the scheduler; drop one of them")
         caller = caller_for(config)
@@ -55,28 +70,105 @@ class ClusterExecutor:
             self._client = connect(address, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
             raise SandboxError(f"cannot reach --scheduler {address} ({error}); check it") from None
-        self.width: int = max(4, sum(self._client.nthreads().values()))
-        self._pending: dict[int, Any] = {}
+        self.width = _LEAST_WIDTH
+        self._address, self._say = address, say
+        self._lock = threading.Lock()
+        self._pending: dict[int, _Job] = {}
+        self._loss = ""
+        self._closed = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
+        """Follow the size of the cluster, until its scheduler is lost."""
+        had_workers = True
+        while not self._closed.is_set():
+            try:
+                ask = self._client.scheduler.ncores
+                threads = sum(self._client.sync(ask, callback_timeout=_SILENT_SECONDS).values())
+            except Exception:  # Dask raises whatever its closed client runs into.
+                return self._lose()
+            if had_workers and not threads:
+                self._say(
+                    f"the cluster at {self._address} has no workers, so jobs wait; start one "
+                    f"with `dask worker {self._address}`"
+                )
+            had_workers, self.width = bool(threads), max(self.width, threads)
+            self._closed.wait(1)
+
+    def _lose(self) -> None:
+        with self._lock:
+            if self._loss or self._closed.is_set():
+                return
+            self._loss = (
+                f"the scheduler at {self._address} was lost; start it again, and repeat the jobs "
+                "that have this error"
+            )
+            numbers = list(self._pending)
+        self._say(self._loss)
+        for number in numbers:
+            self._finish(number, self._loss)
 
     def submit(self, number: int, line: bytes, done: Callable[[Answer], None]) -> None:
-        def finished(future: Any) -> None:
+        with self._lock:
+            job = self._pending[number] = _Job(line, done)
+        if not self._loss:
+            call = _sealed(_answer, self._recipe, number, line)
             try:
-                answer = future.result()
-            except BaseException as error:
-                reason = f"the cluster did not run it ({error!r}); check its workers"
-                answer = requests.failure(number, reason, requests.id_of(line))
-            self._pending.pop(number).release()
-            done(answer)
+                key = f"sfw-{self._recipe.token}-{number}"
+                job.future = self._client.submit(pickle.loads, call, key=key)
+                job.future.add_done_callback(partial(self._collect, number))
+            except Exception:
+                self._lose()
+        if self._loss:
+            self._finish(number, self._loss)
 
-        key = f"sfw-{self._recipe.token}-{number}"
-        self._pending[number] = self._client.submit(_answer, self._recipe, number, line, key=key)
-        self._pending[number].add_done_callback(finished)
+    def _collect(self, number: int, future: Any) -> None:
+        try:
+            outcome = pickle.loads(future.result())
+        except ImportError as error:
+            outcome = f"a worker cannot load it ({error}); install this sfw-sandbox on each one"
+        except BaseException as error:
+            if self._client.status != "running":
+                self._lose()
+            outcome = self._loss or f"the cluster did not run it ({error!r}); check its workers"
+        self._finish(number, outcome)
+
+    def _finish(self, number: int, outcome: Answer | str) -> None:
+        """Give a job its answer, or the reason why it has none. The first call counts."""
+        with self._lock:
+            job = self._pending.pop(number, None)
+        if job and not self._closed.is_set():
+            if isinstance(outcome, str):
+                outcome = requests.failure(number, outcome, requests.id_of(job.line))
+            job.done(outcome)
+            if job.future:
+                job.future.release()
 
     def close(self) -> None:
+        self._closed.set()
         with suppress(Exception):  # The cluster may be gone; idle pools close by themselves.
-            self._client.cancel(list(self._pending.values()))
-            self._client.run(_close, self._recipe.token, on_error="ignore")
-        self._client.close()
+            if not self._loss:
+                self._client.cancel(
+                    [job.future for job in list(self._pending.values()) if job.future]
+                )
+                self._client.run(
+                    pickle.loads, _sealed(_close, self._recipe.token), on_error="ignore"
+                )
+        with suppress(Exception):
+            self._client.close(timeout=2)
+
+
+def _sealed(function: Callable[..., object], *arguments: object) -> bytes:
+    """Bytes that make this call as they are unpickled.
+
+    The scheduler unpickles each task. It leaves bytes alone, and so needs none of our code.
+    """
+
+    class Call:
+        def __reduce__(self) -> tuple[Any, ...]:
+            return function, arguments
+
+    return pickle.dumps(Call())
 
 
 class _WorkerPool:
@@ -109,15 +201,15 @@ _pools: dict[str, _WorkerPool] = {}
 _pools_lock = threading.Lock()
 
 
-def _answer(recipe: _Recipe, number: int, line: bytes) -> Answer:
+def _answer(recipe: _Recipe, number: int, line: bytes) -> bytes:
     try:
         with _pools_lock:
             if recipe.token not in _pools:
                 _pools[recipe.token] = _WorkerPool(recipe)
             pool = _pools[recipe.token].pool
     except SandboxError as error:
-        return requests.failure(number, str(error), requests.id_of(line))
-    return requests.answer(pool, recipe.settings, number, line)
+        return pickle.dumps(requests.failure(number, str(error), requests.id_of(line)))
+    return pickle.dumps(requests.answer(pool, recipe.settings, number, line))
 
 
 def _close(token: str) -> None:

@@ -141,48 +141,81 @@ def test_progress_shows_on_a_terminal(own_sfw):
     assert len(parse((own_sfw.project / "out").read_text())) == 2
 
 
-def test_a_dask_cluster_with_a_worker_killed_midway(own_sfw):
-    sfw, dask = own_sfw, [sys.executable, "-m", "distributed.cli.dask_worker"]
-    sfw.write("project-file", "here")
-    found = sfw.base / "scheduler.json"
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": sfw.base}
-    local = ["--host=127.0.0.1", "--no-dashboard", f"--scheduler-file={found}"]
-    scheduler = [
-        *dask[:2],
-        "distributed.cli.dask_scheduler",
-        "--port=0",
-        "--dashboard-address=127.0.0.1:0",
-    ]
-    cluster = [sfw.popen([*scheduler, *local], **quiet)]
-    try:
-        worker = [*dask, *local, "--nthreads=1", "--no-nanny", "--dashboard-address=127.0.0.1:0"]
-        cluster += [sfw.popen(worker, **quiet) for _ in range(2)]
-        address = json.loads(eventually(lambda: found.exists() and found.read_text(), 60))[
-            "address"
-        ]
-        extra = [{"id": n, "argv": ["sh", "-c", f"sleep 0.3; echo {n}"]} for n in range(10, 14)]
-        judged = {"code": "int main() { for (volatile int i;; i = 1); }", "lang": "cpp"}
-        judged |= {"limits": {"timeout": 0.3}, "fetch": ["main"]}
-        preloaded = {"code": "import sys; print('decimal' in sys.modules)"}
-        sfw.write("jobs", lines([*JOBS, *extra, judged, preloaded]))
-        with sfw.start("batch", "jobs", "--preload=decimal", "--scheduler", address) as run:
+class Cluster:
+    """A scheduler that cannot import our package, and the workers that a test starts."""
+
+    def __init__(self, sfw):
+        self.sfw, self.processes = sfw, []
+        self.file = sfw.base / "scheduler.json"
+
+    def start(self, role, *flags):
+        barred = "import sys; sys.modules['sfw_sandbox'] = None\n" * (role == "scheduler")
+        program = f"{barred}from distributed.cli.dask_{role} import main; main()"
+        local = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+        words = [sys.executable, "-c", program, *local, f"--scheduler-file={self.file}", *flags]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self.processes.append(self.sfw.popen(words, cwd=self.sfw.base, **quiet))
+        return self.processes[-1]
+
+    def worker(self, threads=1):
+        return self.start("worker", f"--nthreads={threads}", "--no-nanny")
+
+    @property
+    def address(self):
+        written = eventually(lambda: self.file.exists() and self.file.read_text(), 60)
+        return json.loads(written)["address"]
+
+
+@pytest.fixture
+def cluster(own_sfw):
+    cluster = Cluster(own_sfw)
+    cluster.scheduler = cluster.start("scheduler", "--port=0")
+    yield cluster
+    for process in cluster.processes:
+        process.kill()
+        process.wait()
+
+
+def test_a_dask_cluster_with_a_worker_killed_midway(own_sfw, cluster):
+    own_sfw.write("project-file", "here")
+    doomed, _ = cluster.worker(), cluster.worker()
+    extra = [{"id": n, "argv": ["sh", "-c", f"sleep 0.3; echo {n}"]} for n in range(10, 14)]
+    judged = {"code": "int main() { for (volatile int i;; i = 1); }", "lang": "cpp"}
+    judged |= {"limits": {"timeout": 0.3}, "fetch": ["main"]}
+    preloaded = {"code": "import sys; print('decimal' in sys.modules)"}
+    own_sfw.write("jobs", lines([*JOBS, *extra, judged, preloaded]))
+    with own_sfw.start("batch", "jobs", "--preload=decimal", "--scheduler", cluster.address) as run:
+        first = run.stdout.readline()
+        eventually(psutil.Process(doomed.pid).children)
+        doomed.kill()
+        answers = parse(first + run.stdout.read())
+    assert run.returncode == 0
+    check_answers(answers[:5])
+    assert [int(answer["stdout"]) for answer in answers[5:-2]] == list(range(10, 14))
+    assert (answers[-2]["status"], answers[-2]["files"]["main"]["executable"]) == ("timeout", True)
+    assert answers[-1]["stdout"] == "True\n"
+    eventually(lambda: not own_sfw.processes())
+
+
+def test_a_cluster_that_starts_empty_grows_and_loses_its_scheduler(own_sfw, cluster):
+    shared = own_sfw.folder("shared")
+    waiting = [{"id": n, "argv": ["sh", "-c", f"touch /s/{n}; sleep 99"]} for n in range(1, 30)]
+    own_sfw.write("jobs", lines([{"id": 0, "argv": ["true"]}, *waiting]))
+    flags = (f"--rw={shared}:/s", "--scheduler", cluster.address)
+    with own_sfw.start("batch", "jobs", *flags, stderr=subprocess.PIPE) as run:
+        try:
+            assert b"has no workers" in run.stderr.readline()
+            cluster.worker(threads=9)  # One more than an empty cluster is given jobs for.
+            eventually(lambda: len(list(shared.iterdir())) == 9, 90)
             first = run.stdout.readline()
-            eventually(psutil.Process(cluster[1].pid).children)
-            cluster[1].kill()
-            answers = parse(first + run.stdout.read())
-        assert run.returncode == 0
-        check_answers(answers[:5])
-        assert [int(answer["stdout"]) for answer in answers[5:-2]] == list(range(10, 14))
-        assert (answers[-2]["status"], answers[-2]["files"]["main"]["executable"]) == (
-            "timeout",
-            True,
-        )
-        assert answers[-1]["stdout"] == "True\n"
-        eventually(lambda: not sfw.processes())
-    finally:
-        for process in cluster:
-            process.kill()
-            process.wait()
+        finally:
+            cluster.scheduler.kill()
+        answers = parse(first + run.stdout.read())
+        said = run.stderr.read().decode()
+    assert (run.returncode, "was lost" in said, said.count("\n")) == (0, True, 1), said
+    assert [answer["id"] for answer in answers] == list(range(30))
+    assert answers[0]["exit_code"] == 0
+    assert all("was lost" in answer["message"] for answer in answers[1:])
 
 
 def test_bad_options(own_sfw):

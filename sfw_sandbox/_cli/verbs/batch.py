@@ -15,7 +15,7 @@ from ..._serve.batch import Batch, Executor, LocalExecutor
 from ..._serve.encoding import json_pieces
 from ..._serve.requests import Settings
 from ..._wire.writing import write_all
-from .. import options, tables
+from .. import options, printing, tables
 from ..planview import announce
 from ..profiled import for_pool, with_profile
 from .code import artifact_rules, compile_limits
@@ -62,7 +62,7 @@ def command(
     else:
         from ..._serve.cluster import ClusterExecutor
 
-        executor = ClusterExecutor(scheduler, config, settings, jobs, reuse)
+        executor = ClusterExecutor(scheduler, config, settings, jobs, reuse, printing.say)
     received = []
     with closing(executor):
         batch = Batch(source, executor, ordered=not unordered)
