@@ -1,5 +1,6 @@
 """`serve` as a process, and a plain client for it."""
 
+import base64
 import http.client
 import json
 import socket
@@ -46,6 +47,10 @@ class Server:
 
     def job(self, **job):
         return self.ask("/v1/jobs", job).json
+
+
+def encoded(text):
+    return base64.b64encode(text.encode()).decode()
 
 
 def reply_on(connection):

@@ -12,7 +12,8 @@ from .._job.io import Captured
 from .._runsc.lease import Lease
 from .._runsc.plan import JobSpec
 
-LIMITS = {"timeout": 120, "total_memory_mib": 2048, "cpu_time": None, "max_output": MIB}
+MEMORY_MIB = 2048
+LIMITS = {"timeout": 120, "total_memory_mib": MEMORY_MIB, "cpu_time": None, "max_output": MIB}
 _LIMIT_NAMES = {"timeout": "time", "memory": "memory", "cpu": "CPU time"}
 
 

@@ -22,6 +22,8 @@ class Language(NamedTuple):
     compile: str = ""
     # For a language whose source decides them: the file's name, and the entry.
     names: Callable[[str], tuple[str, str]] | None = None
+    # As if the commands were typed: with no directory for artifacts, and no variables of ours.
+    is_plain: bool = False
 
 
 def _java_names(source: str) -> tuple[str, str]:
@@ -76,6 +78,9 @@ def find(name: object) -> Language | None:
 
 
 def named(name: object) -> Language:
+    """A server that stands in for another brings rows of its own."""
+    if isinstance(name, Language):
+        return name
     if not (language := find(name)):
         raise SandboxError(f"unknown language {str(name)[:50]!r}: use one of {NAMES}")
     return language

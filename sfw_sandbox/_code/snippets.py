@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Sequence
@@ -141,7 +142,8 @@ class Snippet(Command, Attachment):
     def _words(self, command: str) -> list[str]:
         own = self.private_directory
         file = self._file if self.language.compile else f"{own}/{self._file}"
-        return [w.format(file=file, directory=own, entry=self._entry) for w in command.split()]
+        words = shlex.split(command)
+        return [word.format(file=file, directory=own, entry=self._entry) for word in words]
 
     def _spec(self, lease: Lease) -> JobSpec:
         plan, own = lease.plan, self.private_directory
@@ -161,6 +163,7 @@ class Snippet(Command, Attachment):
             files[f"{own}/.arguments.json"] = self._arguments
         if lease.is_shared:  # There, the config's way to stop is for its commands.
             spec = spec.replace(**_STOPPING)
+        given_env = spec.env
         spec = spec.with_defaults(**_STOPPING, **CODE_DEFAULTS).replace(
             argv=self._argv(plan, arguments),
             env={**preloading.VARIABLES, **spec.env},
@@ -168,6 +171,8 @@ class Snippet(Command, Attachment):
             files=files,
             watch=f"{own}/artifacts",
         )
+        if self.language.is_plain:
+            return spec.replace(env=given_env, directories=[own], watch=None)
         return spec.replace(handover=standby.handover(spec, arguments, names)) if standby else spec
 
     def _argv(self, plan: Plan, arguments: list[str]) -> list[str]:

@@ -17,7 +17,7 @@ FIELDS: dict[str, Any] = {
     "id": object,
     "argv": list,
     "code": str,
-    "lang": str,
+    "lang": (str, languages.Language),
     "args": object,
     "stdin": str,
     "stdin_b64": str,
@@ -32,7 +32,9 @@ FIELDS: dict[str, Any] = {
 }
 _FILE_FIELDS = {"path", "content", "content_b64", "executable"}
 _FOR_CODE = {"lang", "args", "mode", "compile_limits"}
-_JSON_NAMES = {list: "a list", str: "a string", dict: "an object"}
+# In place of a name, a dialect may give a row that says how its original runs code.
+Language = languages.Language
+_JSON_NAMES = {list: "a list", str: "a string", FIELDS["lang"]: "a string", dict: "an object"}
 
 
 class Settings(Value):
@@ -120,12 +122,14 @@ def run(pool: Any, settings: Settings, job: dict[str, Any]) -> Any:
     if "argv" in job:
         return pool.run(job["argv"], **common)
     language = languages.named(job.get("lang", "python"))
+    program = language.run.partition(" ")[0] or language.name
+    own_python = settings.python if language.run else None  # Otherwise the pool knows it.
     return pool.run_code(
         job["code"],
-        lang=language.name,
+        lang=language,
         args=job.get("args"),
         mode=job.get("mode", "auto" if language.run else settings.mode),
-        interpreter=settings.node if language.name == "node" else None,
+        interpreter={"node": settings.node, "python": own_python}.get(program),
         compile_limits={**settings.compile_limits, **job.get("compile_limits", {})},
         artifacts=settings.artifacts,
         **common,

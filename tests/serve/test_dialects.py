@@ -1,9 +1,8 @@
-import base64
 import os
 import subprocess
 
 import sandbox_fusion as fusion
-from serving import TOKEN, served
+from serving import TOKEN, encoded, served
 
 PROGRAM = """package main
 import ("os"; "os/signal")
@@ -15,10 +14,6 @@ func main() {
 	<-stop
 	println(os.Args[1])
 }"""
-
-
-def encoded(data):
-    return base64.b64encode(os.fsencode(data)).decode()
 
 
 def test_the_playground_with_a_go_binary(own_sfw):
@@ -55,6 +50,10 @@ def test_ragflow(own_sfw):
         assert [artifact["name"] for artifact in done["artifacts"]] == ["a.csv"]
         node = run("async function main(a) { return a }", language="nodejs", arguments=None)
         assert node["result"]["value"] == {}
+        borrowed = run("from json import dumps as main", arguments={"obj": 1})
+        assert borrowed["result"]["value"] == "1"
+        left = run("def main(): print('x' * (2 << 20)); exit(0)")
+        assert (left["status"], left["result"], len(left["stdout"]) >> 20) == ("success", None, 2)
         for code, status, exit_code, kind in (
             ("print(1)", "program_error", 1, "nonzero_exit"),
             ("def main(): exit(4)", "program_error", 4, "nonzero_exit"),
@@ -104,5 +103,5 @@ def test_sandbox_fusions_own_client(own_sfw, monkeypatch):
             ]
             for mib in (-1, 64)
         ]
-        assert codes == [0, -9]
+        assert codes == [0, 1]
         assert server.ask("/fusion/run_code", {"code": "", "language": "cuda"}).status == 422

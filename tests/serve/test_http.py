@@ -128,6 +128,7 @@ def test_the_queue_slow_clients_and_term(own_sfw):
         busy = server.ask("/v1/jobs", TRUE)
         assert (busy.status, busy.headers["Retry-After"]) == (503, "1")
         assert server.ask("/ragflow/run", {"code_b64": ""}).json["exit_code"] == -10
+        assert server.ask("/fusion/run_code", {"code": "", "language": "bash"}).status == 504
         vanishing.sock.send(b"GET")
         vanishing.close()
         eventually((shared / "b").exists)

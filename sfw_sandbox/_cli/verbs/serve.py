@@ -43,17 +43,16 @@ _LONGEST_TOKEN = 4096
 @click.option(
     "--max-queue",
     type=click.IntRange(0),
-    default=128,
     metavar="N",
-    help="Jobs that may wait; more get a 503.  [default: 128]",
+    help="Jobs that may wait.  [default: 128; any number for /fusion and /ragflow]",
 )
 @click.option("--max-body", default="32m", show_default=True, metavar="SIZE", help="Of JSON.")
-@options.pooled(memory="512")
+@options.pooled(memory="512; 2048 or more for /fusion")
 @options.named("quiet", "Log no requests.")
 def command(
     listen: str,
     token_file: str | None,
-    max_queue: int,
+    max_queue: int | None,
     max_body: str,
     jobs: int | None,
     reuse: int,

@@ -7,13 +7,12 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ... import Result
+from .. import untrusted
 from ..encoding import Base64, Text
-from .replies import Refusal, field, json_reply
+from .fusionjobs import job_for
+from .replies import PatientReply, Refusal, json_reply
 from .service import Service
 
-_LANGUAGES = ("python", "nodejs", "bash", "c", "cpp", "go", "rust", "java")
-_SECONDS = 10
-_LEAST_MEMORY_MIB = 64
 _KILLED = -9
 _EMPTY = {
     **{"message": "", "files": {}},
@@ -23,17 +22,22 @@ _EMPTY = {
 
 def routes(service: Service) -> list[Route]:
     async def run(request: Request) -> Response:
+        request.scope["visit"].is_graded = True
         try:
-            job = _job(await service.json(request))
+            job = job_for(await service.json(request))
         except Refusal as refusal:
-            return refusal.schema_reply()
+            return _failure(refusal) if refusal.status == 503 else refusal.schema_reply()
+        # The request's own timeouts bound the job, so no time of ours need count for its client.
+        return PatientReply(answer(request, job), lambda: True)
+
+    async def answer(request: Request, job: dict[str, Any]) -> Response:
         try:
             result = await service.run(request, job)
         except Refusal as refusal:
-            if refusal.status == 503:
-                return refusal.reply()
-            return json_reply(_EMPTY | {"status": "SandboxError", "message": str(refusal)})
-        return json_reply(_EMPTY | _outcome(result))
+            return _failure(refusal)
+        outcome = _outcome(result, job)
+        request.scope["visit"].remark += f" {outcome['message']}"
+        return json_reply(_EMPTY | outcome)
 
     async def ping(request: Request) -> Response:
         return json_reply("pong")
@@ -41,42 +45,32 @@ def routes(service: Service) -> list[Route]:
     return [Route("/run_code", run, methods=["POST"]), Route("/v1/ping", ping)]
 
 
-def _job(body: dict[str, Any]) -> dict[str, Any]:
-    language = field(body, "language", str, None)
-    if language not in _LANGUAGES:
-        raise Refusal(400, f"language must be one of {', '.join(_LANGUAGES)}")
-    limits = {"timeout": field(body, "run_timeout", int | float, _SECONDS)}
-    if (memory := field(body, "memory_limit_MB", int, -1)) > 0:
-        limits["total_memory_mib"] = max(memory, _LEAST_MEMORY_MIB)
-    files = field(body, "files", dict, {})
-    return {
-        "code": field(body, "code", str, None),
-        "lang": language,
-        "mode": "script",
-        "stdin": field(body, "stdin", str, ""),
-        "files": {path: {"content_b64": text} for path, text in files.items() if text is not None},
-        "fetch": field(body, "fetch_files", list, []),
-        "limits": limits,
-        "compile_limits": {"timeout": field(body, "compile_timeout", int | float, _SECONDS)},
-    }
+def _failure(refusal: Refusal) -> Response:
+    """verl tries again only after a 504."""
+    fields = {"status": "SandboxError", "message": str(refusal)}
+    return json_reply(_EMPTY | fields, 504 if refusal.status == 503 else 200, refusal.headers)
 
 
-def _outcome(result: Result) -> dict[str, Any]:
+def _outcome(result: Result, job: dict[str, Any]) -> dict[str, Any]:
     compiled: Result | None = getattr(result, "compile", None)
-    ran = _step(result) if not compiled or compiled.ok else None
-    return {
-        "status": "Success" if ran and ran["return_code"] == 0 else "Failed",
-        "compile_result": compiled and _step(compiled),
-        "run_result": ran,
-        "files": {path: Base64(content) for path, content in (result.files or {}).items()},
-    }
+    if compiled and not compiled.ok:
+        said = untrusted.ceiling_met(compiled, job["compile_limits"], "--compile-timeout")
+        steps = {"compile_result": _step(compiled, said)}
+    else:
+        said = untrusted.ceiling_met(result, job["limits"])
+        steps = {"run_result": _step(result, said)}
+        steps |= {"compile_result": _step(compiled, "")} if compiled else {}
+    # The original fetches no directories.
+    fetched, asked = result.files or {}, job["fetch"]
+    files = {path: Base64(fetched[path]) for path in asked if path in fetched}
+    return {"status": "Success" if result.ok else "Failed", "message": said, "files": files} | steps
 
 
-def _step(result: Result) -> dict[str, Any]:
+def _step(result: Result, ceiling: str) -> dict[str, Any]:
     is_late = result.status in ("timeout", "cpu")
-    # "error" is for an artifact that was refused, which this protocol does not have.
-    codes = {"memory": _KILLED, "output": _KILLED, "error": 0, "signaled": -(result.signal or 0)}
-    said = result.message if result.status in ("memory", "output") else None
+    codes = {"memory": _KILLED, "signaled": -(result.signal or 0)}
+    # Most clients keep stderr, and drop the reply's message.
+    said = ceiling or (result.message if result.status == "memory" else None)
     return {
         "status": "TimeLimitExceeded" if is_late else "Finished",
         "execution_time": result.wall_seconds,

@@ -1,15 +1,20 @@
 """Replies, and the ways to refuse a request."""
 
+import asyncio
 import itertools
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
 from starlette.responses import Response, StreamingResponse
+from starlette.types import Message, Receive, Scope, Send
 
 from .. import encoding
 
 RETRY_SOON = {"Retry-After": "1"}
 _JSON = "application/json"
+_BEAT_SECONDS = 1.0
+# The last header asks a proxy to pass each space on.
+_EARLY_HEADERS = [(b"content-type", _JSON.encode()), (b"x-accel-buffering", b"no")]
 
 
 class Refusal(Exception):
@@ -49,6 +54,41 @@ def json_reply(value: Any, status: int = 200, headers: dict[str, str] | None = N
             yield piece
 
     return StreamingResponse(stream(), status, headers, _JSON)
+
+
+class PatientReply(Response):
+    """The JSON reply that `work` makes, led by a space for each second of waiting.
+
+    The timeout of a client such as `requests` is on silence, and JSON may start with spaces. So
+    the client waits for as long as `is_waiting`. The first space fixes the status at 200, and a
+    refusal's body must therefore be an answer in its dialect too.
+    """
+
+    def __init__(self, work: Coroutine[Any, Any, Response], is_waiting: Callable[[], bool]) -> None:
+        super().__init__()
+        self._work = work
+        self._is_waiting = is_waiting
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        has_begun, has_waited = False, True
+
+        async def send_unless_begun(message: Message) -> None:
+            nonlocal has_begun
+            if not (has_begun and message["type"] == "http.response.start"):
+                has_begun = True
+                await send(message)
+
+        working = asyncio.create_task(self._work)
+        try:
+            while not (await asyncio.wait([working], timeout=_BEAT_SECONDS))[0]:
+                if has_waited:
+                    start = {"status": 200, "headers": _EARLY_HEADERS}
+                    await send_unless_begun({"type": "http.response.start", **start})
+                    await send({"type": "http.response.body", "body": b" ", "more_body": True})
+                has_waited = self._is_waiting()
+        finally:
+            working.cancel()
+        await working.result()(scope, receive, send_unless_begun)
 
 
 def field(body: dict[str, Any], name: str, kind: Any, default: Any) -> Any:

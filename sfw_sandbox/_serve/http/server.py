@@ -110,7 +110,7 @@ async def serve(
     log: Callable[[str], None],
     on_ready: Callable[[], None],
 ) -> None:
-    ceilings = untrusted.Ceilings(config, settings)
+    ceilings = untrusted.Ceilings(config, settings, bounds.jobs)
     size = requests.sandboxes_for(bounds.jobs, reuse)
     async with aio.Pool(ceilings.config, size, reuse=reuse, **settings.for_pool) as pool:
         await pool.wait_ready()

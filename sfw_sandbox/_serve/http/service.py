@@ -1,6 +1,7 @@
 """From a request's body to a job's result, within the server's bounds."""
 
 import asyncio
+import math
 from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ PATIENCE = 30.0
 _MOST_HELD = 512 << 20
 # Parsing more than this would hold up other requests.
 _QUICK_TO_PARSE = 1 << 16
+_USUAL_QUEUE = 128
 _BUSY = "the server is busy; try again shortly"
 _STOPPING = "the server is stopping; try again shortly"
 
@@ -24,7 +26,7 @@ _STOPPING = "the server is stopping; try again shortly"
 @dataclass
 class Bounds:
     jobs: int
-    queue: int
+    queue: int | None
     body: int
 
 
@@ -34,6 +36,9 @@ class Visit:
 
     held: int = 0
     remark: str = ""
+    # Its client would take "try again" for the code's own failure, so it waits where others leave.
+    is_graded: bool = False
+    has_turn: bool = False
 
 
 class Service:
@@ -52,6 +57,7 @@ class Service:
         self._turns = asyncio.Semaphore(bounds.jobs)
         self._admitted = 0
         self._held = 0
+        self._refusable: set[asyncio.Task[Any] | None] = set()
 
     @property
     def is_healthy(self) -> bool:
@@ -59,8 +65,8 @@ class Service:
 
     def stop(self) -> None:
         self.is_stopping = True
-        for _ in range(self._admitted):  # Each job that waits wakes, to be refused.
-            self._turns.release()
+        for waiting in filter(None, self._refusable):
+            waiting.cancel()
 
     def _hold(self, request: Request, size: int) -> None:
         request.scope["visit"].held += size
@@ -69,10 +75,12 @@ class Service:
     def release(self, visit: Visit) -> None:
         self._held -= visit.held
 
-    def _check_room(self) -> None:
+    def _check_room(self, visit: Visit) -> None:
         if self.is_stopping:
             raise Refusal(503, _STOPPING)
-        if self._admitted >= self._bounds.jobs + self._bounds.queue:
+        usual = math.inf if visit.is_graded else _USUAL_QUEUE
+        queue = usual if self._bounds.queue is None else self._bounds.queue
+        if self._admitted >= self._bounds.jobs + queue:
             raise Refusal(503, _BUSY)
 
     async def body(self, request: Request, most: int | None = None) -> bytes:
@@ -81,7 +89,7 @@ class Service:
         too_large = Refusal(413, f"the body is over {most} bytes; send less")
         if int(request.headers.get("content-length", 0)) > most:
             raise too_large
-        self._check_room()
+        self._check_room(request.scope["visit"])
 
         async def read() -> bytes:
             data = bytearray()
@@ -110,31 +118,48 @@ class Service:
 
     async def run(self, request: Request, job: dict[str, Any]) -> Result:
         """Run a batch line. Raises `ClientDisconnect`, once the job has gone, if the client has."""
-        self._check_room()
+        visit = request.scope["visit"]
+        self._check_room(visit)
         self._admitted += 1
         try:
-            job = self.ceilings.applied_to(requests.checked(job))
+            job = self.ceilings.applied_to(requests.checked(job), is_graded=visit.is_graded)
             result = await _while_connected(request, self._in_turn(request, job))
         except LauncherError as error:
-            request.scope["visit"].remark = str(error)
+            visit.remark = str(error)
             status = 500 if self.is_healthy else 503
             raise Refusal(status, "the sandbox failed; the server's log has the cause") from None
         except SandboxError as error:
             raise Refusal(400, str(error)) from None
         finally:
             self._admitted -= 1
-        request.scope["visit"].remark = f"{result.status} {result.exit_code}"
+        visit.remark = f"{result.status} {result.exit_code}"
         return result
 
     async def _in_turn(self, request: Request, job: dict[str, Any]) -> Result:
-        async with self._turns:
-            if self.is_stopping:
-                raise Refusal(503, _STOPPING)
-            if self._held - request.scope["visit"].held > _MOST_HELD:
+        visit = request.scope["visit"]
+        await self._take_turn(visit)
+        try:
+            if self._held - visit.held > _MOST_HELD:
                 raise Refusal(503, _BUSY)
             result: Result = await requests.run(self._pool, self._settings, job)
             self._hold(request, _size_of(result))
             return result
+        finally:
+            self._turns.release()
+
+    async def _take_turn(self, visit: Visit) -> None:
+        if not visit.is_graded:
+            if self.is_stopping:
+                raise Refusal(503, _STOPPING)
+            self._refusable.add(asyncio.current_task())
+        try:
+            visit.has_turn = await self._turns.acquire()
+        except asyncio.CancelledError:
+            if self.is_stopping:
+                raise Refusal(503, _STOPPING) from None
+            raise
+        finally:
+            self._refusable.discard(asyncio.current_task())
 
 
 def _size_of(result: Result) -> int:
