@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from .._code.results import CodeResult
@@ -64,6 +65,7 @@ class Sandbox:
         self._run = Run(sandbox_id)
         self._record = Registry().record(sandbox_id)
         self._source = Attached(self._record)
+        self._sessions: set[weakref.ref[Session]] = set()
 
     @property
     def files(self) -> Files:
@@ -117,7 +119,9 @@ class Sandbox:
         Of `limits`, `timeout` and `max_output` are for each call.
         """
         options = JobOptions(env, workdir, limits=limits, user=user)
-        return Session(self._source, self, lang, interpreter, options)
+        session = Session(self._source, self, lang, interpreter, options)
+        self._sessions.add(weakref.ref(session, self._sessions.discard))
+        return session
 
     def allow(self, *hosts: str, remove: bool = False) -> list[str]:
         """Add hosts to the allow-list, or `remove` them. Returns the whole list.
@@ -141,7 +145,13 @@ class Sandbox:
         return self._run.status()
 
     def close(self) -> None:
-        """Destroy the sandbox. Safe to repeat. Copy-on-write changes are kept under its id."""
+        """Destroy the sandbox. Safe to repeat. Copy-on-write changes are kept under its id.
+
+        Its sessions flush their open files first.
+        """
+        for reference in list(self._sessions):
+            if session := reference():
+                session._finish()
         if self._source.handle and not self._record.holds_final_changes():
             self._run.remove(force=True)
         # Dropped, not closed: jobs on other threads may still be using it.

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .._code import languages, preloading
-from .._code.interpreter import Interpreter
+from .._code.interpreter import Interpreter, python_program
 from .._code.results import CodeResult
 from .._code.snippets import chosen_program
 from .._code.source import source_text
@@ -39,7 +39,7 @@ class Session:
     ) -> None:
         self.lang, chosen = languages.named(lang).name, chosen_program(interpreter)
         if self.lang == "python":
-            argv = [preloading.python_in(source.plan, chosen), "-c", languages.runner("session.py")]
+            argv = [preloading.python_in(source.plan, chosen), "-c", python_program()]
         elif self.lang == "node":
             argv = [chosen or "node", "-e", languages.runner("session.js")]
         else:
@@ -61,8 +61,10 @@ class Session:
         self._start()
 
     def _start(self) -> None:
-        self._interpreter = interpreter = Interpreter(self._source, self._spec)
-        self._stop = weakref.finalize(self, _stop_in, self._process, interpreter)
+        self._interpreter = interpreter = Interpreter(
+            self._source, self._spec, self._limits.max_output
+        )
+        self._finish = weakref.finalize(self, _finish_in, self._process, interpreter)
         result = interpreter.call("", 0, _START, True, {})
         if result.restarted or not result.ok:
             interpreter.close()
@@ -73,10 +75,16 @@ class Session:
             raise SandboxError(f"cannot start the session: {printable(why)}")
 
     def _replace_interpreter(self) -> None:
-        self._stop()
-        self._interpreter.close()
+        earlier = self._interpreter
+        self._end_interpreter()
         self._is_loss_told = False
         self._start()
+        self._interpreter.succeed(earlier)
+
+    def _end_interpreter(self) -> None:
+        self._finish()
+        self._interpreter.finish()  # Another thread may be in the middle of that.
+        self._interpreter.close()
 
     @contextmanager
     def _taking_a_turn(self) -> Iterator[None]:
@@ -104,6 +112,7 @@ class Session:
     ) -> CodeResult:
         """Run code, and give its last expression, its output and what it displayed.
 
+        The output starts with whatever was written since the last call.
         An exception is exit code 1, with the traceback in `stderr`. At the timeout, by default
         30 s, the code is interrupted. If it does not stop, the result has `restarted`.
         """
@@ -125,19 +134,18 @@ class Session:
         return result._delivered(check, text)
 
     def restart(self) -> None:
-        """Forget all variables, ending any call that is running."""
-        self._stop()
+        """Forget all variables, ending any call that is running. Open files are flushed."""
+        self._finish()
         with self._taking_a_turn():
             self._replace_interpreter()
 
     def close(self) -> None:
-        """End the interpreter and all that it started. Safe to repeat."""
+        """Flush open files, and end the interpreter and all that it started. Safe to repeat."""
         self._is_closed = True
         if self._process == os.getpid():
-            self._stop()
+            self._finish()
             with self._turn:
-                self._stop()
-                self._interpreter.close()
+                self._end_interpreter()
 
     def __enter__(self) -> Session:
         return self
@@ -146,6 +154,6 @@ class Session:
         self.close()
 
 
-def _stop_in(process: int, interpreter: Interpreter) -> None:
+def _finish_in(process: int, interpreter: Interpreter) -> None:
     if process == os.getpid():
-        interpreter.stop()
+        interpreter.finish()

@@ -45,6 +45,7 @@ class Call:
         self.budget = budget
         self.data = {stream: bytearray() for stream in (1, 2, REPLIES)}
         self.error: Exception | None = None
+        self.has_gap = False
         self._number = number
         self._mark = mark.encode()
         self._observers = {
@@ -62,15 +63,16 @@ class Call:
     def has_flooded(self) -> bool:
         return len(self.data[REPLIES]) > _LARGEST_REPLY
 
-    def take(self, stream: int, chunk: bytes) -> None:
+    def take(self, stream: int, chunk: bytes) -> bytes:
+        """Returns the part that came after this call's end."""
         if stream not in self._open:
-            return
+            return chunk
         if stream == REPLIES:
-            own, is_last, _ = chunk.partition(b"\n")
+            own, is_last, later = chunk.partition(b"\n")
             if not self.has_flooded:
                 self.data[stream] += own
         else:
-            own, is_last, _ = (self._held[stream] + chunk).partition(self._mark)
+            own, is_last, later = (self._held[stream] + chunk).partition(self._mark)
             start = own.rfind(self._mark[:1], -len(self._mark))
             may_be_mark = not is_last and start >= 0 and self._mark.startswith(own[start:])
             own, self._held[stream] = (own[:start], own[start:]) if may_be_mark else (own, b"")
@@ -79,6 +81,12 @@ class Call:
             self._open.discard(stream)
         if self.is_answered or self.has_flooded or self.error or self.budget.exceeded:
             self._wake()
+        return later
+
+    def begin_with(self, stream: int, earlier: bytes, has_gap: bool) -> None:
+        """Add what was written since the last call."""
+        self.has_gap |= has_gap
+        self._keep(stream, earlier[: self.budget.take(len(earlier))])
 
     def _keep(self, stream: int, data: bytes) -> None:
         self.data[stream] += data

@@ -2,6 +2,7 @@
 
 import select
 import signal
+import threading
 import time
 from functools import partial
 from typing import Any, cast
@@ -21,25 +22,39 @@ from .._runsc import cancellation
 from .._runsc.lease import Ending
 from .._runsc.plan import JobSpec
 from .._sys import system
+from .backlog import Backlog
 from .calls import REPLIES, Call
+from .languages import runner
 from .results import CodeResult
 
 _REQUESTS = 4
 # From an interrupt until the interpreter is given up.
 _PATIENCE = 2.0
+# From the end of its requests until the same.
+_CLOSING_PATIENCE = 5.0
 _NEVER = float("inf")
 _CANCELLED = signaled(int(signal.SIGINT), "the call was interrupted")
+_CLOSED = signaled(int(signal.SIGINT), "the session was ended during the call")
+
+
+def python_program() -> str:
+    parts = ("session", "session.lines", "session.packages", "session.closing")
+    return "\n".join((*(runner(f"{part}.py") for part in parts), "serve()"))
 
 
 class Interpreter(Io):
-    def __init__(self, source: Source, spec: JobSpec) -> None:
+    def __init__(self, source: Source, spec: JobSpec, max_output: int | None) -> None:
         super().__init__(None, [Output([n], partial(self._take, n)) for n in (1, 2)])
         self._source = source
         self._requests = feeding.OpenPipe()
         self.more_inputs = {_REQUESTS: self._requests}
-        self.more_outputs = [Output([REPLIES], partial(self._take, REPLIES))]
+        self.more_outputs = [Output([REPLIES], self._take_reply)]
         self._stop, self._wake = system.Flag(), system.Flag()
         self._call: Call | None = None
+        self._backlogs = {n: Backlog(max_output) for n in (1, 2)}
+        # Each keeps a stream in order while a call takes over its backlog.
+        self._locks = {n: threading.Lock() for n in (1, 2)}
+        self._is_finishing = False
         self._job: RunningJob | None = None
         self.ending: Result | None = None
         self._task = system.Task(partial(self._run, spec), self._wake.set)
@@ -62,18 +77,42 @@ class Interpreter(Io):
         self._wake.set()
 
     def _take(self, stream: int, chunk: bytes) -> None:
-        if call := self._call:  # What comes between calls belongs to none.
-            call.take(stream, chunk)
+        with self._locks[stream]:
+            call = self._call
+            self._backlogs[stream].add(call.take(stream, chunk) if call else chunk)
+
+    def _take_reply(self, chunk: bytes) -> None:
+        if call := self._call:
+            call.take(REPLIES, chunk)
+
+    def _begin(self, call: Call) -> None:
+        with self._locks[1], self._locks[2]:
+            for stream, backlog in self._backlogs.items():
+                call.begin_with(stream, *backlog.take())
+            self._call = call
+
+    def succeed(self, earlier: "Interpreter") -> None:
+        """Take over the last words of one that has ended, for the next call."""
+        with self._locks[1], self._locks[2]:
+            self._backlogs = earlier._backlogs
 
     @property
     def has_ended(self) -> bool:
         return self._task.done
 
-    def stop(self) -> None:
-        self._stop.set()
+    def finish(self) -> None:
+        """Interrupt any call, and let the interpreter write out its files. From any thread."""
+        self._is_finishing = True
+        self._requests.close()
+        self._wake.set()
+        self._task.join(_CLOSING_PATIENCE)
+        if self._job:
+            self._stop.set()
 
     def close(self) -> None:
-        self.stop()
+        """End it at once, and wait until what it wrote is stored."""
+        if self._job:
+            self._stop.set()
         self._task.join()
 
     def call(
@@ -104,9 +143,9 @@ class Interpreter(Io):
                 stdout_bytes=len(stdout),
                 stderr_bytes=len(stderr),
                 limits=limits,
-                truncated=truncates and budget.exceeded,
+                truncated=call.has_gap or (truncates and budget.exceeded),
             )
-            if job and not self.has_ended:
+            if job and not (self.has_ended or result.restarted):
                 ending = Ending(job.spec, b"\n".join((stdout[-TAIL:], stderr[-TAIL:])))
                 return cast(CodeResult, lease.conclude(result, ending))
         return result
@@ -114,12 +153,13 @@ class Interpreter(Io):
     def _see_through(self, call: Call, limits: Limits) -> Verdict | None:
         """Why the call was cut short, if it was. However this ends, the call is over."""
         deadline = time.monotonic() + (limits.timeout or _NEVER)
-        self._call = call
         try:
+            self._begin(call)
             pipe = self._requests.borrow()
-            if pipe is None or not feeding.feed(
+            is_sent = pipe is not None and feeding.feed(
                 pipe, call.request, lambda: time.monotonic() < deadline
-            ):
+            )
+            if not (is_sent or self._is_finishing):
                 self.close()
             cut_short = self._wait(call, limits, deadline)
         finally:
@@ -144,6 +184,8 @@ class Interpreter(Io):
             is_over = call.is_answered or self.has_ended or call.has_flooded
             if limits and call.budget.exceeded and not call.budget.truncates:
                 return verdicts.too_much_output(limits)
+            if limits and self._is_finishing and not call.is_answered:
+                return _CLOSED
             if is_over:
                 return None
             if limits and (call.error or (cancel and cancel.is_set)):
@@ -154,6 +196,8 @@ class Interpreter(Io):
 
     def _outcome(self, call: Call, cut_short: Verdict | None) -> dict[str, Any]:
         verdict = cut_short._asdict() if cut_short else {}
+        if cut_short is _CLOSED:
+            return verdict | {"restarted": True}
         if call.is_answered:
             try:
                 return {"status": "exited", **call.reply(), **verdict}
