@@ -11,6 +11,7 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from harness import eventually
 from hypothesis import given, strategies as st
 from imaged import python_layout
 from servers import serving
@@ -68,7 +69,8 @@ def test_a_flood_between_calls_and_last_words(box):
     with box.session() as session:
         session.run(f"a = 1\n!({GO}; echo first; yes | head -c 20M; echo last; : >/tmp/done) &")
         let_it_write(box)
-        box.run(["true"])  # The end of the flood is on its way meanwhile.
+        # Pipes hold megabytes, and what is still in them would count as the next call's own.
+        eventually(lambda: session._interpreter._backlogs[1]._count > 20 << 20)
         result = session.run("print('own'); a", text=True)
         assert (result.ok, result.value, result.truncated) == (True, 1, True)
         assert result.stdout.startswith("first\n") and result.stdout.endswith("last\nown\n")
