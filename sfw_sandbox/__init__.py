@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     )
     from ._api.pool import Pool as Pool
     from ._api.reexec import is_sandboxed as is_sandboxed, reexec as reexec
+    from ._api.resuming import Resumed as Resumed
     from ._api.sandbox import Sandbox as Sandbox
     from ._api.session import Session as Session
     from ._api.shell import (
@@ -68,6 +69,7 @@ _HOMES = {
     "_api.calls": "run run_code",
     "_api.pool": "Pool",
     "_api.reexec": "is_sandboxed reexec",
+    "_api.resuming": "Resumed",
     "_api.sandbox": "Sandbox",
     "_api.session": "Session",
     "_api.shell": "find_shell start_shell stop_shell",

@@ -17,6 +17,7 @@ from contextlib import suppress
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from ._api import background, calls, files, pool, sandbox, session
+from ._api.resuming import Resumed
 from ._config.caller import Caller
 from ._config.checks import check_id
 from ._config.config import Config, caller_for, checked_config
@@ -153,6 +154,7 @@ class _Files(_Wrapper[files.Files]):
 
     read = _method(files.Files.read)
     write = _method(files.Files.write)
+    update = _method(files.Files.update)
     list = _method(files.Files.list)
     exists = _method(files.Files.exists)
     remove = _method(files.Files.remove)
@@ -213,9 +215,19 @@ class Sandbox(_Wrapper[sandbox.Sandbox]):
         box._inner = await _in_thread(lambda: sandbox.Sandbox.connect(id))
         return box
 
+    @classmethod
+    async def resume(cls, name: str, config: Config | None = None, **keywords: Any) -> Sandbox:
+        box, resume = cls(), functools.partial(sandbox.Sandbox.resume, name, config)
+        box._inner = await _in_thread(resume, sandbox.Sandbox.__exit__, **keywords)
+        return box
+
     @property
     def id(self) -> str:
         return self._blocking().id
+
+    @property
+    def resumed(self) -> Resumed | None:
+        return self._blocking().resumed
 
     @property
     def files(self) -> _Files:

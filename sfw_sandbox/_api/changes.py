@@ -26,7 +26,6 @@ from .._daemon import client
 from .._fs import git, state
 from .._store import shells
 from .._store.registry import Registry
-from .._sys.forking import FileLock
 
 _TAKEN_BACK = "it was applied before, and has changed on the host since; --force writes it again"
 
@@ -388,7 +387,7 @@ class Changes:
         if not self._set.changes:
             yield
             return
-        with FileLock(self._record.path + "/lock", os.O_RDWR | os.O_CREAT) as lock:
+        with self._record.lock("lock") as lock:
             lock.acquire()
             yield
 

@@ -92,6 +92,16 @@ class Files:
         content = input_bytes(data) or b""
         self._change("write", path, mode, len(content), data=content)
 
+    def update(
+        self, path: StrPath, change: Callable[[bytes], bytes], *, max_bytes: int | None = MAX_BYTES
+    ) -> None:
+        """Replace a file's content with what `change` makes of it.
+
+        Updates in one sandbox take turns, whichever process makes them, so none undoes another.
+        """
+        with self._source.turn_to_update():
+            self.write(path, change(self.read(path, max_bytes=max_bytes)))
+
     def list(
         self, path: StrPath = ".", *, max_files: int | None = MAX_FILES
     ) -> builtins.list[FileInfo]:

@@ -8,15 +8,19 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from .._code.results import CodeResult
+from .._config.checks import check_id
 from .._config.config import Config, checked_config
+from .._config.errors import SandboxError
 from .._config.result import Result
 from .._config.types import Argv, JobLimits, Notifier, StrPath, Variables
-from .._daemon import client
+from .._daemon import client, ending, holds
 from .._daemon.attached import Attached
 from .._job.commands import JobOptions
 from .._job.sources import prepare
+from .._store import shells
 from .._store.connection import Connection
 from .._store.registry import Registry
+from .._sys.forking import FileLock
 from .background import Run, start_job
 from .calls import CodeCall, CodeKeywords, CommandCall, JobKeywords, RunKeywords
 from .files import Files
@@ -25,6 +29,12 @@ from .status import Status
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+    from .resuming import Resumed
+
+
+def _own_python(config: Config | None) -> list[str]:
+    return [sys.executable] if checked_config(config).toolchains else []
 
 
 class Sandbox:
@@ -46,8 +56,7 @@ class Sandbox:
         detach: bool = False,
         on_notice: Notifier | None = None,
     ) -> None:
-        programs = [sys.executable] if checked_config(config).toolchains else []
-        plan = prepare(config, programs, is_long_lived=True, is_supervised=True)
+        plan = prepare(config, _own_python(config), is_long_lived=True, is_supervised=True)
         record, lifeline = client.launch(plan, [], id, tied=not detach, on_notice=on_notice)
         self._attach(record.id, lifeline)
 
@@ -58,10 +67,41 @@ class Sandbox:
         box._attach(id, None)
         return box
 
-    def _attach(self, sandbox_id: str, lifeline: Connection | None) -> None:
+    @classmethod
+    def resume(
+        cls,
+        name: str,
+        config: Config | None = None,
+        *,
+        id: str | None = None,
+        on_notice: Notifier | None = None,
+    ) -> Sandbox:
+        """A `cow` sandbox that goes on from the last one that had this `name` in the project.
+
+        If that still runs with the same config, it is shared, and ends when its last user closes
+        it. Otherwise a new one starts on its unapplied work. `resumed` says which happened.
+        `continue_=False` starts afresh and shares nothing. An `id` that is used up gets a number.
+        """
+        from .succession import Succession
+
+        role, notify = check_id(name, "name"), on_notice or client.log
+        if role == shells.ROLE:
+            raise SandboxError("that name is the shell's; use start_shell, or another name")
+        place = Succession(role, checked_config(config), _own_python(config), notify).enter(id)
+        box = cls.__new__(cls)
+        box._attach(place.record.id, place.lifeline, place.hold)
+        box.resumed = place.resumed
+        return box
+
+    def _attach(
+        self, sandbox_id: str, lifeline: Connection | None, hold: FileLock | None = None
+    ) -> None:
         self.id = sandbox_id
-        self._lifeline = lifeline
-        self._creator = os.getpid() if lifeline else None
+        self.resumed: Resumed | None = None
+        self._lifeline, self._hold = lifeline, hold
+        self._creator = os.getpid() if lifeline or hold else None
+        if hold:
+            weakref.finalize(self, hold.close)
         self._run = Run(sandbox_id)
         self._record = Registry().record(sandbox_id)
         self._source = Attached(self._record)
@@ -144,20 +184,25 @@ class Sandbox:
     def status(self) -> Status:
         return self._run.status()
 
-    def close(self) -> None:
+    def close(self, *, even_if_shared: bool = False) -> None:
         """Destroy the sandbox. Safe to repeat. Copy-on-write changes are kept under its id.
 
-        Its sessions flush their open files first.
+        Its sessions flush their open files first. One from `resume` goes on while others use it,
+        unless `even_if_shared` is true.
         """
         for reference in list(self._sessions):
             if session := reference():
                 session._finish()
-        if self._source.handle and not self._record.holds_final_changes():
-            self._run.remove(force=True)
+        is_ours_to_end = even_if_shared or not self._hold or holds.is_the_last(self._hold)
+        if self._source.handle and is_ours_to_end:
+            ending.remove(Registry(), self._record, force=True, keeps_changes=True)
         # Dropped, not closed: jobs on other threads may still be using it.
         self._source.handle = None
         if self._lifeline:
             self._lifeline.close()
+        if self._hold:
+            self._hold.close()
+            self._hold = None
 
     def __enter__(self) -> Sandbox:
         return self

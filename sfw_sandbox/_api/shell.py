@@ -51,7 +51,7 @@ def join(config: Config, notify: Notifier) -> tuple[Record, Attached]:
 
 
 def _attach(record: Record, config: Config, caller: Caller) -> Attached:
-    fields, wanted = record.read(), _fixed_options(config, caller)
+    fields, wanted = record.read(), fixed_options(config, caller)
     had = {name: str(TABLE[name].default) for name in wanted} | fields["options"]
     other = [name for name, value in wanted.items() if had[name] != value]
     if fields.get("base") and config._given().get("continue_") is False:
@@ -65,7 +65,7 @@ def _attach(record: Record, config: Config, caller: Caller) -> Attached:
     return Attached(record)
 
 
-def _fixed_options(config: Config, caller: Caller) -> dict[str, Any]:
+def fixed_options(config: Config, caller: Caller) -> dict[str, Any]:
     """Those that were given and that a job cannot change, in a form that can be stored."""
 
     def plain(name: str, value: Any) -> Any:
@@ -123,7 +123,7 @@ def _start(given: Config, caller: Caller, notify: Notifier) -> Record:
     if config.cow and not config.from_id and given._given().get("continue_", True):
         config = _on_unapplied_work(config, project, notify)
     plan = prepare(config, is_long_lived=True, is_supervised=True)
-    options = _fixed_options(config, caller) | _fixed_options(given, caller) | {"project": project}
+    options = fixed_options(config, caller) | fixed_options(given, caller) | {"project": project}
     record, connection = client.launch(
         plan,
         [],
@@ -143,17 +143,11 @@ def _start(given: Config, caller: Caller, notify: Notifier) -> Record:
 
 
 def _on_unapplied_work(config: Config, project: str, notify: Notifier) -> Config:
-    from .resuming import unapplied_work
+    from .resuming import go_on_from, unapplied_work
 
-    if not (work := unapplied_work(shells.ROLE, project, or_latest=True)):
+    if not (record := unapplied_work(shells.ROLE, project, or_latest=True)):
         return config
-    notify(f"going on from the unapplied work of {work.source}; --no-continue starts afresh")
-    if work.outdated:
-        notify(
-            f"{', '.join(work.outdated[:5])} changed on the host too and cannot be merged, so the "
-            f"shell has the host's; the other is in `sfw-sandbox diff {work.source}`"
-        )
-    return config.replace(from_id=work.id)
+    return config.replace(from_id=go_on_from(record, project, notify)[0])
 
 
 def job_options(source: Attached, config: Config) -> JobOptions:

@@ -1,13 +1,19 @@
 """Our directories in the user's home."""
 
+from __future__ import annotations
+
 import os
 
 from .._sys import host
 from .errors import SetupError
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
 
-def directory(variable: str, default: str) -> str:
-    base = os.environ.get(variable, "")
+
+def directory(variable: str, default: str, environ: Mapping[str, str] = os.environ) -> str:
+    base = environ.get(variable, "")
     if not os.path.isabs(base):
         home = os.environ.get("HOME", "")
         home = home if os.path.isabs(home) else host.account()[1]

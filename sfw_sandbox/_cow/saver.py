@@ -13,7 +13,6 @@ from .._runsc.handle import Handle
 from .._runsc.plan import Plan
 from .._store.records import Record
 from .._sys import host, paths, system
-from .._sys.forking import FileLock
 from .baseline import Baseline
 from .changeset import GIT_HISTORY, GIT_INDEX, ChangeSet, in_order
 from .collect import Collector
@@ -112,7 +111,7 @@ class Saver:
         status = host.status(self._record.path + "/applied.json")
         if not status or (status.st_ino, status.st_ctime_ns) == self._absorbed:
             return
-        with FileLock(self._record.path + "/lock", os.O_RDWR | os.O_CREAT) as lock:
+        with self._record.lock("lock") as lock:
             if lock.acquire(wait=False):
                 if (journal := Journal(self._record.path)).written:
                     follower.absorb(journal.written)

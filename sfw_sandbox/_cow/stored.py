@@ -14,8 +14,8 @@ from .journal import Journal
 from .storage import Storage
 
 
-def latest(directory: str, shells: Container[str] = ()) -> str:
-    """The id of the last `--cow` run there. The `shells` count wherever they were started."""
+def runs_in(directory: str, shells: Container[str] = ()) -> list[tuple[float, str]]:
+    """The start and id of each `--cow` run there. The `shells` count wherever they started."""
     found = []
     for record in Registry().records():
         with suppress(DamagedRecordError, UnknownIdError):
@@ -27,6 +27,12 @@ def latest(directory: str, shells: Container[str] = ()) -> str:
                 found.append((fields["created_at"], record.id))
     if last := unchanged.latest(directory):
         found.append((last.created_at, last.id))
+    return found
+
+
+def latest(directory: str, shells: Container[str] = ()) -> str:
+    """The id of the last of those."""
+    found, last = runs_in(directory, shells), unchanged.latest(directory)
     if not found:
         raise UnknownIdError(
             f"there is no change set for {directory}; run with --cow, or give an id"

@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from .._config.caller import Caller
@@ -95,6 +95,17 @@ class Attached(Source):
     def for_reading(self) -> Lease:
         """Files can be taken out even of a sandbox that may run no more jobs."""
         return self._lease()[0]
+
+    @contextmanager
+    def turn_to_update(self) -> Iterator[None]:
+        try:
+            lock = self._record.lock("updating")
+        except FileNotFoundError:
+            raise self._ended() from None
+        with lock:
+            while not lock.acquire(wait=False):
+                cancellation.sleep(0.005)
+            yield
 
     def _lease(self) -> tuple[Lease, str | None]:
         if self.handle and self._process != os.getpid():

@@ -12,8 +12,11 @@ from .._sys import system
 from . import client
 
 
-def remove(registry: Registry, record: Record, *, force: bool) -> bool:
-    """False if the record is kept, because it holds the changes of a run that was live."""
+def remove(registry: Registry, record: Record, *, force: bool, keeps_changes: bool = False) -> bool:
+    """False if the record is kept, because it holds the changes of a run that was live.
+
+    With `keeps_changes`, so are those of one that has ended, if only a moment ago.
+    """
     has_changes = force and _secure_changes(record)
     if force:
         # Before the stop, so that a start that is on its way finds it.
@@ -27,7 +30,7 @@ def remove(registry: Registry, record: Record, *, force: bool) -> bool:
         if live and not force:
             raise SandboxError(f"{record.id} is still running; kill it first, or add --force")
         _stop(record, client.SAVING_PATIENCE if has_changes else client.PATIENCE)
-    if (live or has_changes) and record.holds_final_changes():
+    if (live or has_changes or keeps_changes) and record.holds_final_changes():
         return False
     registry.delete(record)
     return True

@@ -36,7 +36,7 @@ from .._store.records import Fields
 from .._store.registry import Registry
 from .._store.server import Server
 from .._sys import system
-from . import detach, eviction
+from . import detach, eviction, holds
 from .attached import Attached
 from .idling import IdleWatch
 from .messages import BUILD, Reply, Request, Start, other_build
@@ -75,7 +75,7 @@ class Supervisor(Io):
         self._record = record
         server.start()
         if self._start["tied"]:
-            system.Task(self._starter.wait_for_end, self._stopping.set)
+            system.Task(self._wait_for_holders, self._stopping.set)
         try:
             with cancellation.Scope(self._stopping):
                 result = self._supervise()
@@ -91,6 +91,12 @@ class Supervisor(Io):
             # Kept until then, so that the owner can still learn why the sandbox ended.
             system.readable(self._stopping.fd, None)
             registry.delete(record)
+
+    def _wait_for_holders(self) -> None:
+        self._starter.wait_for_end()
+        if "role" in self._start["record"]:
+            # Kept, so that nobody joins a sandbox that is ending.
+            self._last_hold = holds.wait_for_the_last(self._record)
 
     def _if_closed(self, result: Result) -> Result:
         """Killing the job that waits is how a sandbox is closed, and no failure."""

@@ -13,6 +13,7 @@ from .._sys import paths
 
 SPARE_PREFIX = "spare-"
 VARIABLE = "SFW_SANDBOX_STATE_DIR"
+_IN_HOME = "XDG_STATE_HOME", ".local/state"
 _FIX = f"set {VARIABLE} to a directory that only you can use"
 
 
@@ -22,7 +23,12 @@ def data_directory() -> str:
 
 def path() -> str:
     chosen = os.environ.get(VARIABLE, "").strip()
-    return os.path.abspath(chosen) if chosen else xdg.directory("XDG_STATE_HOME", ".local/state")
+    return os.path.abspath(chosen) if chosen else xdg.directory(*_IN_HOME)
+
+
+def usual_path() -> str:
+    """Where it is for a program that was given none of the user's variables but HOME."""
+    return xdg.directory(*_IN_HOME, environ={})
 
 
 def directory(part: str = "") -> str:

@@ -34,7 +34,7 @@ _RESULT |= {"hints": (list, _NULL), "limits": (dict, _NULL), "changes": (dict, _
 _RESERVE = 32 * 1024
 _OWN_FILES = re.compile(
     r"(record|changes|applied|reviewed|accepted)\.json|stdout|stderr|blobs|socket|reserve|spacer"
-    r"|lock|superseded-\w+|\.sfw-\w+\.tmp"
+    r"|lock|holders|updating|superseded-\w+|\.sfw-\w+\.tmp"
 )
 
 
@@ -144,6 +144,10 @@ class Record:
             return False
         with lock:
             return not lock.acquire(shared=True, wait=False)
+
+    def lock(self, name: str) -> FileLock:
+        """One of its lock files, not yet acquired."""
+        return FileLock(f"{self.path}/{name}", os.O_RDWR | os.O_CREAT)
 
     def is_ours(self) -> bool:
         """Whether it holds only what we put in a record, which makes it safe to remove."""

@@ -24,8 +24,9 @@ class LastStart(NamedTuple):
     started_at: float
 
 
-def _path(role: str, project: str) -> str:
-    return f"{state.directory('resumes')}/{role}-{hashlib.sha256(os.fsencode(project)).hexdigest()}"
+def _path(role: str, project: str, other_state: str | None = None) -> str:
+    notes = f"{other_state}/resumes" if other_state else state.directory("resumes")
+    return f"{notes}/{role}-{hashlib.sha256(os.fsencode(project)).hexdigest()}"
 
 
 def _read(path: str) -> LastStart | None:
@@ -36,8 +37,8 @@ def _read(path: str) -> LastStart | None:
     return None
 
 
-def last(role: str, project: str) -> LastStart | None:
-    return _read(_path(role, project))
+def last(role: str, project: str, other_state: str | None = None) -> LastStart | None:
+    return _read(_path(role, project, other_state))
 
 
 def note(role: str, project: str, sandbox_id: str) -> None:
