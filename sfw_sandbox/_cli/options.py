@@ -39,6 +39,14 @@ def complete_id(context: click.Context, parameter: click.Parameter, typed: str) 
     return [entry.id for entry in ps() if entry.id.startswith(typed)]
 
 
+def _find_id(context: click.Context, parameter: click.Parameter, given: Any) -> Any:
+    from .._api import serverstate
+
+    if given:
+        serverstate.follow(given if isinstance(given, str) else given[0])
+    return given
+
+
 def complete_profile(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     from .._config import profiles
 
@@ -89,8 +97,10 @@ as_json, quiet, profile, run_id = named("as_json"), named("quiet"), named("profi
 captured_json = named("as_json", "Capture the output, and print it with the verdict as JSON.")
 foreground = _all_of(of(FOREGROUND), named("report"), named("stats"), quiet)
 job_limits = _all_of(*(named(o.name, o.job_help) for o in TABLE.values() if o.job_help))
-id_argument = click.argument("run_id", metavar="ID", shell_complete=complete_id)
-optional_id = click.argument("run_id", metavar="[ID]", required=False, shell_complete=complete_id)
+_AS_ID: dict[str, Any] = {"shell_complete": complete_id, "callback": _find_id}
+id_argument = click.argument("run_id", metavar="ID", **_AS_ID)
+optional_id = click.argument("run_id", metavar="[ID]", required=False, **_AS_ID)
+id_arguments = click.argument("ids", nargs=-1, required=True, metavar="ID...", **_AS_ID)
 mode = click.option(
     "--mode",
     type=click.Choice(["auto", "call", "script"]),

@@ -15,6 +15,7 @@ from typing import Any
 import click
 
 from ... import Changes
+from ..._api import serverstate
 from ..._config.errors import ConflictError, SandboxError, printable
 from .. import options, printing, summaryview, tables
 
@@ -22,6 +23,11 @@ _COLOURS = {"added": "green", "deleted": "red", "changed": "yellow"}
 _LINE_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 # Escaping a long line whole would take many times its size.
 _PIECE = 1 << 16
+
+
+def _changes(run_id: str | None, project: str | None) -> Changes:
+    serverstate.follow(run_id, project)
+    return Changes(run_id, project=project)
 
 
 def _describe(item: dict[str, Any]) -> str:
@@ -101,7 +107,7 @@ def diff_command(
     """
     if stat and summary:
         raise SandboxError("--stat lists what --summary would fold; give only one of them")
-    changes = Changes(run_id, project=project)
+    changes = _changes(run_id, project)
     facts = changes.summary(**globs) if summary else changes.to_dict(**globs)
     if as_json:
         printing.print_json(facts)
@@ -163,7 +169,7 @@ def apply_command(
     interrupted apply can be run again. Other changes to .git, and those to hidden paths, are left
     out unless --only spells them out.
     """
-    changes = Changes(run_id, project=project)
+    changes = _changes(run_id, project)
     if digest is None and (os.isatty(0) or os.isatty(1)) and changes.changed_since_review:
         raise ConflictError(
             f"{changes.id} has changed since the last diff, so nothing was written; "

@@ -173,7 +173,7 @@ def kill_command(run_id: str, signal: str, as_json: bool) -> None:
 @click.command("rm")
 @options.flag("-f", "--force", help="End it if it is live; accept an id that has not started yet.")
 @options.as_json
-@click.argument("ids", nargs=-1, required=True, metavar="ID...", shell_complete=options.complete_id)
+@options.id_arguments
 def rm_command(ids: tuple[str, ...], force: bool, as_json: bool) -> int:
     """Remove runs, sandboxes or change sets.
 
