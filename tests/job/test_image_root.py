@@ -4,10 +4,10 @@ import asyncio
 import json
 
 import pytest
+from agents import connected
 from harness import assert_refused, eventually, tree
 from imaged import python_layout, store_busybox, store_python
 from images import busybox_layout, directory, file, symlink
-from mcp import Client, StdioServerParameters
 from origin import TOKEN, origin
 from servers import serving
 
@@ -232,12 +232,8 @@ def test_warm_mcp_and_batch(own_sfw):
     assert json.loads(sfw("batch", image, "-j1", input=job).stdout)["stdout"] == "second"
 
     async def ask():
-        server = StdioServerParameters(
-            command=sfw.program, args=["mcp", image], env=sfw.env, cwd=sfw.project
-        )
-        async with Client(server) as client:
-            reply = await client.call_tool("run_command", {"command": "cat /etc/motd"})
-            return reply.content[-1].text
+        async with connected(sfw, image) as (_, call):
+            return await call("run_command", command="cat /etc/motd")
 
     assert asyncio.run(ask()).endswith("second")
 

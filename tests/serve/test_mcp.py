@@ -3,29 +3,10 @@
 import asyncio
 import base64
 import re
-import sys
-from contextlib import asynccontextmanager
-from pathlib import Path
 
 import pytest
+from agents import connected
 from harness import assert_refused, eventually, role
-from mcp import Client, StdioServerParameters
-
-
-@asynccontextmanager
-async def connected(sfw, *flags, **options):
-    env = sfw.env | {"PATH": f"{Path(sys.executable).parent}:{sfw.env['PATH']}"}
-    server = StdioServerParameters(
-        command=sfw.program, args=["mcp", *flags], env=env, cwd=sfw.project
-    )
-    async with Client(server, **options) as client:
-
-        async def call(tool, **arguments):
-            reply = await client.call_tool(tool, arguments)
-            text = "\n".join(part.text for part in reply.content if part.type == "text")
-            return ("ERROR " if reply.is_error else "") + text
-
-        yield client, call
 
 
 def test_an_agent_edits_and_tests_and_the_person_applies(own_sfw):
@@ -39,11 +20,11 @@ def test_an_agent_edits_and_tests_and_the_person_applies(own_sfw):
             tools = {tool.name: tool.annotations for tool in (await client.list_tools()).tools}
             reading = {name for name, hints in tools.items() if hints.read_only_hint}
             assert reading == {"read_file", "list_files", "job_output", "show_changes"}
-            assert sum(hints.destructive_hint for hints in tools.values()) == 5
+            assert sum(hints.destructive_hint for hints in tools.values()) == 7
             await call("write_file", path="a.py", content="N = 2\n")
-            assert await call("read_file", path="a.py") == "N = 2\n"
+            assert await call("read_file", path="a.py") == "1\tN = 2"
             part = await call("read_file", path="long", offset=9, limit=2)
-            assert part == "9\n10\n[Lines 9 to 10 of 1,000; go on with offset=11]"
+            assert part == "9\t9\n10\t10\n[Lines 9 to 10 of 1,000; go on with offset=11]"
             assert (await call("read_file", path="binary")).startswith("Binary file")
             assert "ERROR missing: No such file" in await call("read_file", path="missing")
             await call("run_command", command="truncate -s 65M /tmp/large")
@@ -139,7 +120,7 @@ def test_the_persons_edit_strands_no_work_and_a_review_outlasts_the_sandbox(own_
             await call("run_command", command="echo model | tee both own")
             own_sfw.write("both", "person")
             assert "ERROR nothing was reset" in await call("reset")
-            assert await call("read_file", path="both") == "model\n"
+            assert await call("read_file", path="both") == "1\tmodel"
             assert "diff dev-2" in await call("reset", take_users_files=True)
             assert (await call("run_command", command="cat both own")).endswith("personmodel")
             await call("write_file", path="both", content="again")

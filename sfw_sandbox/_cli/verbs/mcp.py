@@ -18,7 +18,7 @@ from ..profiled import with_profile
 @click.command("mcp", cls=options.Grouped)
 @options.named("id", "Name the sandbox and its change set.")
 @options.profile
-@options.sandbox(max_output="100m")
+@options.sandbox(max_output="100m", continue_="on")
 @options.quiet
 @options.named("dry_run")
 @options.named("as_json", "With --dry-run, print JSON.")
@@ -26,8 +26,9 @@ def command(**given: Any) -> int:
     """Give an agent one sandbox, as an MCP server on stdio.
 
     These options are its policy, which no tool can widen. The project is copy-on-write unless you
-    give --no-cow or --rw .; review with diff and apply, also after the server has gone. The sandbox
-    lasts as long as the connection, and --timeout is the most for each command.
+    give --no-cow or --rw .; review with diff and apply, also after the server has gone. A new
+    connection goes on from the unapplied work of the last one here. --timeout is the most for each
+    command.
     """
     chosen = with_profile(Options(**given, detach=True))
     facts = dry_run(None, config_from(chosen))

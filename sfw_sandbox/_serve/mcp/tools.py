@@ -2,87 +2,67 @@
 
 import asyncio
 import base64
-import functools
 import shutil
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Annotated, Any
 
-from mcp.types import CallToolResult, ContentBlock, ImageContent, TextContent
+from mcp.types import CallToolResult, ImageContent
 from pydantic import Field
 
-from ... import Changes, CodeResult, SandboxError, TooLargeError, WaitTimeoutError
+from ... import CodeResult, SandboxError, TooLargeError
 from .. import encoding, requests
-from . import wording
+from . import review, textfiles, wording
+from .jobs import Call, Job, Jobs, output_of_this_call
+from .wording import reply
 from .workspace import Workspace
 
 Seconds = Annotated[float, Field(gt=0, le=86400)]
 Position = Annotated[int, Field(ge=1, le=10**9)]
 
-_USUAL_SECONDS = 120
-_LONGEST_WAIT = 60
-_KILL_PATIENCE = 2
+# Below the time after which a call goes on as a job.
+_LONGEST_WAIT = 45
+_ANSWER_PATIENCE, _ANSWER_PAUSE = 2.0, 0.1
 _LARGEST_FILE = 64 << 20
+_TOO_LARGE = "It is over 64 MiB. Use run_command with head or sed."
 _MOST_LISTED = 200
 _BEST_SHELL = 'command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0"'
 _IMAGES, _LARGEST_IMAGE = ("image/png", "image/jpeg"), 3 << 20
 
 
-def _reply(text: str, *images: ImageContent, is_error: bool = False) -> CallToolResult:
-    # A file's name may hold bytes that JSON cannot.
-    content: list[ContentBlock] = [
-        TextContent(text=text.encode(errors="backslashreplace").decode())
-    ]
-    return CallToolResult(content=[*content, *images], is_error=is_error)
-
-
-Tool = Callable[..., Awaitable[CallToolResult]]
-
-
 class Tools:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: Workspace, jobs: Jobs) -> None:
+        self._workspace, self._jobs = workspace, jobs
         self._shell = ["bash" if shutil.which("bash", path="/usr/bin:/bin") else "sh", "-c"]
         if workspace.config.image:
             self._shell = ["sh", "-c", _BEST_SHELL]
 
-    def served(self, tool: Tool) -> Tool:
-        """The tool with its failures as replies, and any news ahead of its own text."""
+    def _seconds(self, asked: float | None) -> float | str:
+        return min(filter(None, (asked, self._workspace.config.limits.timeout)), default="none")
 
-        @functools.wraps(tool)
-        async def call(**arguments: Any) -> CallToolResult:
-            try:
-                reply = await tool(**arguments)
-            except SandboxError as error:
-                reply = _reply(str(error), is_error=True)
-            news, self._workspace.news = self._workspace.news, []
-            if news:
-                reply.content[:0] = _reply(" ".join(news)).content
-            return reply
-
-        return call
-
-    def _seconds(self, asked: float | None) -> float | None:
-        return min(filter(None, (asked, self._workspace.config.limits.timeout)), default=None)
+    def _watched(self, timeout: float | None) -> dict[str, Any]:
+        note = output_of_this_call()
+        return {"timeout": self._seconds(timeout), "on_stdout": note, "on_stderr": note}
 
     async def run_command(
-        self, command: str, timeout: Seconds | None = None, background: bool = False
+        self,
+        command: str,
+        timeout: Seconds | None = None,
+        background: bool = False,
+        cwd: str | None = None,
     ) -> CallToolResult:
-        """Run shell text in the working directory, with no input. Each call is a new shell.
+        """Run shell text with no input, in the working directory or in cwd. Each call is a new
+        shell.
 
-        timeout is in seconds, 120 by default. For a server or long work, set background=true and
-        follow it with job_output.
+        After 50 seconds it goes on as a job. With a timeout in seconds, the call waits that long
+        instead, and then ends it. For a server, or a program that reads input, set background=true
+        and use job_output and job_input.
         """
+        box = await self._workspace.sandbox()
         if background:
             argv = [*self._shell, f"exec 2>&1; {command}"]
-            job_id = await self._workspace.start_job(argv, self._seconds(timeout))
-            return _reply(
-                f"Started job_id {job_id}. Read it with job_output; end it with job_kill."
-            )
-        box = await self._workspace.sandbox()
-        seconds = self._seconds(timeout or _USUAL_SECONDS)
-        result = await box.run([*self._shell, command], timeout=seconds)
-        return _reply(wording.outcome(result), is_error=not result.ok)
+            job_id = await self._jobs.start(box, argv, timeout=self._seconds(timeout), workdir=cwd)
+            return reply(f"Started job_id {job_id}. Read it with job_output; end it with job_kill.")
+        result = await box.run([*self._shell, command], workdir=cwd, **self._watched(timeout))
+        return reply(wording.outcome(result, self._jobs.shown), is_error=not result.ok)
 
     async def run_code(
         self, code: str, lang: str = "python", timeout: Seconds | None = None
@@ -90,39 +70,69 @@ class Tools:
         """Run python or javascript as in a notebook: variables last between calls, the last
         expression is shown, and matplotlib figures come back as images.
 
-        bash, c, cpp, go, rust and java run as whole programs.
-        timeout is in seconds, 120 by default.
+        bash, c, cpp, go, rust and java run as whole programs. timeout is as for run_command.
         """
-        lang, seconds = requests.language_name(lang), self._seconds(timeout or _USUAL_SECONDS)
-        if lang not in ("python", "node"):
-            box = await self._workspace.sandbox()
-            result = await box.run_code(code, lang=lang, workdir=".", timeout=seconds)
-            if result.compile and not result.compile.ok:
-                return _reply(wording.outcome(result.compile, "Compiling failed."), is_error=True)
-            return _reply(wording.outcome(result), is_error=not result.ok)
-        result = await (await self._workspace.session(lang)).run(code, timeout=seconds)
-        return _call_reply(result)
+        lang, shown = requests.language_name(lang), self._jobs.shown
+        if lang in ("python", "node"):
+            session = await self._workspace.session(lang)
+            return self._cell_reply(await session.run(code, **self._watched(timeout)))
+        box = await self._workspace.sandbox()
+        result = await box.run_code(code, lang=lang, workdir=".", **self._watched(timeout))
+        if result.compile and not result.compile.ok:
+            return reply(wording.outcome(result.compile, shown, "Compiling failed."), is_error=True)
+        return reply(wording.outcome(result, shown), is_error=not result.ok)
+
+    def _cell_reply(self, result: CodeResult) -> CallToolResult:
+        first_line = None
+        if result.status == "exited" and not result.restarted:
+            first_line = "Done." if result.ok else "Failed."
+        lines = [wording.outcome(result, self._jobs.shown, first_line)]
+        if result.display is not None:
+            lines += ["[value]", self._jobs.shown(result.display.encode(errors="replace"))]
+        if result.restarted:
+            lines.append("The interpreter was restarted: define earlier variables again.")
+        elif result.status != "exited":
+            lines.append("Variables were kept.")
+        pictures = [artifact for artifact in result.artifacts if artifact.mime_type in _IMAGES]
+        images = [_image(p.content, p.mime_type) for p in pictures if p.size <= _LARGEST_IMAGE]
+        if left_out := len(pictures) - len(images) + len(result.refused_artifacts):
+            lines.append(f"{left_out} figure(s) were left out; make them smaller or fewer.")
+        return reply("\n".join(lines), *images, is_error=not result.ok)
 
     async def read_file(
         self, path: str, offset: Position = 1, limit: Position = 500
     ) -> CallToolResult:
-        """Read up to limit lines of a text file, from line number offset."""
+        """Read up to limit lines of a text file, from line number offset. Each is shown after its
+        number and a tab. A PNG, JPEG, GIF or WebP file is shown as an image."""
         box = await self._workspace.sandbox()
         try:
             data = await box.files.read(path, max_bytes=_LARGEST_FILE)
         except TooLargeError:
-            return _reply("It is over 64 MiB. Use run_command with head or sed.", is_error=True)
-        if (text := encoding.text_of_file(data)) is None:
-            return _reply(
-                f"Binary file, or not UTF-8: {len(data):,} bytes. Use run_command with file or od."
-            )
-        return _reply(_range_of(text, offset, limit))
+            raise SandboxError(_TOO_LARGE) from None
+        if (text := encoding.text_of_file(data)) is not None:
+            return reply(textfiles.numbered(text, offset, limit, self._jobs.shown))
+        size = f"{len(data):,} bytes"
+        if not (kind := textfiles.image_type(data)):
+            return reply(f"Binary file, or not UTF-8: {size}. Use run_command with file or od.")
+        if len(data) > _LARGEST_IMAGE:
+            raise SandboxError(f"the image has {size}, and the most is 3 MiB; scale it down first")
+        return reply(f"An image of {size}.", _image(data, kind))
 
     async def write_file(self, path: str, content: str) -> CallToolResult:
         """Create or replace a text file, and any directories above it."""
         data = content.encode(errors="replace")
         await (await self._workspace.sandbox()).files.write(path, data)
-        return _reply(f"Wrote {len(data):,} bytes.")
+        return reply(f"Wrote {len(data):,} bytes.")
+
+    async def edit_file(self, path: str, old: str, new: str, all: bool = False) -> CallToolResult:
+        """Replace the exact text old with new. old must be in the file once, unless all is set."""
+        edit = textfiles.Edit(old, new, replaces_all=all, largest=_LARGEST_FILE)
+        box = await self._workspace.sandbox()
+        try:
+            await box.files.update(path, edit, max_bytes=_LARGEST_FILE)
+        except TooLargeError:
+            raise SandboxError(_TOO_LARGE) from None
+        return reply(edit.outcome)
 
     async def list_files(self, path: str = ".", offset: Position = 1) -> CallToolResult:
         """List one directory, with sizes in bytes: 200 entries from number offset."""
@@ -132,7 +142,7 @@ class Tools:
         lines = [entry.name + marks.get(entry.type, f" {entry.size}") for entry in shown]
         if (following := offset + len(shown)) <= len(entries):
             lines.append(f"[{len(entries):,} entries in all; go on with offset={following}]")
-        return _reply("\n".join(lines) or "No entries.")
+        return reply("\n".join(lines) or "No entries.")
 
     async def job_output(
         self,
@@ -140,33 +150,36 @@ class Tools:
         offset: Annotated[int, Field(ge=0, le=10**12)] | None = None,
         wait: Annotated[float, Field(ge=0)] = 0,
     ) -> CallToolResult:
-        """A background job's state, and its output since the last read or from byte offset.
+        """A job's state, and its output since the last read. With offset, one page of it from that
+        byte, which is also how to read output that was cut.
 
-        wait is how many seconds to wait for its end first, up to 60.
+        wait is how many seconds to wait for its end first, up to 45.
         """
-        job = self._workspace.job(job_id)
-        with suppress(WaitTimeoutError):
-            await job.wait(min(wait, _LONGEST_WAIT), output=False)
-        status = await job.status()
-        start = self._workspace.offsets[job_id] if offset is None else offset
-        end, half = status.stdout_bytes, wording.ROOM // 2
-        if end - start <= wording.ROOM:
-            text = wording.clipped(await job.logs(offset=start, max_bytes=max(end - start, 0)))
-        else:
-            head, tail = [await job.logs(offset=at, max_bytes=half) for at in (start, end - half)]
-            text = wording.joined(head, end - start - wording.ROOM, tail)
-        self._workspace.offsets[job_id] = end
-        heading = f"Output from byte {start} to {end}:" if text else "No new output."
-        return _reply(f"{wording.verdict(status)} {heading}\n{text}".rstrip("\n"))
+        job = self._jobs[job_id]
+        await job.has_ended(min(wait, _LONGEST_WAIT))
+        if offset is None and isinstance(job, Call) and job.reply:
+            return job.reply
+        return reply(await (_latest(job, job_id) if offset is None else _page(job, offset)))
+
+    async def job_input(self, job_id: str, text: str, close: bool = False) -> CallToolResult:
+        """Send text to a background job's input, and show what it prints in answer. End a line
+        with a newline. close=true then ends its input."""
+        job = self._jobs[job_id]
+        _, before = await job.state()
+        await job.write(text, closes=close)
+        clock, size = asyncio.get_running_loop().time, before
+        deadline = clock() + _ANSWER_PATIENCE
+        while not await job.has_ended(_ANSWER_PAUSE) and clock() < deadline:
+            earlier, size = size, (await job.state())[1]
+            if before < size == earlier:
+                break
+        return reply(await _latest(job, job_id))
 
     async def job_kill(self, job_id: str) -> CallToolResult:
-        """End a background job and all its processes. Its output can still be read."""
-        job = self._workspace.job(job_id)
-        for signal in ("TERM", "KILL"):
-            await job.kill(signal)
-            with suppress(WaitTimeoutError):
-                await job.wait(_KILL_PATIENCE, output=False)
-        return _reply(wording.verdict(await job.status()))
+        """End a job and all its processes. Its output can still be read."""
+        job = self._jobs[job_id]
+        await job.kill()
+        return reply((await job.state())[0] or "That is only output, and nothing runs.")
 
     async def show_changes(self, path: str | None = None) -> CallToolResult:
         """List the changes to the project, with a patch; with path, only at or below that.
@@ -175,81 +188,43 @@ class Tools:
         """
         box = await self._workspace.sandbox()
         if not self._workspace.config.cow:
-            return _reply(
+            return reply(
                 "This sandbox keeps no change set: its writable mounts are written directly."
             )
-        return _reply(await asyncio.to_thread(_changes, box.id, [path] if path else []))
+        return reply(await review.show(box, path))
 
     async def reset(self, take_users_files: bool = False) -> CallToolResult:
         """Start a new sandbox. Variables, jobs and /tmp go; changes to the project stay.
 
         If the user has changed a file that you changed, it refuses unless take_users_files is set.
         """
-        news = await self._workspace.reset(take_users_files)
-        return _reply(" ".join(["A new sandbox is running.", *news]))
+        await self._workspace.reset(take_users_files)
+        return reply("A new sandbox is running.")
 
 
-def _call_reply(result: CodeResult) -> CallToolResult:
-    first_line = None
-    if result.status == "exited" and not result.restarted:
-        first_line = "Done." if result.ok else "Failed."
-    lines = [wording.outcome(result, first_line)]
-    if result.display is not None:
-        lines += ["[value]", wording.clipped(result.display.encode(errors="replace"))]
-    if result.restarted:
-        lines.append("The interpreter was restarted: define earlier variables again.")
-    elif result.status != "exited":
-        lines.append("Variables were kept.")
-    pictures = [artifact for artifact in result.artifacts if artifact.mime_type in _IMAGES]
-    images = [
-        ImageContent(data=base64.b64encode(picture.content).decode(), mime_type=picture.mime_type)
-        for picture in pictures
-        if picture.size <= _LARGEST_IMAGE
-    ]
-    if left_out := len(pictures) - len(images) + len(result.refused_artifacts):
-        lines.append(f"{left_out} figure(s) were left out; make them smaller or fewer.")
-    return _reply("\n".join(lines), *images, is_error=not result.ok)
+def _image(data: bytes, mime_type: str) -> ImageContent:
+    return ImageContent(data=base64.b64encode(data).decode(), mime_type=mime_type)
 
 
-def _range_of(text: str, offset: int, limit: int) -> str:
-    count = text.count("\n") + (text[-1:] not in ("", "\n"))
-    if offset > count:
-        return f"[The file has {count:,} lines.]"
-    shown: list[str] = []
-    room = 2 * wording.ROOM
-    for line in text.split("\n", offset + limit)[offset - 1 : min(offset - 1 + limit, count)]:
-        shown.append(wording.clipped(line.encode()))
-        if (room := room - len(shown[-1]) - 1) < 0:
-            break
-    last = offset + len(shown) - 1
-    if (offset, last) != (1, count):
-        more = f"; go on with offset={last + 1}" if last < count else ""
-        shown.append(f"[Lines {offset} to {last} of {count:,}{more}]")
-    elif text.endswith("\n"):
-        shown.append("")
-    return "\n".join(shown)
+async def _latest(job: Job, job_id: str) -> str:
+    verdict, end = await job.state()
+    start, job.position, half = job.position, end, wording.ROOM // 2
+    if end - start <= wording.ROOM:
+        text = (await job.read(start, end - start)).decode(errors="replace")
+    else:
+        head, tail = await job.read(start, half), await job.read(end - half, half)
+        text = wording.with_a_cut(head, tail, job_id, start, end)
+    heading = f"Output from byte {start} to {end}:" if text else "No new output."
+    return f"{verdict} {heading}\n{text}".strip()
 
 
-def _changes(sandbox_id: str, only: list[str]) -> str:
-    changes = Changes(sandbox_id)
-    try:
-        listed = changes.to_dict(only)["changes"]
-    except SandboxError:
-        return "No changes at or below that path, which must be relative to the project."
-    if not listed:
-        return "No changes."
-    lines = [f"{len(listed):,} change(s). The user applies them: sfw-sandbox apply {sandbox_id}"]
-    if changes.incomplete:
-        lines.append(f"The list is incomplete: {changes.incomplete}")
-    # Shallow paths first, so that installed packages do not crowd the edits out.
-    shown = sorted(listed, key=lambda item: item["path"].count("/"))[:_MOST_LISTED]
-    lines += [f"{item['change']} {item['path']}" for item in shown]
-    if len(listed) > len(shown):
-        lines.append(f"[{len(listed) - len(shown):,} more; narrow it with path]")
-    patches, patch = dict(changes.patches(only, binary=False)), bytearray()
-    for line in (line for item in shown for line in patches.get(item["path"], ())):
-        if len(patch) + len(line) > 2 * wording.ROOM:
-            patch += b"[The rest of the patch was cut; narrow it with path.]"
-            break
-        patch += line
-    return "\n".join([*lines, "", patch.decode(errors="replace")])
+async def _page(job: Job, start: int) -> str:
+    verdict, size = await job.state()
+    data = await job.read(start, wording.ROOM)
+    data = wording.whole_characters(data) if start + len(data) < size else data
+    if not data:
+        return f"{verdict} The output has {size:,} bytes.".strip()
+    end = start + len(data)
+    more = f"\n[{size:,} bytes in all; go on with offset={end}]" if end < size else ""
+    heading = f"{verdict} Output from byte {start} to {end}:".strip()
+    return f"{heading}\n{data.decode(errors='replace')}{more}"
