@@ -100,7 +100,6 @@ class Workspace:
 
     async def _retire(self, box: aio.Sandbox) -> None:
         """End the sandbox, even if another connection shares it."""
-        await self._close_sessions()
         with suppress(UnknownIdError):
             used = (await box.status()).cpu_seconds or 0
             self._cpu_left = self._cpu_left and self._cpu_left - used
@@ -108,12 +107,7 @@ class Workspace:
             with suppress(SandboxError):  # Asked now, since a record with no changes goes.
                 self._was_reviewed |= await asyncio.to_thread(lambda: Changes(box.id).was_reviewed)
         await box.close(even_if_shared=True)
-        self._box, self._retired = None, box.id
-
-    async def _close_sessions(self) -> None:
-        """So that what their code has written to open files is in the change set."""
-        sessions, self._sessions = self._sessions.values(), {}
-        await asyncio.gather(*(session.close() for session in sessions), return_exceptions=True)
+        self._box, self._sessions, self._retired = None, {}, box.id
 
     async def reset(self, take_users_files: bool) -> None:
         async def replace() -> None:
@@ -140,7 +134,6 @@ class Workspace:
         """Returns what each report says of the changes that are kept."""
         box, self._box = self._box, None
         if box:
-            await self._close_sessions()
             await box.close()
         kept = []
         for kept_id in filter(None, (*self._stranded, box.id if box else self._retired)):
