@@ -12,7 +12,7 @@ STEP = re.compile(
 PROMPT = r"host (\d+)> |\(sandbox\) \S+[$#] "
 ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07]*\x07|\x1b[=>]")
 # What differs from run to run: ids and hashes, and measured times and sizes.
-VARYING = re.compile(r"\b[0-9a-f]{7,}\b|\b\d+(\.\d+)? ?(m?s|[KMG]i?B)\b|\b\d+\.\d+\b(?!\.\d)")
+VARYING = re.compile(r"\b[0-9a-f]{6,}\b|\b\d+(\.\d+)? ?(m?s|[KMG]i?B)\b|\b\d+\.\d+\b(?!\.\d)")
 
 
 class Step(NamedTuple):
