@@ -23,6 +23,8 @@ def test_a_new_connection_goes_on_from_the_last_and_says_so(own_sfw):
     sfw.sh("echo other >g", "--cow")
     reply = shell(sfw, "cat f; ls; echo more >h", "--id=dev", "-m1g")
     assert "earlier connection" in reply and reply.endswith("new\nf")
+    asyncio.run(once(sfw, "run_code", code="file = open('open', 'w'); file.write('flushed')"))
+    assert shell(sfw, "cat open").endswith("flushed")
     assert shell(sfw, "cat f", "--no-continue").endswith("old")
     assert shell(sfw, "cat f h; echo last >f", "--from=dev-2").endswith("new\nmore")
     assert shell(sfw, "cat f", "--from=dev-2").endswith("last")

@@ -77,6 +77,7 @@ def test_files_directories_and_arguments(own_sfw):
                 "script -qec 'git commit --amend && git show --no-color -- a' /dev/null | tail -1"
             )
             assert "+999" in await call("run_command", command=script, timeout=30)
+            assert "Nobody is here" in await call("run_command", command="vim -n a", timeout=30)
 
     asyncio.run(story())
 

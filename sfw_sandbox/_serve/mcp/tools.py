@@ -68,7 +68,8 @@ class Tools:
         self, code: str, lang: str = "python", timeout: Seconds | None = None
     ) -> CallToolResult:
         """Run python or javascript as in a notebook: variables last between calls, the last
-        expression is shown, and matplotlib figures come back as images.
+        expression is shown, and matplotlib figures come back as images. Python takes !command and
+        %pip install.
 
         bash, c, cpp, go, rust and java run as whole programs. timeout is as for run_command.
         """

@@ -17,6 +17,8 @@ _UNATTENDED = (
     *(f"{name}=true" for name in ("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR")),
     *(f"{name}=cat" for name in ("PAGER", "GIT_PAGER", "MANPAGER")),
     *("GIT_TERMINAL_PROMPT=0", "DEBIAN_FRONTEND=noninteractive"),
+    # Vim alone waits on, even at the end of its input. This comes after any scripted commands.
+    'VIMINIT=autocmd SafeState * echo "Nobody is here to type; use edit_file" | cquit',
 )
 
 
