@@ -295,7 +295,7 @@ def _about_settings(plan: Plan, output: str) -> list[str]:
 def _unset_in_npmrc(plan: Plan) -> str | None:
     """Never a credential's name: the project may be fishing for one."""
     from .._fs.credentials import is_credential
-    from .._tools.toolfiles import NPM_REFERENCE
+    from .._tools.fornode import NPM_REFERENCE
 
     text = host.read_text(f"{plan.advice.cwd}/.npmrc")
     for name, _ in NPM_REFERENCE.findall(text):
