@@ -1,7 +1,7 @@
 """Every example in the README and the guides is run, page by page, in a small project.
 
 A `console` block is typed into a terminal, and a `pycon` block goes to doctest. Both must print
-what the page shows.
+what the page shows. So must any other block that has a `text` block directly after it.
 """
 
 import json
@@ -18,7 +18,7 @@ from origin import TOKEN, add_packages, origin
 from servers import serving
 from transcripts import Terminal, matches
 
-BLOCK = re.compile(r"(?ms)^```(\w*)\n(.*?)^```")
+BLOCK = re.compile(r"(?ms)^```(\w*)\n(.*?)^```(?:\n\n```text\n(.*?)^```)?")
 # The recipes there need sudo or a service, and the page says that they have not been run.
 NOT_RUN = {"ci.md", "architecture.md"}
 DOCS = sorted(ROOT.glob("docs/**/*.md"))
@@ -67,6 +67,7 @@ def run_block(sfw, kind, text):
         options = ["-eo", "pipefail"] if kind == "sh" else []
         done = sfw.host(program, *options, sfw.write(f"example.{name}", text))
     assert done.returncode == 0, (text, done.stdout, done.stderr)
+    return done.stdout
 
 
 def with_stand_ins(sfw, request, text):
@@ -118,14 +119,15 @@ def test_the_examples(own_sfw, page, request):
     with ExitStack() as stack:
         whole = with_servers(own_sfw, stack, with_stand_ins(own_sfw, request, page.read_text()))
         terminal = stack.enter_context(closing(Terminal(own_sfw)))
-        for kind, text in BLOCK.findall(whole):
-            # test_packaging.py runs scripts/install, and scripts/test is what runs us.
+        for kind, text, shown in BLOCK.findall(whole):
+            # The first two need a service. test_packaging.py runs scripts/install.
             if kind in ("nginx", "text") or "scripts/install" in text:
                 continue
             if kind == "console":
                 terminal.follow(text)
             else:
-                run_block(own_sfw, kind, text)
+                printed = run_block(own_sfw, kind, text)
+                assert not shown or matches(shown, printed), printed
 
 
 def test_only_ids_times_and_marked_gaps_may_differ_from_what_is_shown():

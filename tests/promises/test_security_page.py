@@ -8,9 +8,10 @@ from harness import ROOT
 def protected_rows():
     page = (ROOT / "docs/security.md").read_text()
     section = page.partition("\n## Protected\n")[2].partition("\n## ")[0]
-    lines = [line.strip() for line in section.splitlines() if line.startswith("|")]
-    # The first two lines are the headings and the rule below them.
-    return [re.split(r"(?<!\\)\|", line)[1:-1] for line in lines[2:]]
+    lines = [line for line in section.splitlines() if line.startswith("| ")]
+    return [
+        re.split(r"(?<!\\)\|", line)[1:-1] for line in lines if not line.startswith("| Against ")
+    ]
 
 
 def test_each_protection_names_a_test_that_exists():
