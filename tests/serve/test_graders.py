@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 from harness import ROOT, eventually
+from imaged import store_python
 from serving import TOKEN, encoded, served
 
 TSX = ROOT / ".venv-test/ts/node_modules"
@@ -26,6 +27,7 @@ PROGRAMS = [
     ("python", "try: bytes(2 << 30)\nexcept MemoryError: exit(7)", VERL, 7),
     ("python", "import os, sys; os.mkdir('artifacts'); exit(sys.stdout.write_through)", {}, 0),
     ("python", "print('x' * (2 << 20))", {"run_timeout": "99"}, 0),
+    ("python", "exit(len(input()) >> 20)", {"stdin": "x" * (33 << 20)}, 33),
     ("pytest", "def test(): assert 1", VERL, 0),
     ("pytest", "def test(): assert 0", {}, 1),
     ("js", "new Array(16).fill().map(() => new Array(5e6).fill(0.5))", VERL, 0),
@@ -68,6 +70,16 @@ def test_a_reply_names_the_ceiling_that_ended_its_job(own_sfw):
         for own in ({"run_timeout": 0.001}, {"memory_limit_MB": 32}):
             reply = fusion(server, "python", "bytes(99 << 20)", **own)
             assert (reply["status"], reply["message"]) == ("Failed", "")
+
+
+def test_an_image_answers_each_protocol(own_sfw):
+    with served(own_sfw, "-j1", store_python(own_sfw)) as server:
+        code = "import sys; print(sys.prefix)"
+        assert server.job(code=code)["stdout"] == "/opt/python\n"
+        assert fusion(server, "python", code, **VERL)["run_result"]["stdout"] == "/opt/python\n"
+        flowed = server.ask("/ragflow/run", {"code_b64": encoded(f"def main(): {code}")})
+        assert flowed.json["stdout"] == "/opt/python\n"
+        assert "needs g++" in fusion(server, "cpp", "")["message"]
 
 
 def test_no_correct_program_fails_because_it_queued(own_sfw):

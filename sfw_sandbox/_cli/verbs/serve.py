@@ -46,14 +46,16 @@ _LONGEST_TOKEN = 4096
     metavar="N",
     help="Jobs that may wait.  [default: 128; any number for /fusion and /ragflow]",
 )
-@click.option("--max-body", default="32m", show_default=True, metavar="SIZE", help="Of JSON.")
+@click.option(
+    "--max-body", metavar="SIZE", help="Of JSON.  [default: 32m; 150m for /fusion and /ragflow]"
+)
 @options.pooled(memory="512; 2048 or more for /fusion")
 @options.named("quiet", "Log no requests.")
 def command(
     listen: str,
     token_file: str | None,
     max_queue: int | None,
-    max_body: str,
+    max_body: str | None,
     jobs: int | None,
     reuse: int,
     python: str,
@@ -83,7 +85,9 @@ def command(
     announce(facts := dry_run(["true"], config), chosen)
     if _TOKEN_VARIABLE in facts["env"]:
         raise SandboxError(f"jobs would see {_TOKEN_VARIABLE}; take it out of -e and --env-file")
-    body = parse_limit("max_output", max_body, "--max-body") or 1 << 50
+    body = None
+    if max_body is not None:
+        body = parse_limit("max_output", max_body, "--max-body") or 1 << 50
     bounds = Bounds(pool_size(jobs, reuse), max_queue, body)
     system.allow_many_descriptors()
     with closing(Listener(_resolved(listen, config))) as listener:

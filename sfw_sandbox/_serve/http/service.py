@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Coroutine
 from dataclasses import dataclass
 from typing import Any
@@ -9,16 +10,19 @@ from typing import Any
 from starlette.requests import ClientDisconnect, Request
 
 from ... import CodeResult, LauncherError, Result, SandboxError, aio
+from ..._sys import host
 from .. import requests, untrusted
 from .replies import Refusal
 
 # For a request to arrive, and for a client to take more of its reply.
 PATIENCE = 30.0
 # Of the bodies and outputs of all requests together.
-_MOST_HELD = 512 << 20
+_MOST_HELD = max(512, host.memory_mib() // 16) << 20
 # Parsing more than this would hold up other requests.
 _QUICK_TO_PARSE = 1 << 16
 _USUAL_QUEUE = 128
+# A test's input can be tens of megabytes, and the originals take any.
+_USUAL_BODY, _GRADED_BODY = 32 << 20, 150 << 20
 _BUSY = "the server is busy; try again shortly"
 _STOPPING = "the server is stopping; try again shortly"
 
@@ -27,7 +31,7 @@ _STOPPING = "the server is stopping; try again shortly"
 class Bounds:
     jobs: int
     queue: int | None
-    body: int
+    body: int | None
 
 
 @dataclass
@@ -57,6 +61,7 @@ class Service:
         self._turns = asyncio.Semaphore(bounds.jobs)
         self._admitted = 0
         self._held = 0
+        # The tasks that wait for a turn, and are to be refused if we stop.
         self._refusable: set[asyncio.Task[Any] | None] = set()
 
     @property
@@ -85,7 +90,8 @@ class Service:
 
     async def body(self, request: Request, most: int | None = None) -> bytes:
         """All of it, before the job takes a place in the queue."""
-        most = most or self._bounds.body
+        usual = _GRADED_BODY if request.scope["visit"].is_graded else _USUAL_BODY
+        most = most or self._bounds.body or usual
         too_large = Refusal(413, f"the body is over {most} bytes; send less")
         if int(request.headers.get("content-length", 0)) > most:
             raise too_large
@@ -139,13 +145,20 @@ class Service:
         visit = request.scope["visit"]
         await self._take_turn(visit)
         try:
-            if self._held - visit.held > _MOST_HELD:
-                raise Refusal(503, _BUSY)
+            await self._room_for_output(visit)
             result: Result = await requests.run(self._pool, self._settings, job)
             self._hold(request, _size_of(result))
             return result
         finally:
             self._turns.release()
+
+    async def _room_for_output(self, visit: Visit) -> None:
+        """Room comes back as other clients take their replies."""
+        deadline = time.monotonic() + PATIENCE * visit.is_graded
+        while self._held - visit.held > _MOST_HELD:
+            if time.monotonic() >= deadline:
+                raise Refusal(503, _BUSY)
+            await asyncio.sleep(0.1)
 
     async def _take_turn(self, visit: Visit) -> None:
         if not visit.is_graded:
