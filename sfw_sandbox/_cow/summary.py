@@ -26,7 +26,7 @@ _BY_NAME = {
     "shell setting": r"\.(envrc|env(\.[^/]*)?|(ba|z|k|c)shrc|(bash_|z)?(profile|login)|zshenv)"
     r"|\.(tool-versions|python-version|nvmrc|gdbinit|lldbinit)|\.?mise\.toml|(shell|flake)\.nix",
     "build file": r"(gnu)?makefile|justfile|rakefile|gemfile|taskfile\.ya?ml|cmakelists\.txt"
-    r"|(docker|lease)file[^/]*|(docker-)?compose\.ya?ml|meson\.build|configure(\.ac)?"
+    r"|(docker|container)file[^/]*|(docker-)?compose\.ya?ml|meson\.build|configure(\.ac)?"
     r"|[^/]*\.(mk|cmake|gradle(\.kts)?|bzl|bazel|gyp|pth|csproj|gemspec|config\.[cm]?[jt]s)"
     r"|package(-lock)?\.json|pnpm-lock\.yaml|(yarn|uv|poetry|cargo|gemfile)\.lock|pom\.xml"
     r"|\.(npmrc|yarnrc(\.yml)?|pnpmfile\.cjs|eslintrc\.c?js)|\.(cargo|mvn|yarn)/.*|go\.(mod|work)"

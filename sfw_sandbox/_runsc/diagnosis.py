@@ -51,7 +51,7 @@ def namespace_obstacle(runsc: str, root: str = "") -> tuple[str, str] | None:
     if re.search(r"^Seccomp:\s*2", host.read_text(root + "/proc/self/status"), re.MULTILINE):
         return (
             "a seccomp filter such as Docker's default profile forbids them",
-            "start the lease with `--security-opt seccomp=unconfined "
+            "start the container with `--security-opt seccomp=unconfined "
             "--security-opt apparmor=unconfined`",
         )
     name = "kernel.apparmor_restrict_unprivileged_userns"
@@ -61,7 +61,7 @@ def namespace_obstacle(runsc: str, root: str = "") -> tuple[str, str] | None:
             f"run `sudo sysctl -w {name}=0`, or give {runsc} an AppArmor profile with `userns,`",
         )
     if in_container:
-        return "this lease forbids them", "start it with `--privileged`"
+        return "this container forbids them", "start it with `--privileged`"
     return None
 
 

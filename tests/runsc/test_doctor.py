@@ -83,7 +83,7 @@ def test_user_namespaces_really_forbidden(sfw):
     [
         ("proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1", "AppArmor"),
         ("proc/sys/kernel/unprivileged_userns_clone", "0", "unprivileged_userns_clone=1"),
-        ("proc/self/status", "Seccomp:\t2", "seccomp=unconfined"),
+        ("proc/self/status", "Seccomp:\t2", "container with `--security-opt seccomp=unconfined"),
     ],
 )
 def test_each_obstacle_has_its_fix(tmp_path, file, text, words):
