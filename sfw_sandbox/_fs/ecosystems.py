@@ -168,7 +168,10 @@ CONDA_FILES = (
 # Where an installation holds others.
 NESTED = ("envs/*", "versions/*", "installs/*/*", "tools/image/*/*")
 
-_PYTHON = ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini", "conftest.py", "tests", "test")
+_PYTHON = (
+    *("pyproject.toml", "pytest.ini", "setup.cfg", "setup.py", "tox.ini", "requirements.txt"),
+    *("conftest.py", "tests", "test", "test_*"),
+)
 _CACHE = "~/.cache"
 REDIRECTS = (
     Redirect(("Cargo.toml",), "target", {"CARGO_TARGET_DIR": "/tmp/target"}),

@@ -255,11 +255,14 @@ def redirect_caches(view: View, caller: Caller) -> tuple[dict[str, str], dict[st
     directories = dict.fromkeys((caller.cwd, caller.repository or caller.cwd))
     variables: dict[str, str] = {}
     copies: dict[str, str] = {}
+    is_marked = {
+        markers: any(host.matches(top, marker) for marker in markers for top in directories)
+        for markers in {redirect.markers for redirect in ecosystems.REDIRECTS}
+    }
     for redirect in ecosystems.REDIRECTS:
-        markers = (f"{top}/{marker}" for top in directories for marker in redirect.markers)
         defaults = [f"{top}/{redirect.default}" for top in directories]
         is_writable = any(map(view.is_writable, defaults))
-        if not is_writable and any(os.access(marker, os.F_OK) for marker in markers):
+        if not is_writable and is_marked[redirect.markers]:
             variables |= redirect.variables
             if redirect.is_read and os.path.isfile(defaults[0]):
                 copies |= dict.fromkeys(redirect.variables.values(), defaults[0])

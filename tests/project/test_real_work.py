@@ -28,8 +28,9 @@ def test_gcc_and_make(sfw):
 
 
 def test_pytest_in_a_venv(developer):
-    developer.write("pytest.ini", "[pytest]\nfilterwarnings = error")
     developer.write("test_a.py", "def test_a(tmp_path):\n    (tmp_path / 'a').write_text('a')")
+    assert "1 passed in" in succeeds(developer("run", "pytest"))
+    developer.write("pytest.ini", "[pytest]\nfilterwarnings = error")
     for flags in ([], ["-p", "no:cacheprovider"], ["-o", "cache_dir=own"]):
         assert "1 passed in" in succeeds(developer("run", "pytest", *flags))
 
