@@ -39,6 +39,14 @@ def say_some(what: str, lines: list[str]) -> None:
         say(f"{what} {len(lines) - _MOST_LINES} more; --json lists them all")
 
 
+def counted(changes: dict[str, Any]) -> str:
+    """One commit is a dozen of git's own files, which `apply` does not count either."""
+    files = changes["count"] - changes.get("history", 0)
+    if not files and changes["count"]:
+        return "changes to git's history"
+    return f"{files} change" + ("" if files == 1 else "s")
+
+
 def announce_changes(changes: dict[str, Any] | None) -> None:
     if changes and changes.get("incomplete"):
         say(
@@ -46,7 +54,7 @@ def announce_changes(changes: dict[str, Any] | None) -> None:
             + changes["incomplete"]
         )
     elif changes:
-        count = f"{changes['count']} change" + ("" if changes["count"] == 1 else "s")
+        count = counted(changes)
         if changes.get("is_live"):
             say(f"{count} waiting to be applied; see `sfw-sandbox diff --summary`, then `apply`")
         else:

@@ -164,8 +164,11 @@ class ChangeSet(NamedTuple):
 
     def summary(self, set_id: str) -> dict[str, Any]:
         """Directories count only where nothing below them does."""
-        verbs = [change.verb for change in self.significant()]
+        counted = self.significant()
+        verbs = [change.verb for change in counted]
         counts = {verb: verbs.count(verb) for verb in VERBS}
+        if history := sum(bool(GIT_HISTORY.fullmatch(change.path)) for change in counted):
+            counts["history"] = history
         mark = {"incomplete": self.incomplete} if self.incomplete else {}
         return {"id": set_id, "count": len(verbs), **counts, **mark}
 

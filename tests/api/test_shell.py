@@ -123,7 +123,7 @@ def test_it_ends_when_nothing_runs_and_not_before(own_sfw):
     assert own_sfw.json("ps", "--json")[0]["status"] == "running"
     own_sfw.write("stop")
     eventually(lambda: not own_sfw.processes())
-    assert "exited 0, 1 changed" in own_sfw("ps").stdout
+    assert "exited 0, 1 change " in own_sfw("ps").stdout
     assert inside(own_sfw, "ls").stdout == "a\nstop\n"
 
 

@@ -52,3 +52,15 @@ def test_a_bulk_name_hides_nothing(own_sfw):
     script = f"mkdir -p .github/node_modules tools/venv; touch {' '.join(paths)}; chmod +x node_*"
     own_sfw.sh(script, "--cow")
     assert [i["path"] for i in own_sfw.json("diff", "--summary", "--json")["attention"]] == paths
+
+
+def test_a_person_is_told_of_the_files_and_not_of_gits_objects(own_sfw):
+    git = "git -c user.name=a -c user.email=a@example.com"
+    own_sfw.bash(f"git init -q; {git} commit -qm first --allow-empty")
+    done = own_sfw.sh(f"{git} commit -qm empty --allow-empty", "--cow")
+    assert "changes to git's history kept" in done.stderr
+    done = own_sfw.sh(f"touch Containerfile; git add .; {git} commit -qm second", "--cow")
+    assert "1 change kept" in done.stderr
+    assert own_sfw("diff", "--stat").stdout.endswith("1 added, 0 changed, 0 deleted\n")
+    facts = own_sfw.json("diff", "--summary", "--json")
+    assert (facts["count"] - facts["history"], facts["attention"][0]["reason"]) == (1, "build file")

@@ -117,13 +117,14 @@ def diff_command(
     if summary:
         print("\n".join(_summary_lines(facts)))
     elif stat:
+        listed = [item for item in facts["changes"] if not item["history"]]
         rows = [
             [tables.Styled(item["change"], _COLOURS[item["change"]]), item["path"], _describe(item)]
-            for item in facts["changes"]
-            if not item["history"]
+            for item in listed
         ]
         tables.show(["CHANGE", "PATH", "DETAIL"], rows)
-        print(", ".join(f"{facts[verb]} {verb}" for verb in ("added", "changed", "deleted")))
+        counts = Counter(item["change"] for item in listed)
+        print(", ".join(f"{counts[verb]} {verb}" for verb in ("added", "changed", "deleted")))
     else:
         if os.isatty(1):
             _show_on_terminal(changes, facts, globs)

@@ -21,7 +21,7 @@ _WIDEST_COMMAND = 60
 
 def state(entry: Status) -> str:
     number = {"exited": entry.exit_code, "signaled": entry.signal}.get(entry.status)
-    changes = f", {entry.changes['count']} changed" if entry.changes else ""
+    changes = f", {printing.counted(entry.changes)}" if entry.changes else ""
     if entry.changes and entry.changes.get("incomplete"):
         changes += " (incomplete)"
     return entry.status + ("" if number is None else f" {number}") + changes
