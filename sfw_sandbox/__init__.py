@@ -47,9 +47,11 @@ if TYPE_CHECKING:
     from ._config.errors import (
         ConflictError as ConflictError,
         LauncherError as LauncherError,
+        NoDirectoryError as NoDirectoryError,
         SandboxError as SandboxError,
         TooLargeError as TooLargeError,
         UnknownIdError as UnknownIdError,
+        UnknownUserError as UnknownUserError,
         WaitTimeoutError as WaitTimeoutError,
     )
     from ._config.limits import Limits as Limits
@@ -77,8 +79,8 @@ _HOMES = {
     "_code.artifacts": "Artifact ArtifactRules",
     "_code.results": "CodeResult",
     "_config.config": "Config Mount Secret",
-    "_config.errors": "ConflictError LauncherError SandboxError TooLargeError UnknownIdError "
-    "WaitTimeoutError",
+    "_config.errors": "ConflictError LauncherError NoDirectoryError SandboxError TooLargeError "
+    "UnknownIdError UnknownUserError WaitTimeoutError",
     "_config.limits": "Limits",
     "_config.result": "CommandError Result",
 }

@@ -16,7 +16,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Seque
 from contextlib import suppress
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from ._api import background, calls, files, pool, sandbox, session
+from ._api import background, building, calls, dryrun, files, images, pool, sandbox, session
 from ._api.resuming import Resumed
 from ._config.caller import Caller
 from ._config.checks import check_id
@@ -28,11 +28,12 @@ from ._runsc import cancellation
 from ._sys import system
 
 __all__ = ["Pool", "Run", "Sandbox", "Session", "prune", "ps", "run", "run_code", "start"]
+__all__ += ["build_image", "dry_run", "list_images", "remove_image"]
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _Blocking = TypeVar("_Blocking")
-_CALLBACKS = ("on_stdout", "on_stderr", "on_notice", "on_kept", "progress")
+_CALLBACKS = ("on_stdout", "on_stderr", "on_notice", "on_kept", "on_step", "progress")
 
 
 async def _in_thread(
@@ -116,6 +117,10 @@ run = _awaitable(calls.run)
 run_code = _awaitable(calls.run_code)
 ps = _awaitable(background.ps)
 prune = _awaitable(background.prune)
+dry_run = _awaitable(dryrun.dry_run)
+build_image = _awaitable(building.build_image)
+list_images = _awaitable(images.list_images)
+remove_image = _awaitable(images.remove_image)
 
 
 def _giving_runs(function: Callable[_P, background.Run]) -> Callable[_P, Run]:
@@ -151,6 +156,9 @@ class Run(_Wrapper[background.Run]):
 class _Files(_Wrapper[files.Files]):
     def __init__(self, inner: files.Files) -> None:
         self._inner = inner
+
+    def as_user(self, user: str | int | None) -> _Files:
+        return _Files(self._blocking().as_user(user))
 
     read = _method(files.Files.read)
     write = _method(files.Files.write)

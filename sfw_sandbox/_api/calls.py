@@ -41,6 +41,7 @@ class RunKeywords(JobKeywords, total=False):
     text: bool
     on_stdout: Observer | None
     on_stderr: Observer | None
+    keep_last: int | str | None
 
 
 class CodeKeywords(RunKeywords, total=False):
@@ -62,7 +63,7 @@ class Call(Generic[_Job, _Result]):
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         self._keywords = keywords
         self.options = JobOptions(**self._some(*JobKeywords.__annotations__, "files", "fetch"))
-        self._io = Captured(**self._some("input", "on_stdout", "on_stderr"))
+        self._io = Captured(**self._some("input", "on_stdout", "on_stderr", "keep_last"))
 
     def _some(self, *names: str) -> dict[str, Any]:
         return {name: value for name, value in self._keywords.items() if name in names}
@@ -93,7 +94,8 @@ def run(argv: Argv, config: Config | None = None, **keywords: Unpack[RunKeywords
 
     `files` maps paths to content, or to content and mode. Those with relative paths
     go into a private directory, where the command starts unless `workdir` is given. `on_stdout` and
-    `on_stderr` are called from another thread with each chunk of bytes as it arrives.
+    `on_stderr` are called from another thread with each chunk of bytes as it arrives. With
+    `keep_last`, the result has only that many bytes from the end of each stream.
 
     `limits` are laid over the config's, and `fetch` names the paths to bring back in the result's
     `files`, from where the command started.

@@ -14,6 +14,8 @@ from .._runsc.command import RunscCommand
 from .._wire import layout
 from .shell import settled
 
+_OF_IMAGE = ("name", "id", "entrypoint", "command")
+
 
 def dry_run(
     argv: Sequence[str] | None, config: Config | None = None, *, shell: bool = False
@@ -43,7 +45,7 @@ def dry_run(
     return {
         "version": 1,
         "argv": plan.main_command(argv) if argv is not None else [],
-        "image": image and {"name": image.name, "id": image.id},
+        "image": image and {key: getattr(image, key) for key in _OF_IMAGE},
         "workdir": plan.job.workdir,
         "home": plan.boot.home.path,
         "user": (plan.job.user or "0") if image else "{}:{}".format(*plan.boot.process.user),

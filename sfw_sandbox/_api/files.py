@@ -13,6 +13,7 @@ from .._config.types import StrPath
 from .._config.value import Value
 from .._daemon.attached import Attached
 from .._job import copying, tasks
+from .._job.commands import JobOptions
 from .._job.copying import Progress
 from .._runsc.answers import (
     DEFAULT_CAPS,
@@ -53,8 +54,13 @@ class Files:
     refused beyond `max_bytes` (1 GiB) and `max_files` (100,000); None lifts either.
     """
 
-    def __init__(self, source: Attached) -> None:
+    def __init__(self, source: Attached, user: str | None = None) -> None:
         self._source = source
+        self._user = user
+
+    def as_user(self, user: str | int | None) -> Files:
+        """The same files with the rights of this user of the image. None is the sandbox's own."""
+        return Files(self._source, JobOptions(user=user).user_in(self._source.plan))
 
     def _look(
         self,
@@ -68,7 +74,7 @@ class Files:
 
         with self._source.for_reading() as lease:
             task = ("pack", tasks.path_inside(lease, path), options, False)
-            return tasks.run_task(lease, task, take, caps)
+            return tasks.run_task(lease, task, take, caps, user=self._user)
 
     def _change(
         self, verb: str, path: StrPath, *arguments: object, data: bytes | None = None
@@ -76,7 +82,8 @@ class Files:
         with self._source.acquire() as lease:
             task = (verb, tasks.path_inside(lease, path), *arguments)
             check = expect_success(os.fsdecode(path))
-            tasks.run_task(lease, task, check, feed=None if data is None else [data])
+            feed = None if data is None else [data]
+            tasks.run_task(lease, task, check, feed=feed, user=self._user)
 
     def read(self, path: StrPath, *, max_bytes: int | None = MAX_BYTES) -> bytes:
         def consume(entry: entries.Entry, reader: entries.Reader) -> bytes:
@@ -148,7 +155,7 @@ class Files:
         """Copy a file or directory in, as `cp -r` would. Returns a line for each thing left out."""
         paths = path_text(source, "source"), path_text(destination, "path")
         with self._source.acquire() as lease:
-            return copying.upload(lease, *paths, Caps(max_bytes, max_files), progress)
+            return copying.upload(lease, *paths, Caps(max_bytes, max_files), progress, self._user)
 
     def download(
         self,
@@ -167,4 +174,4 @@ class Files:
         """
         paths = path_text(source, "path"), path_text(destination, "destination")
         with self._source.for_reading() as lease:
-            return copying.download(lease, *paths, Caps(max_bytes, max_files), progress)
+            return copying.download(lease, *paths, Caps(max_bytes, max_files), progress, self._user)

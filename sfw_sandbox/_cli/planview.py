@@ -48,7 +48,7 @@ def show_plan(options: Options, argv: list[str] | None, *, shell: bool = False) 
     limits = [f"{name.replace('_', '-')}={_limit(name, n)}" for name, n in facts["limits"].items()]
     for label, words in (
         ("Options", [as_flags(facts["options"])]),
-        ("Image", list((facts["image"] or {}).values())),
+        ("Image", [facts["image"][key] for key in ("name", "id") if facts["image"]]),
         ("Starts in", [facts["workdir"]]),
         ("User", [facts["user"]]),
         ("Network", facts["allow_net"] or [facts["network"]]),

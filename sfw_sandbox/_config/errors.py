@@ -23,6 +23,14 @@ class LauncherError(SandboxError):
     """No fault of the job's. Its message may name the host's paths."""
 
 
+class UnknownUserError(LauncherError):
+    """A job or a transfer asked for a user or a group that the image does not have."""
+
+
+class NoDirectoryError(LauncherError):
+    """A job could not enter its working directory."""
+
+
 class TooLargeError(SandboxError):
     """A transfer of files is over its limit of size or number."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .errors import LauncherError, SandboxError
+from .errors import LauncherError, NoDirectoryError, SandboxError, UnknownUserError
 from .limits import Limits
 from .value import Value
 
@@ -19,12 +19,16 @@ CANNOT_EXECUTE, NOT_FOUND = 126, 127
 RAISE_TIMEOUT = "; raise --timeout"
 EXIT_CODES = {"timeout": 124, "error": 125, "memory": 137, "cpu": 152, "output": 153, "disk": 153}
 
+# What a job can lack in order to start. It chooses the exception, and is in no report.
+_ERRORS = {None: LauncherError, "user": UnknownUserError, "directory": NoDirectoryError}
+
 
 class Verdict(Value):
     status: str
     exit_code: int
     signal: int | None = None
     message: str | None = None
+    _lacked: str | None = None
 
 
 def ended_by(status: str, message: str) -> Verdict:
@@ -81,6 +85,7 @@ class Result(Value):
     files: dict[str, Fetched] | None = None
     kept_out: Sequence[str] | None = None
     secrets: dict[str, Any] | None = None
+    _lacked: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -90,7 +95,8 @@ class Result(Value):
     def to_dict(self) -> dict[str, Any]:
         """The object that `--report` writes. It holds no output."""
         report: dict[str, Any] = {"version": REPORT_VERSION, "id": self.id}
-        report |= {name: getattr(self, name) for name in Result._fields if name not in STREAMS}
+        names = (name for name in Result._fields if name not in (*STREAMS, "_lacked"))
+        report |= {name: getattr(self, name) for name in names}
         report |= {"limits": self.limits and self.limits._asdict(), "hints": list(self.hints)}
         if self.files:
             from base64 import b64encode
@@ -111,7 +117,7 @@ class Result(Value):
     def _delivered(self, check: bool = False, text: bool = False) -> Self:
         """The API's rule: the launcher's own failure raises, and the command's does on request."""
         if self._is_launchers_failure():
-            raise LauncherError(self.message)
+            raise _ERRORS[self._lacked](self.message)
         result = self._decoded() if text else self
         if check and not result.ok:
             raise CommandError(result)

@@ -68,17 +68,20 @@ class JobOptions:
             config, self.user = config.replace(user=self.user), None
         return config.replace(limits=config.limits.replace(**self.limits))
 
-    def spec(self, plan: Plan, argv: Sequence[str], workdir: str = ".") -> JobSpec:
-        """`workdir` is where it starts unless one was given."""
+    def user_in(self, plan: Plan) -> str | None:
         if self.user is not None and not plan.boot.image:
             raise SandboxError("a job can choose its user only in an image; set the config's user")
+        return self.user
+
+    def spec(self, plan: Plan, argv: Sequence[str], workdir: str = ".") -> JobSpec:
+        """`workdir` is where it starts unless one was given."""
         defaults, start = plan.job, plan.boot.home.expanded(self.workdir or workdir)
         spec = defaults.replace(
             argv=plan.without_values(argv),
             env={**defaults.env, **plan.variables_without_values(self._env)},
             workdir=os.path.normpath(os.path.join(defaults.workdir, start)),
             on_max_output=self._on_max_output or defaults.on_max_output,
-            user=self.user or defaults.user,
+            user=self.user_in(plan) or defaults.user,
         )
         return with_limits(spec, self.limits, plan.boot) if self.limits else spec
 

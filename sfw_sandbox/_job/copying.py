@@ -28,6 +28,7 @@ def upload(
     destination: str,
     caps: Caps,
     progress: Progress | None,
+    user: str | None = None,
 ) -> list[str]:
     named = HostPath(source, "the source", lease.plan.untrusted)
     try:
@@ -69,7 +70,7 @@ def upload(
         yield entries.Entry(entries.END).encode()
 
     task = ("unpack", tasks.path_inside(lease, destination), os.fsencode(_last_name(source)))
-    tasks.run_task(lease, task, expect_success(destination), feed=feed())
+    tasks.run_task(lease, task, expect_success(destination), feed=feed(), user=user)
     return left_out
 
 
@@ -86,6 +87,7 @@ def download(
     destination: str,
     caps: Caps,
     progress: Progress | None,
+    user: str | None = None,
 ) -> list[str]:
     untrusted = lease.plan.untrusted
     named = place = HostPath(destination, "the destination", untrusted, writes=True)
@@ -124,7 +126,7 @@ def download(
                 "choose another destination"
             ) from None
 
-    return tasks.run_task(lease, ("pack", inside, {}, True), consume, caps)
+    return tasks.run_task(lease, ("pack", inside, {}, True), consume, caps, user=user)
 
 
 def _is_stream(place: HostPath) -> bool:

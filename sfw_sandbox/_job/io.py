@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .._config.checks import input_bytes
+from .._config.limits import parse_limit
 from . import inputs
 from .outputs import Capture
 
@@ -43,7 +44,11 @@ class Captured(Io):
         input: str | bytes | None = None,
         on_stdout: Observer | None = None,
         on_stderr: Observer | None = None,
+        keep_last: int | str | None = None,
     ) -> None:
+        most = parse_limit("bytes", keep_last, "keep_last")
+        # What is kept has a bound already, so the job needs none by default.
+        self.keeps_output = most is None
         content = input_bytes(input)
         stdin = inputs.Chunks([content]) if content else None
-        super().__init__(stdin, [Capture(1, on_stdout), Capture(2, on_stderr)])
+        super().__init__(stdin, [Capture(1, on_stdout, most), Capture(2, on_stderr, most)])

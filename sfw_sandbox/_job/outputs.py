@@ -87,13 +87,20 @@ class Output:
 
 
 class Capture(Output):
-    def __init__(self, number: int, observe: Callable[[bytes], object] | None = None) -> None:
+    def __init__(
+        self,
+        number: int,
+        observe: Callable[[bytes], object] | None = None,
+        keep_last: int | None = None,
+    ) -> None:
         self._chunks = bytearray()
         chunks = self._chunks
         observer = None if observe is None else system.with_our_signal_mask(observe)
 
         def keep(data: bytes) -> None:
             chunks.extend(data)
+            if keep_last is not None and len(chunks) > keep_last:
+                del chunks[: len(chunks) - keep_last]
             if observer:
                 observer(data)
 

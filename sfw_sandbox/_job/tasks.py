@@ -60,6 +60,8 @@ def run_task(
     spec = spec.replace(user=job.user if user is None else user)
     consumer = _Consumer(lambda read: consume(entries.Reader(read, *caps)))
     result = execute(lease.bare(), spec, Io(inputs.Chunks(feed) if feed else None, [consumer]))
+    if result._lacked:
+        result._delivered()
     if result.status != "exited":
         raise SandboxError(result.message or "the sandbox ended during a transfer; see its status")
     if isinstance(consumer.failure, entries.TooLarge):

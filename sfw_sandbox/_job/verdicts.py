@@ -74,13 +74,13 @@ def reported(event: str, number: int, job: JobSpec) -> Verdict:
             "error",
             f"cannot start in {printable(job.workdir)}: {os.strerror(number)}; "
             "choose a directory that exists inside the sandbox, or mount it with --ro",
-        )
+        ).replace(_lacked="directory")
     if event == "no-user":
         return ended_by(
             "error",
             f"the sandbox has no user or group {printable(job.user)}; name one in its /etc/passwd "
             "and /etc/group, or give a number",
-        )
+        ).replace(_lacked="user")
     program = printable(job.argv[0]) if job.argv else "the file task"
     if number == errno.ENOENT:
         return Verdict("exited", NOT_FOUND, None, f"{program}: command not found in the sandbox")

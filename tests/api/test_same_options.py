@@ -14,7 +14,7 @@ from sfw_sandbox import aio
 from sfw_sandbox._api import calls
 
 SHARED = {"input", "env", "workdir", "timeout", "files", "check", "text", "on_stdout", "on_stderr"}
-SHARED |= {"user"}
+SHARED |= {"user", "keep_last"}
 SHARED |= {"limits", "fetch", "on_max_output"}
 LOOK = """
 import os, sys
