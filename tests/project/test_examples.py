@@ -21,6 +21,8 @@ from transcripts import Terminal, matches
 BLOCK = re.compile(r"(?ms)^```(\w*)\n(.*?)^```(?:\n\n```text\n(.*?)^```)?")
 # The recipes there need sudo or a service, and the page says that they have not been run.
 NOT_RUN = {"ci.md", "architecture.md"}
+# tests/evals runs these, where the frameworks are installed.
+NOT_RUN |= {"evals.md"}
 DOCS = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = [
     page

@@ -1,0 +1,4 @@
+FROM base
+WORKDIR /app
+COPY story.txt .
+RUN chown app /app

@@ -1,0 +1,4 @@
+FROM base
+RUN mkdir /site
+COPY serve.sh /
+ENTRYPOINT ["/serve.sh"]

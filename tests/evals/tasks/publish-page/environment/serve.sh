@@ -1,0 +1,3 @@
+#!/bin/bash
+httpd -p "$PORT" -h /site
+exec "$@"

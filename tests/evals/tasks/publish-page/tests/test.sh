@@ -1,0 +1,3 @@
+#!/bin/bash
+[ "$(wget -qO- http://localhost:8000/status)" = open ]
+echo $((! $?)) > /logs/verifier/reward.txt

@@ -1,0 +1,3 @@
+#!/bin/bash
+# Wrong on purpose: without -n, 9 comes last.
+sort numbers.txt > sorted.txt
