@@ -14,7 +14,7 @@ from .._runsc.command import RunscCommand
 from .._wire import layout
 from .shell import settled
 
-_OF_IMAGE = ("name", "id", "entrypoint", "command")
+_OF_IMAGE = ("name", "id", "entrypoint", "command", "healthcheck")
 
 
 def dry_run(

@@ -14,7 +14,8 @@ from .. import Mount, SandboxError
 from .._config.errors import printable, shortened
 from .._config.units import MIB, parse_duration, parse_size
 from . import documents, schema
-from .recipe import PUBLIC, Build, Health, Recipe
+from .health import Health
+from .recipe import PUBLIC, Build, Recipe
 from .schema import Refusal
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
@@ -167,6 +168,8 @@ class Compose:
 
 
 def _check_machine(service: schema.Service) -> None:
+    if service.image == "" and service.build is None:
+        raise ValueError("its image is empty; name one, or set the variable that does")
     if service.deploy.resources.reservations.devices:
         raise Refusal("deploy.resources.reservations.devices", "needs a GPU")
     if service.runtime == "nvidia":
@@ -208,16 +211,13 @@ def _quantity(what: str, parse: Callable[..., float], text: str, **options: obje
 
 def _health(check: schema.Healthcheck) -> Health | None:
     test = ["CMD-SHELL", check.test] if isinstance(check.test, str) else check.test
-    if check.disable or not test or test[0] == "NONE":
+    if not (test or check.disable):
         return None
-    if test[0] not in ("CMD", "CMD-SHELL") or len(test) < 2:
-        raise ValueError("healthcheck.test has no command; start it with CMD or CMD-SHELL")
     interval, timeout, start_period = (
         _quantity("a time of the healthcheck", parse_duration, text, bare_seconds=False)
         for text in (check.interval, check.timeout, check.start_period)
     )
-    argv = test[1:] if test[0] == "CMD" else ["/bin/sh", "-c", " ".join(test[1:])]
-    return Health(argv, interval or 30, timeout or 30, start_period, check.retries or 3)
+    return Health.of([] if check.disable else test, interval, timeout, start_period, check.retries)
 
 
 def _limits(service: schema.Service) -> dict[str, int | None]:

@@ -18,8 +18,9 @@ from .. import (
     WaitTimeoutError,
     aio,
 )
+from .health import Health
 from .images import BuiltImage, boot_named
-from .recipe import Health, Recipe, with_mirrors
+from .recipe import Recipe, with_mirrors
 
 ID_PREFIX = "eval-"
 # All that these do is keep a container open.
@@ -61,10 +62,11 @@ class Machine:
             user = "0" if self.has_image else None
             made = await self.run(["mkdir", "-p", "--", *recipe.directories], user=user)
             _require(made.ok, "cannot make the task's directories", made.stderr)
-        if (argv := await self._main_command()) and not _is_idle(argv):
+        image = await self._images_settings()
+        if (argv := self._main_command(image)) and not _is_idle(argv):
             await self._start_main(argv)
-        if recipe.health:
-            await self._await_health(recipe.health)
+        if (health := recipe.health or Health.of_image(image["healthcheck"])).argv:
+            await self._await_health(health)
 
     async def _boot(self, image: str | None) -> aio.Sandbox:
         self._image_name = image
@@ -72,13 +74,16 @@ class Machine:
         self._box = await aio.Sandbox(self.recipe.config(image), id=self.id)
         return self._box
 
-    async def _main_command(self) -> list[str]:
-        recipe, command = self.recipe, list(self.recipe.command or ())
-        if recipe.entrypoint is not None or not self.has_image:
-            return [*(recipe.entrypoint or ()), *command]
-        facts = await aio.dry_run(None, recipe.config(self._image_name))
-        image = facts["image"]
-        return [*image["entrypoint"], *(image["command"] if recipe.command is None else command)]
+    async def _images_settings(self) -> dict[str, Any]:
+        if not self.has_image:
+            return {"entrypoint": (), "command": (), "healthcheck": None}
+        return dict((await aio.dry_run(None, self.recipe.config(self._image_name)))["image"])
+
+    def _main_command(self, image: dict[str, Any]) -> list[str]:
+        entrypoint, command = self.recipe.entrypoint, self.recipe.command
+        if entrypoint is not None:
+            return [*entrypoint, *(command or ())]
+        return [*image["entrypoint"], *(image["command"] if command is None else command)]
 
     async def _start_main(self, argv: Sequence[str]) -> None:
         self._ids.add(main_id := f"{self.id}-main")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .. import Config, Limits, Mount
+from .health import Health
 
 PUBLIC = ("*",)
 MIRRORS_VARIABLE = "SFW_SANDBOX_EVAL_MIRRORS"
@@ -43,21 +44,10 @@ class Build:
 
 
 @dataclass(frozen=True)
-class Health:
-    """A command that succeeds once the service is ready. The times are in seconds."""
-
-    argv: Sequence[str]
-    interval: float
-    timeout: float
-    start_period: float
-    retries: int
-
-
-@dataclass(frozen=True)
 class Recipe:
     """With neither `image` nor `build`, it has the host's system.
 
-    entrypoint, command: None is the image's own.
+    entrypoint, command, health: None is the image's own.
     hosts: the allow-list. directories: made at the start. limits: fields of `Limits`.
     """
 

@@ -167,6 +167,7 @@ class ImageSystem:
             path=path,
             entrypoint=list(filter(None, entrypoint)),
             command=image.command if config.entrypoint is None else [],
+            healthcheck=image.config["config"].get("Healthcheck"),
             workdirs=[self.start_without_project(Home()), *filter(view.is_free, [workdir])],
             ways=self._ways(home),
             limits_tmp="tmp_mib" in chosen_in(config.limits),

@@ -96,6 +96,8 @@ class ImageRoot(Root):
     path: str = ""
     entrypoint: Sequence[str] = ()
     command: Sequence[str] = ()
+    # As the image has it, unchecked. Only a dry run shows it.
+    healthcheck: object = None
     # Made if they are missing.
     workdirs: Sequence[str] = ()
     # The directories and links that lead to mounts, the innermost first.

@@ -6,7 +6,8 @@ import pytest
 
 from sfw_sandbox import Mount, SandboxError
 from sfw_sandbox._evals.compose import Compose
-from sfw_sandbox._evals.recipe import Build, Health
+from sfw_sandbox._evals.health import Health
+from sfw_sandbox._evals.recipe import Build
 
 SAMPLE = """\
 x-shared: &shared
@@ -124,6 +125,7 @@ REFUSALS = {
     "needs the variable MISSING (say which)": service(user="${MISSING:?say which}"),
     "no closing brace": service(user="${A:-"),
     "absent.env: No such file": service(env_file="absent.env"),
+    "its image is empty": service(image="$MISSING"),
     "no services": "",
     "not valid YAML at line 2": "services:\n\ta: 1",
     "line 2 is repeated": "services: {a: {}}\nservices: {}",

@@ -1,4 +1,4 @@
 FROM base
-RUN mkdir /site
 COPY serve.sh /
+HEALTHCHECK CMD nc localhost $PORT < /dev/null
 ENTRYPOINT ["/serve.sh"]
