@@ -19,6 +19,7 @@ from .._wire import messages
 from .._wire.signals import signal
 from . import bundle, meter, spec
 from .command import RunscCommand
+from .gofer import Gofer
 from .handle import Handle
 from .plan import BootSpec
 
@@ -218,6 +219,12 @@ class RunscProcess:
         if gofers and (swapped := self._swapped_source(gofers[0])):
             handle.close()
             raise BootError(f"{swapped} was replaced while the sandbox booted", "try again")
+        if gofers and not self._seal(gofers[0]):
+            handle.close()
+            raise BootError(
+                "cannot make the sandbox's mounts read-only on the host",
+                "run `sfw-sandbox setup --source upstream --force` for a newer runsc",
+            )
         if gofers:
             self._end_with(gofers[0], pid)
         if self._masks:
@@ -228,6 +235,13 @@ class RunscProcess:
             if reason := handle.reason_for_abort():
                 raise SandboxError(reason)
         return handle
+
+    def _seal(self, gofer: int) -> bool:
+        boot = self.boot
+        workers = boot.image.workers_mounts if boot.image else ()
+        places = {mount.destination: False for mount in workers}
+        places |= {boot.stage + mount.destination: mount.writable for mount in boot.mounts}
+        return Gofer(gofer, boot.process.python, boot.stage).seal(places)
 
     def _swapped_source(self, gofer: int) -> str | None:
         """runsc mounts by path, so look at what it really mounted, in the gofer's own root."""

@@ -153,6 +153,7 @@ def environments():
         assert said == f"app\n/srv\n{state.metadata['word']}\nup\nsharedAPI_KEY=made-up", said
         assert await out(fetch) == "from the mirror"
         assert not (await sh("echo > /data/shared")).success
+        assert Path("data/shared").read_text() == "shared"
         await out("touch /scratch/a; ls /kept")
 
     async def limited(state):
