@@ -21,6 +21,7 @@ from . import bundle, meter, spec
 from .command import RunscCommand
 from .gofer import Gofer
 from .handle import Handle
+from .mounter import Mounter
 from .plan import BootSpec
 
 TYPE_CHECKING = False
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 BOOT_SECONDS = 30.0
 _TEARDOWN_SECONDS = 10.0
 _F_SETSIG = 10
+# The latest build that is known to need `Gofer.seal`. Every build is checked for the need.
+_UNSEALED_UNTIL = 20240729
 
 
 class BootError(SetupError):
@@ -74,6 +77,7 @@ class RunscProcess:
         self._pid = 0
         self._sink: Sink | None = None
         self._masks: MaskWatcher | None = None
+        self._mounter: Mounter | None = None
         # What serves runsc from our side for as long as it runs.
         self._helpers = ExitStack()
         if hold:
@@ -108,6 +112,10 @@ class RunscProcess:
             messages.send_packet(self._channel, marshal.dumps(setup))  # type: ignore[arg-type]
         except (BrokenPipeError, ConnectionResetError):
             return  # runsc has failed already, and `ready` will say why.
+        if 0 < (self.boot.runsc.date or 0) <= _UNSEALED_UNTIL:
+            # Started now, it is ready by the time that the sandbox is.
+            self._mounter = Mounter(self.boot.process.python)
+            self._helpers.callback(self._mounter.close)
         if self.boot.guards.hiding.is_watched:
             from .maskwatch import MaskWatcher
 
@@ -241,7 +249,7 @@ class RunscProcess:
         workers = boot.image.workers_mounts if boot.image else ()
         places = {mount.destination: False for mount in workers}
         places |= {boot.stage + mount.destination: mount.writable for mount in boot.mounts}
-        return Gofer(gofer, boot.process.python, boot.stage).seal(places)
+        return Gofer(gofer, boot.process.python, boot.stage).seal(places, self._mounter)
 
     def _swapped_source(self, gofer: int) -> str | None:
         """runsc mounts by path, so look at what it really mounted, in the gofer's own root."""

@@ -4,32 +4,9 @@ from __future__ import annotations
 
 import os
 
-from .._sys import host, paths, system
+from .._sys import host, paths
+from .mounter import Mounter
 
-# Only a process with one thread can join a user namespace. Descriptors 3 to 5 are the gofer's
-# namespaces and root. The remount repeats the flags that a user namespace may not drop.
-_JOIN = """
-import ctypes, os, sys
-libc = ctypes.CDLL(None)
-libc.setns(3, 0)
-if libc.setns(4, 0): sys.exit(1)
-os.fchdir(5); os.chroot(".")
-"""
-_MOUNT = """
-names = iter(map(os.fsencode, sys.argv[1:]))
-for source, place in zip(names, names):
-    if not libc.mount(source, place, None, 4096, None):
-        libc.mount(None, place, None, 4096 | 32 | 1 | os.statvfs(place).f_flag & 14, None)
-"""
-# A mount that another covers is not found, or is found to be read-only. Descriptor 6 hears the end.
-_SEAL = """
-for place in map(os.fsencode, sys.argv[1:]):
-    try: flags = os.statvfs(place).f_flag
-    except (FileNotFoundError, NotADirectoryError, PermissionError): continue
-    if not flags & 1 and libc.mount(None, place, None, 4096 | 32 | 1 | flags & 14, None):
-        sys.exit(1)
-os.write(6, b"1")
-"""
 _MOST_LOOKS = 3
 _LARGEST_TABLE = 64 << 20
 
@@ -38,6 +15,7 @@ class Gofer:
     """`stage` comes before each place in the gofer's own root."""
 
     def __init__(self, pid: int, python: str, stage: str) -> None:
+        self._pid = pid
         self._process = f"/proc/{pid}"
         self._stage = stage
         self._python = python
@@ -54,10 +32,10 @@ class Gofer:
 
     def mount(self, sources: dict[str, str]) -> None:
         """Bind each source, a path in the sandbox's root, read-only on its place."""
-        words = [path for at, source in sources.items() for path in (source, self._stage + at)]
-        self._run(_MOUNT, words)
+        binds = {self._stage + place: source for place, source in sources.items()}
+        Mounter(self._python).order(self._pid, binds, [])
 
-    def seal(self, is_writable: dict[str, bool]) -> bool:
+    def seal(self, is_writable: dict[str, bool], mounter: Mounter | None) -> bool:
         """Make the gofer's own mounts read-only where the sandbox's are, and say if that worked.
 
         runsc 20240729 leaves them writable, and truncates a file before it refuses to open it.
@@ -75,26 +53,7 @@ class Gofer:
                 places.add(place)
         if not places:
             return True
-        heard, said = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
-        try:
-            self._run(_SEAL, sorted(places), said)
-            return system.unread_bytes(heard) > 0
-        finally:
-            os.close(heard)
-            os.close(said)
-
-    def _run(self, script: str, words: list[str], *passed: int) -> None:
-        opened = []
-        try:
-            for name in ("ns/user", "ns/mnt", "root"):
-                opened.append(os.open(f"{self._process}/{name}", os.O_RDONLY))
-            # Without the site's modules, which the project's own environment could supply.
-            command = [self._python, "-ISBc", _JOIN + script, *words]
-            env = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
-            system.reap(system.spawn(command, env, opened[1], os.devnull, *opened, *passed))
-        finally:
-            for fd in opened:
-                os.close(fd)
+        return (mounter or Mounter(self._python)).order(self._pid, {}, sorted(places))
 
 
 def _unescaped(field: bytes) -> str:
