@@ -17,6 +17,8 @@ import sfw_sandbox as sfw
 
 PANDAS = """import pandas as pd
 print(pd.DataFrame({"a": range(100), "b": [0, 1] * 50}).groupby("b").sum())"""
+# It starts sooner than one in a virtual environment, and so is the harder one to match.
+SYSTEM_PYTHON = "/usr/bin/python3"
 SMALL = "print(sum(n * n for n in range(1000)))"
 JUDGED = {
     "empty": "",
@@ -27,8 +29,8 @@ JUDGED = {
 }
 
 
-def native(code: str) -> Callable[[], float]:
-    return command(sys.executable, "-c", code)
+def native(code: str, python: str = sys.executable) -> Callable[[], float]:
+    return command(python, "-c", code)
 
 
 def on_ready(pool: sfw.Pool, code: str) -> Callable[[], float]:
@@ -59,14 +61,14 @@ def batch(project: Path) -> None:
 
     def natively() -> None:
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
-            list(threads.map(lambda _: native(SMALL)(), range(200)))
+            list(threads.map(lambda _: native(SMALL, SYSTEM_PYTHON)(), range(200)))
 
     def batched() -> None:
-        answers = call(SFW, "batch", "--reuse=100", f"--python={sys.executable}", "jobs")
+        answers = call(SFW, "batch", "--reuse=100", f"--python={SYSTEM_PYTHON}", "jobs")
         assert answers.count('"exit_code": 0') == 200
 
     cases = {"200 snippets: native": natively, "200 snippets: batch --reuse 100": batched}
-    show(medians({name: timed(work) for name, work in cases.items()}, 3))
+    show(medians({name: timed(work) for name, work in cases.items()}, 5))
 
 
 def session() -> None:

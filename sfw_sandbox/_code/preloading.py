@@ -28,6 +28,8 @@ VARIABLES = {"MPLBACKEND": "Agg", "PYTHONUNBUFFERED": "1"}
 _READ_AT_START = re.compile(
     r"(PYTHON|PYENV_|LD_|LC_|MALLOC_|MPL|OMP_|OPENBLAS_|MKL_|NPY_|XDG_).*|LANG|TZ|HOME|PATH|TMPDIR"
 )
+# gVisor copies all of the heap for each fork, and compiling the whole at once would double that.
+_IN_PARTS = r"import sys; [exec(p, globals()) for p in sys.argv.pop(1).split('\n\n\n')]"
 _LARGEST_HANDOVER = 30_000
 _PRELOAD_SECONDS, _PRELOAD_OUTPUT = 120, 16 * MIB
 
@@ -68,7 +70,7 @@ class Preloaded(NamedTuple):
         program = runner("snippet.py") + runner("standby.py")
         forks = "forks" if plan.boot.process.is_long_lived else ""
         return plan.job.replace(
-            argv=[python_in(plan, self.python), "-c", program, forks, *self.modules],
+            argv=[python_in(plan, self.python), "-c", _IN_PARTS, program, forks, *self.modules],
             env={**VARIABLES, **plan.job.env},
             workdir=plan.job.workdir if self.modules else "/",
             limits=plan.job.limits.replace(

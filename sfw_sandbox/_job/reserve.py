@@ -20,6 +20,7 @@ from .._runsc.handle import Handle
 from .._runsc.lease import Lease
 from .._runsc.meter import FREEING_SECONDS
 from .._runsc.plan import JobSpec, Plan
+from .._runsc.stubs import Stubs
 from .._sys import system
 from .._sys.system import ExitStack
 from . import tasks
@@ -126,6 +127,7 @@ class Reserve:
         if not (self._start_standby(slot, lease) or self._queue or handle.boot.image):
             execute(lease, _WARM_UP, Captured())
         memory_when_new = handle.meter.memory_bytes()
+        stubs = Stubs(handle)
         for uses_left in reversed(range(self._reuse)):
             if self._start_standby(slot, lease):
                 memory_when_new = handle.meter.memory_bytes()
@@ -145,6 +147,7 @@ class Reserve:
                 slot.state, slot.handle = "booting", None
             if not (uses_left and slot.reusable and self._wipe(lease, memory_when_new)):
                 return
+            stubs.make_patient()
 
     def _start_standby(self, slot: _Slot, lease: Lease) -> bool:
         is_awaited = bool(self._queue) and self._reuse == 1

@@ -27,6 +27,8 @@ class Watchdog:
         allowed = boot.process.limits.max_processes if boot.image else None
         self._most_on_host = 2 * allowed + 32 if allowed else float("inf")
         self._limits = spec.limits
+        # Nobody reads the CPU time of a file task, and finding it takes a look at every process.
+        self._is_reported = spec.task[:1] in ((), ("pause",))
         # A job may run to make room. The one that keeps a sandbox open lets the others go first.
         self._most_on_disk = max(meter.layer_limit, meter.layer_bytes() + MIB)
         if spec.task[:1] == ("pause",):
@@ -55,7 +57,7 @@ class Watchdog:
             self._cpu_due = now + min(max(left / _CORES, 0.02), 0.5)
             if limits.cpu_time and left < 0:
                 return verdicts.out_of_cpu_time(limits)
-            if self._meter.process_count() > self._most_on_host:
+            if len(self._meter.known_processes()) > self._most_on_host:
                 return verdicts.too_many_processes(limits)
         return None
 
@@ -75,4 +77,5 @@ class Watchdog:
     def figures(self) -> tuple[float, float]:
         """CPU seconds, and the peak of memory in MiB."""
         self.peak = max(self.peak, self._meter.memory_bytes())
-        return round(self.cpu_seconds(), 3), round(self.peak / MIB, 1)
+        seconds = self.cpu_seconds() if self._is_reported else self._cpu
+        return round(seconds, 3), round(self.peak / MIB, 1)

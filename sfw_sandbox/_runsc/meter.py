@@ -21,6 +21,12 @@ def parent_of(pid: int) -> int:
     return int(fields[1]) if fields else 0
 
 
+def start_of(pid: int) -> int:
+    """In ticks since the machine started."""
+    fields = _status_fields(pid)
+    return int(fields[19]) if fields else 0
+
+
 def is_stopped(pid: int) -> bool:
     return _status_fields(pid)[:1] in (["T"], ["t"])
 
@@ -101,9 +107,9 @@ class Meter:
             self._cpu = current
             return self._cpu_of_ended + sum(current.values())
 
-    def process_count(self) -> int:
-        """When they were last looked for."""
-        return len(self._last)
+    def known_processes(self) -> list[int]:
+        """As of when they were last looked for."""
+        return self._last
 
     def processes(self) -> list[int]:
         with self._lock:

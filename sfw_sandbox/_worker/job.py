@@ -97,6 +97,7 @@ class Job:
             self._members = members.tagged(self._tag)
         elif context.standby:
             self._members = members.all_but(context.standby.pid)
+            context.standby.await_end_of_fork(self.settle)
         self._watched = order["watch"]
         if image := context.setup["image"]:
             from .accounts import Account

@@ -1,7 +1,7 @@
 """An interpreter that was started ahead of its job. It has a job's rights, and gets no more trust.
 
 It says once that it is ready. Given a job, it or its fork answers with a pid, and after a fork it
-sends the wait status too.
+sends the wait status too. A pid starts with a plus sign.
 """
 
 import _socket
@@ -29,18 +29,17 @@ class Standby:
         self._as_new: list[object] = []
         self.pid = 0
 
-    def _number(self) -> int | None:
+    def _word(self) -> bytes:
         try:
-            text = self._socket.recv(9)
+            return self._socket.recv(9)
         except OSError:
-            return None
-        return int(text) if text.isdigit() else None
+            return b""
 
     def _on_number(self, take: "Callable[[int], None]") -> None:
         def read() -> None:
             del self._loop.readers[self._socket.fileno()]
-            if (number := self._number()) is not None:
-                take(number)
+            if (word := self._word()).isdigit():
+                take(int(word))
 
         self._loop.readers[self._socket.fileno()] = read
 
@@ -52,13 +51,32 @@ class Standby:
         self.pid = pid
         self._on_number(note)
 
+    def await_end_of_fork(self, on_end: "Callable[[], None]") -> None:
+        """A fork is not the worker's child, so no SIGCHLD tells of its end."""
+        self._on_number(lambda _: on_end())
+
+    def fork_ahead(self) -> None:
+        """Between two jobs. If the next is not for that fork, its end kills it with the rest."""
+        self._loop.readers.pop(self._socket.fileno(), None)
+        self._socket.setblocking(False)
+        try:
+            while self._word():  # Statuses, which would pile up if no job was ever handed over.
+                continue
+            self._socket.send(b"fork", _socket.MSG_NOSIGNAL)
+        finally:
+            self._socket.setblocking(True)
+
     def hand_over(
         self, message: bytes, streams: dict[int, int], on_end: "Callable[[int], None]"
     ) -> int:
         """The job's pid. No other job runs here, so the wait for a fork holds nothing up."""
+        self._loop.readers.pop(self._socket.fileno(), None)
         messages.send_packet(self._socket, message, [streams[n] for n in sorted(streams)])
-        pid = self._number()
-        if pid is None or pid < 2:
+        # A status is that of a fork that was made ahead, and went with another job.
+        while (word := self._word()).isdigit():
+            continue
+        pid = int(word) if word[:1] == b"+" and word[1:].isdigit() else 0
+        if pid < 2:
             raise OSError(errno.ECHILD, "the interpreter has gone")
         self._on_number(lambda status: on_end(status & 0xFFFF))
         return pid

@@ -93,6 +93,8 @@ class Wiper:
 
     def wipe(self, standby: "Standby | None") -> None:
         """Raises OSError unless the sandbox is as good as new."""
+        if standby:
+            standby.fork_ahead()  # That takes as long as all the rest, and needs none of it.
         for path in [path for upper in self._uppers for path in upper.additions()]:
             _remove(path, posix.stat(path.rpartition(b"/")[0] or b"/").st_dev, 0)
         kept = {*self._directories, *self._others}

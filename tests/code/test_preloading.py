@@ -58,6 +58,35 @@ assert libc.shmget(7, 0, 0) == libc.semget(7, 0, 0) == libc.msgget(7, 0) == libc
         assert pool.run_code(look).ok
 
 
+SPOIL = """import os, resource, time
+def parent(pid):
+    return int(open(f"/proc/{pid}/stat").read().rpartition(")")[2].split()[1])
+def forks():
+    pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    return [pid for pid in pids if pid != os.getpid() and parent(pid) > 1]
+while not forks():
+    time.sleep(0.02)
+(fork,) = forks()
+"""
+
+
+@pytest.mark.parametrize(
+    "harm",
+    ["", "os.kill(fork, 9)", "os.kill(fork, 19)", "resource.prlimit(fork, 7, (9, 9))"],
+)
+def test_a_command_cannot_spoil_the_fork_that_waits_for_the_next_snippet(project, harm):
+    look = "import os, sys; assert os.getppid() > 1; [open('/dev/null') for _ in range(20)]\n"
+    config = sfw.Config(cwd=False, limits=sfw.Limits(total_memory_mib=512))
+    with sfw.Pool(config, size=1, reuse=20) as pool:
+        pool.run_code("")
+        first = pool.run_code(look, check=True)
+        for _ in range(2):
+            pool.run(["/usr/bin/python3", "-c", SPOIL + harm], timeout=20, check=True)
+            assert pool.run_code(look, check=True).id == first.id
+            with_file = pool.run_code(look + "sys.exit(int(open('f').read()))", files={"f": "7"})
+            assert with_file.exit_code == 7
+
+
 def test_a_single_use_sandbox(project):
     code = "import sys; print('decimal' in sys.modules)"
     with sfw.Pool(
