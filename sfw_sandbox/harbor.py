@@ -27,10 +27,10 @@ from harbor.models.task.config import NetworkMode, NetworkPolicy
 from harbor.models.trial.config import ResourceMode
 
 from . import Mount, SandboxError
-from ._evals.compose import Compose
+from ._evals.compose import Compose, confined
 from ._evals.images import BuildError
 from ._evals.machine import IDLE, Machine
-from ._evals.recipe import PUBLIC, Build, Recipe
+from ._evals.recipe import PUBLIC, Build, Recipe, only_public
 
 __all__ = ["SfwEnvironment", "TaskRefusedError"]
 
@@ -78,9 +78,17 @@ class SfwEnvironment(BaseEnvironment):
     def _validate_gpu_support(self) -> None:
         """Left to `start`, where a refusal ends one trial. Here it would end the whole job."""
 
+    @property
+    def _task_directory(self) -> str:
+        """A verifier's own environment may be as deep as `steps/NAME/tests`."""
+        above = self.environment_dir.absolute().parents[:3]
+        return str(next((at for at in above if (at / "task.toml").exists()), above[0]).resolve())
+
     def _read_task(self) -> Recipe:
         if self._effective_gpus:
             raise SandboxError("it needs a GPU; run this task with another provider")
+        # Harbor checks where the task's other directories lead, but not this one.
+        confined(str(self.environment_dir), self._task_directory)
         path = self.environment_dir / COMPOSE_FILE_NAME
         if not path.exists():
             return Recipe(hosts=PUBLIC)
@@ -93,7 +101,7 @@ class SfwEnvironment(BaseEnvironment):
             memory=f"{memory}M" if memory else None,
         ).to_env_dict()
         harbors |= legacy_log_mount_env_vars(self._mounts, host_value="source")
-        compose = Compose.at(str(path), self._startup_env() | harbors)
+        compose = Compose.at(str(path), self._startup_env() | harbors, self._task_directory)
         if compose.service_name != MAIN_SERVICE_NAME:
             raise SandboxError(
                 f"cannot use {path}: it needs several services ({MAIN_SERVICE_NAME}, "
@@ -113,7 +121,7 @@ class SfwEnvironment(BaseEnvironment):
         elif not build and (not image or (directory / DOCKERFILE_NAME).exists()):
             build = Build(str(directory))
         # A task is made to be seen, and the keys and `.env` files in it are part of the exercise.
-        parts = [directory, *(directory.parent / name for name in _UPLOADED)]
+        parts = [directory, *(Path(self._task_directory, name) for name in _UPLOADED)]
         show = (*declared.show, *(str(part) for part in parts if not part.is_symlink()))
         mounts = [
             Mount(mount["source"], mount["target"], not mount.get("read_only"))
@@ -137,7 +145,7 @@ class SfwEnvironment(BaseEnvironment):
         if not self._declared.hosts or policy.network_mode == NetworkMode.NO_NETWORK:
             return []
         is_public = policy.network_mode == NetworkMode.PUBLIC
-        return list(self._declared.hosts if is_public else policy.allowed_hosts)
+        return only_public(self._declared.hosts if is_public else policy.allowed_hosts)
 
     @property
     def _running(self) -> Machine:
@@ -148,10 +156,11 @@ class SfwEnvironment(BaseEnvironment):
     async def start(self, force_build: bool) -> None:
         try:
             self._declared = self._read_task()
+            recipe = self._recipe(force_build)
         except SandboxError as error:
             self.logger.error("sfw refuses the task %s: %s", self.environment_name, error)
             raise TaskRefusedError(f"{self.environment_name}: {error}") from None
-        self._machine = Machine(self._recipe(force_build))
+        self._machine = Machine(recipe)
         try:
             await self._machine.start()
         except BuildError as error:

@@ -30,18 +30,39 @@ def _reading(name: str) -> Iterator[None]:
         raise SandboxError(printable(f"cannot use {name}: {shortened(str(error))}")) from None
 
 
+def confined(path: str, task: str | None) -> str:
+    """The path, unless it leads out of `task`, a resolved directory."""
+    real = os.path.realpath(path)
+    # At a loop of links, the rest of a path is left unresolved.
+    if task and not (Path(real).is_relative_to(task) and os.path.realpath(real) == real):
+        raise SandboxError(
+            printable(f"{shortened(path)} leads out of the task; copy what it needs into {task}")
+        )
+    return path
+
+
 class Compose:
     """`variables` are laid over this process's. Relative paths start at `directory`.
+
+    With `task`, the file is a stranger's. It can only read, only in that directory, and gets
+    none of this process's variables.
 
     It is checked as it is made, but for what `recipe` finds.
     """
 
-    def __init__(self, text: str, name: str, directory: str, variables: Mapping[str, str]) -> None:
-        self._name, self._directory = name, directory
+    def __init__(
+        self,
+        text: str,
+        name: str,
+        directory: str,
+        variables: Mapping[str, str],
+        task: str | None = None,
+    ) -> None:
+        self._name, self._directory, self._task = name, directory, task
         with _reading(name):
-            beside = os.path.join(directory, ".env")
-            defaults = documents.read_variables(beside) if os.path.isfile(beside) else {}
-            self._variables = {**defaults, **os.environ, **variables}
+            beside, given = self._path(".env"), {**({} if task else os.environ), **variables}
+            defaults = documents.read_variables(beside, given) if os.path.isfile(beside) else {}
+            self._variables = {**defaults, **given}
             self._file = schema.checked(documents.parse(text, self._variables))
         ((self.service_name, self._service),) = self._file.services.items()
 
@@ -51,8 +72,9 @@ class Compose:
             return documents.read_text(path)
 
     @classmethod
-    def at(cls, path: str, variables: Mapping[str, str]) -> Compose:
-        return cls(cls.text_of(path), path, os.path.dirname(os.path.abspath(path)), variables)
+    def at(cls, path: str, variables: Mapping[str, str], task: str | None = None) -> Compose:
+        text = cls.text_of(confined(path, task))
+        return cls(text, path, os.path.dirname(os.path.abspath(path)), variables, task)
 
     def recipe(self, provided: Collection[str] = ()) -> Recipe:
         """`provided` are directories that the framework sees to, whatever is mounted there."""
@@ -84,7 +106,8 @@ class Compose:
             return self._with_volumes(recipe, provided)
 
     def _path(self, text: str) -> str:
-        return os.path.normpath(os.path.join(self._directory, os.path.expanduser(text)))
+        path = os.path.normpath(os.path.join(self._directory, os.path.expanduser(text)))
+        return confined(path, self._task)
 
     def _filled(self, given: schema.Variables) -> dict[str, str]:
         """A name without a value has the caller's, if there is one."""
@@ -102,7 +125,7 @@ class Compose:
         for given in [files] if isinstance(files, str) else files:
             file = schema.EnvFile(path=given) if isinstance(given, str) else given
             if file.required or os.path.exists(self._path(file.path)):
-                found |= documents.read_variables(self._path(file.path))
+                found |= documents.read_variables(self._path(file.path), self._variables)
         return found | self._filled(self._service.environment)
 
     def _build(self, show: tuple[str, ...]) -> Build | None:
@@ -114,7 +137,7 @@ class Compose:
         context = self._path(build.context)
         return Build(
             context,
-            build.dockerfile and os.path.join(context, build.dockerfile),
+            build.dockerfile and confined(os.path.join(context, build.dockerfile), self._task),
             tuple(self._filled(build.args).items()),
             build.target,
             build.no_cache,
@@ -159,7 +182,7 @@ class Compose:
         if source.endswith(".sock") or Path(source).is_socket():
             raise Refusal.of_privilege(f"the socket {volume.source}")
         may_write = self._file.x_inspect_docker_sandbox.unsafe_allow_writable_host_mounts
-        if not (volume.read_only or may_write):
+        if not volume.read_only and (self._task or not may_write):
             raise ValueError(
                 f"the volume {volume.source} would let each attempt change the host's files; "
                 "add :ro to it"

@@ -9,11 +9,13 @@ from __future__ import annotations
 import io
 import os
 import re
+from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
 
-import dotenv
 import yaml
+from dotenv.parser import parse_stream
+from dotenv.variables import parse_variables
 
 from .._config.text import decode
 
@@ -37,12 +39,20 @@ def read_text(path: str) -> str:
     return decode(data).removesuffix("\x1a")
 
 
-def read_variables(path: str) -> dict[str, str]:
+def read_variables(path: str, variables: Mapping[str, str]) -> dict[str, str]:
+    """dotenv itself would fill in this process's variables, and to any length."""
+    found, characters = dict[str, str](), 0
+    known = ChainMap(found, dict(variables))
     try:
-        found = dotenv.dotenv_values(stream=io.StringIO(read_text(path), newline=None))
+        for line in parse_stream(io.StringIO(read_text(path), newline=None)):
+            if line.key is not None and line.value is not None:
+                parts = [part.resolve(known) for part in parse_variables(line.value)]
+                characters += sum(map(len, parts))
+                _check_size(0, 0, characters)
+                found[line.key] = "".join(parts)
     except ValueError as error:
         raise ValueError(f"cannot read {path}: {error}") from None
-    return {name: value for name, value in found.items() if value is not None}
+    return found
 
 
 def parse(text: str, variables: Mapping[str, str]) -> Any:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .. import Config, Limits, Mount
+from .. import Config, Limits, Mount, SandboxError
 from .health import Health
 
 PUBLIC = ("*",)
@@ -17,6 +18,8 @@ OWN_MEMORY_MIB = 128
 # Docker sets none of these. Only processes keep a bound, since each is a thread of the host.
 _LIMITS = Limits(timeout=None, max_output=None, max_open_files=None, max_processes=4096)
 _PARTS_OF_SYSTEM = {"bin", "include", "lib", "lib64", "libexec", "local", "sbin", "share"}
+# The proxy takes any other name to public addresses only.
+_PUBLIC_NAME = re.compile(r"(?ai)(\*|(?!localhost\.?(:|$))([\w*-]+\.)*[a-z][\w-]*\.?)(:\d+)?")
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,17 @@ def _project_in_system() -> list[str]:
 def with_mirrors(hosts: Sequence[str]) -> list[str]:
     """The operator's own mirrors stand in for the internet, so only that gets them."""
     return [*hosts, *(_mirrors() if PUBLIC[0] in hosts else ())]
+
+
+def only_public(hosts: Sequence[str]) -> list[str]:
+    """For a stranger's allow-list, in which an address could be one of the operator's own."""
+    for host in hosts:
+        if not (_PUBLIC_NAME.fullmatch(host) or host in _mirrors()):
+            raise SandboxError(
+                f"it asks for {host[:300]!r}, which is no public name; if it may reach that, "
+                f"list it in {MIRRORS_VARIABLE}"
+            )
+    return list(hosts)
 
 
 def _mirrors() -> list[str]:

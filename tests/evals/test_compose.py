@@ -7,7 +7,7 @@ import pytest
 from sfw_sandbox import Mount, SandboxError
 from sfw_sandbox._evals.compose import Compose
 from sfw_sandbox._evals.health import Health
-from sfw_sandbox._evals.recipe import Build
+from sfw_sandbox._evals.recipe import Build, only_public
 
 SAMPLE = """\
 x-shared: &shared
@@ -101,6 +101,86 @@ def test_writing_to_the_host_must_be_allowed():
     assert read(service(allowed, volumes=["./out:/out"])).mounts == [
         Mount("/task/out", "/out", True)
     ]
+
+
+@pytest.fixture
+def task(tmp_path):
+    for place in (tmp_path / "task/own", tmp_path / "task-mine"):
+        place.mkdir(parents=True)
+        (place / "file").write_text("A=1\n")
+    links = {"in": "own", "out": "../task-mine", "loop": "loop", "looped": "loop/../out"}
+    for name, target in links.items():
+        (tmp_path / "task" / name).symlink_to(target)
+    return tmp_path / "task"
+
+
+def strangers(task, text, **variables):
+    return Compose(text, "compose.yaml", str(task), variables, str(task)).recipe()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        service(volumes=["./$AT:/data:ro"]),
+        service(env_file="$AT/file"),
+        service(build="$AT"),
+        service(build={"dockerfile": "$AT/file"}),
+        service({"x-sfw": {"show": ["$AT"]}}),
+    ],
+)
+def test_a_strangers_paths_stay_in_the_task(task, text):
+    for place in ("../task-mine", "out", "looped"):
+        with pytest.raises(SandboxError, match="leads out of the task"):
+            strangers(task, text, AT=place)
+    assert strangers(task, text, AT="in")
+    assert Compose(text, "compose.yaml", str(task), {"AT": "out"}).recipe()
+
+
+@pytest.mark.parametrize("name", [".env", "compose.yaml"])
+def test_a_strangers_own_files_are_no_links_to_the_hosts(task, name):
+    (task / ".env").write_text("A=1\n")
+    (task / "compose.yaml").write_text(service())
+    (task / name).symlink_to((task / name).rename(task.parent / name))
+    assert Compose.at(str(task / "compose.yaml"), {})
+    with pytest.raises(SandboxError, match="leads out of the task"):
+        Compose.at(str(task / "compose.yaml"), {}, str(task))
+
+
+def test_a_stranger_cannot_allow_itself_to_write(task):
+    allowed = {"x-inspect_docker_sandbox": {"unsafe_allow_writable_host_mounts": True}}
+    text = service(allowed, volumes=["./own:/own"])
+    assert read(text).mounts[0].writable
+    with pytest.raises(SandboxError, match="add :ro"):
+        strangers(task, text)
+
+
+def test_a_stranger_gets_only_the_variables_that_it_is_given(task, monkeypatch):
+    monkeypatch.setenv("KEY", "made-up")
+    (task / ".env").write_text("BESIDE=${KEY}\n")
+    (task / "more.env").write_text("A=${KEY}\n")
+    text = service(env_file="more.env", environment=["B=$BESIDE", "C=$KEY", "KEY"])
+    assert strangers(task, text).env == dict.fromkeys("ABC", "")
+    assert strangers(task, text, KEY="given").env == dict.fromkeys([*"ABC", "KEY"], "given")
+
+
+def test_a_file_of_variables_cannot_fill_the_memory(task):
+    (task / ".env").write_text("A=x\n" + "A=${A}${A}\n" * 3)
+    assert strangers(task, service(user="$A")).user == "x" * 8
+    (task / ".env").write_text("A=x\n" + "A=${A}${A}\n" * 25)
+    with pytest.raises(SandboxError, match="expands to over"):
+        strangers(task, service())
+
+
+@pytest.mark.parametrize(
+    "host",
+    ["localhost", "LocalHost.:81", "[localhost]", "127.0.0.1.", "[::1]:81", "\uff4cocalhost"],
+)
+def test_a_strangers_allow_list_has_only_public_names_and_mirrors(monkeypatch, host):
+    names = ["*", "*:443", "example.com", "*.example.com:8443", "localhost.example.com"]
+    with pytest.raises(SandboxError, match="no public name"):
+        only_public([*names, host])
+    monkeypatch.setenv("SFW_SANDBOX_EVAL_MIRRORS", host)
+    assert only_public([*names, host]) == [*names, host]
 
 
 GPU = {"resources": {"reservations": {"devices": [{"capabilities": ["gpu"]}]}}}

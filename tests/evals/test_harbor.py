@@ -47,3 +47,14 @@ def test_three_tasks_get_their_rewards_beside_those_that_are_refused(own_sfw):
 def test_the_calls_of_an_agent(own_sfw):
     store_base(own_sfw)
     run_program(own_sfw, "harbor_calls.py")
+
+
+def test_a_task_gets_nothing_of_the_hosts_by_asking(own_sfw):
+    store_base(own_sfw)
+    found = json.loads(run_program(own_sfw, "harbor_strangers.py", own_sfw.base / "cache"))
+    assert {case: text.partition(":")[0] for case, text in found.items()} == {
+        **{"link out": "refused", "link within": "data"},
+        **{"localhost": "refused", "localhost as a mirror": "started"},
+        **{"mount out": "refused", "mount within": "data"},
+        **{"variable": "none", "declared variable": "made-up"},
+    }
