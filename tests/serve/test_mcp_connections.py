@@ -110,3 +110,19 @@ def test_old_sets_do_not_pile_up_and_a_killed_user_loses_nothing(own_sfw):
     assert len(own_sfw.json("ps", "--json")) == 11
     assert own_sfw("apply").returncode == 0
     assert (own_sfw.project / "log").read_text().split() == [*map(str, range(14)), "killed", "last"]
+
+
+WITH_TOKENS = """
+import sfw_sandbox as s
+def resume(value):
+    config = s.Config(cow=True, secrets=[s.Secret("KEY", ["api.example.com"], value)])
+    return s.Sandbox.resume("agent", config, on_notice=len)
+with resume("made-up-admin") as first, resume("made-up-admin") as same:
+    with resume("made-up-reader") as other:
+        print(same.id == first.id, other.id == first.id)
+"""
+
+
+def test_nobody_joins_a_sandbox_that_holds_another_token(own_sfw):
+    done = own_sfw.host(own_sfw.python, "-c", WITH_TOKENS)
+    assert (done.stdout, done.stderr) == ("True False\n", "")
