@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from .._config.caller import Caller
-from .._config.config import Config, Mount, caller_for, checked_config
+from .._config.config import Config, Mount, caller_for, checked_config, secrets_of
 from .._config.errors import SandboxError, UnknownIdError
 from .._config.limits import Limits
 from .._config.options import EXCLUSIVE, SANDBOX, TABLE, WORKSPACE, in_scope
@@ -54,6 +54,8 @@ def _attach(record: Record, config: Config, caller: Caller) -> Attached:
     fields, wanted = record.read(), fixed_options(config, caller)
     had = {name: str(TABLE[name].default) for name in wanted} | fields["options"]
     other = [name for name, value in wanted.items() if had[name] != value]
+    if "secrets" not in other and _tokens(config, caller) not in (None, had.get("tokens")):
+        other.append("secrets")
     if fields.get("base") and config._given().get("continue_") is False:
         other.append("continue_")
     if other:
@@ -63,6 +65,20 @@ def _attach(record: Record, config: Config, caller: Caller) -> Attached:
             "it, or end it with `sfw-sandbox shell --stop`, which keeps its work, and start again"
         )
     return Attached(record)
+
+
+def _tokens(config: Config, caller: Caller) -> str | None:
+    """None if this caller has no values, as in a second terminal that only names the profile."""
+    if not config.secrets:
+        return None
+    from .._net.secrets import fingerprint, value_of
+
+    variables = {**caller.environ, **environment.asked_for(config, caller)[0]}
+    try:
+        values = {secret.name: value_of(secret, variables) for secret in secrets_of(config)}
+    except SandboxError:
+        return None
+    return fingerprint(values, shells.project_of(caller))
 
 
 def fixed_options(config: Config, caller: Caller) -> dict[str, Any]:
@@ -124,6 +140,7 @@ def _start(given: Config, caller: Caller, notify: Notifier) -> Record:
         config = _on_unapplied_work(config, project, notify)
     plan = prepare(config, is_long_lived=True, is_supervised=True)
     options = fixed_options(config, caller) | fixed_options(given, caller) | {"project": project}
+    options["tokens"] = _tokens(config, caller)
     record, connection = client.launch(
         plan,
         [],

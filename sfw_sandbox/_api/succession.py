@@ -1,6 +1,5 @@
 """Sandboxes that follow each other under one name in a project, as for MCP's connections."""
 
-import hashlib
 import itertools
 import os
 from contextlib import suppress
@@ -14,6 +13,7 @@ from .._daemon import client, holds
 from .._daemon.attached import Attached
 from .._fs import state
 from .._job.sources import prepare
+from .._net.secrets import fingerprint
 from .._runsc.plan import Plan
 from .._store import resumes
 from .._store.connection import Connection
@@ -39,12 +39,6 @@ class Place(NamedTuple):
     resumed: Resumed
 
 
-def _fingerprint(values: dict[str, list[str]], salt: str) -> str:
-    """Jobs have the same placeholder for any token. This is stored, so it is slow to guess from."""
-    text = ascii(sorted(values.items())).encode()
-    return hashlib.scrypt(text, salt=os.fsencode(salt), n=1 << 14, r=8, p=1, dklen=8).hex()
-
-
 class Succession:
     def __init__(self, role: str, config: Config, programs: list[str], notify: Notifier) -> None:
         self._role, self._notify = role, notify
@@ -57,7 +51,7 @@ class Succession:
         self._project = workspace.directory if workspace else ""
         self._options = fixed_options(config, caller_for(config)) | {"is_shared": self._goes_on}
         if values := self._plan.vault.opened().get("values"):
-            self._options["tokens"] = _fingerprint(values, f"{role} {self._project}")
+            self._options["tokens"] = fingerprint(values, self._project)
 
     def enter(self, wanted_id: str | None) -> Place:
         if not self._project:

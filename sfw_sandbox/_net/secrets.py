@@ -54,5 +54,11 @@ def value_of(secret: Secret, variables: Mapping[str, str]) -> str:
     return value
 
 
+def fingerprint(values: Mapping[str, object], salt: str) -> str:
+    """Jobs have the same placeholder for any token. This is stored, so it is slow to guess from."""
+    text = ascii(sorted(values.items())).encode()
+    return hashlib.scrypt(text, salt=os.fsencode(salt), n=1 << 14, r=8, p=1, dklen=8).hex()
+
+
 def fits_a_header(value: str) -> bool:
     return len(value) <= _LONGEST and not _CONTROL.search(value)

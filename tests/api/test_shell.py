@@ -76,6 +76,15 @@ def test_other_options_are_refused_and_none_join(own_sfw):
     assert own_sfw.json("shell", "--json", "true")["limits"]["timeout"] is None
 
 
+def test_a_caller_with_another_token_does_not_join(own_sfw):
+    flag = "--secret=KEY@api.example.com"
+    for value in ("made-up-first", "made-up-first", ""):
+        own_sfw.env["KEY"] = value
+        assert inside(own_sfw, "echo ran", flag).stdout == "ran\n"
+    own_sfw.env["KEY"] = "made-up-second"
+    assert_refused(inside(own_sfw, "echo ran", flag), "--secret", "shell --stop")
+
+
 def test_it_goes_on_from_its_work_however_it_ended(own_sfw):
     inside(own_sfw, "echo 1 >a")
     stopped = own_sfw.json("shell", "--stop", "--json")
