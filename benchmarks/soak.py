@@ -1,6 +1,7 @@
-"""Many runs at once, with faults. Usage: python benchmarks/soak.py [RUNS [SEED]]
+"""Many runs at once, with faults. Usage: python benchmarks/soak.py [RUNS [SEED [CASE]...]]
 
-Fails if a verdict is wrong, work is lost, or a process, descriptor, mount or directory is left.
+Fails if a verdict or a file's content is wrong, work is lost, a made-up secret gets out, or a
+process, descriptor, mount or directory is left.
 """
 
 import collections
@@ -9,6 +10,7 @@ import json
 import logging
 import os
 import random
+import shutil
 import subprocess
 import sys
 import time
@@ -17,6 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+import mishaps
 import psutil
 from common import SFW, call, find, scratch_project
 from stories import STORIES
@@ -91,9 +94,10 @@ def kill_supervisor(number: int, delay: float) -> None:
     call(SFW, "prune", "--force", env=env)
 
 
-def one(number: int, seed: int) -> str:
+def one(number: int, seed: int, only: tuple[str, ...]) -> str:
     chance = random.Random(seed * 1_000_003 + number)
     weights = dict.fromkeys([*ENDINGS, *VICTIMS], 6) | STORIES
+    weights = {k: n for k, n in weights.items() if not only or getattr(k, "__name__", k) in only}
     (kind,) = chance.choices(list(weights), list(weights.values()))
     try:
         if isinstance(kind, str):
@@ -102,6 +106,7 @@ def one(number: int, seed: int) -> str:
         directory = Path(f"../case{number}").resolve()
         directory.mkdir()
         kind(directory, chance)
+        shutil.rmtree(directory)
         return kind.__name__
     except Exception:
         print(f"Run {number} went wrong: {traceback.format_exc()}", flush=True)
@@ -120,15 +125,15 @@ def leftovers(base: Path, earlier: set[psutil.Process], runsc: str) -> list[obje
     return found
 
 
-def main(runs: int = 3000, seed: int = 1) -> None:
+def main(runs: int = 3000, seed: int = 1, *only: str) -> None:
     gc.disable()  # Nothing may depend on it to let go of a descriptor.
     logging.getLogger("sfw_sandbox").disabled = True  # Notices would bury a failure.
     with scratch_project() as project:
         os.environ["XDG_CACHE_HOME"] = str(project.parent / "cache")
         earlier, descriptors = set(psutil.process_iter()), psutil.Process().num_fds()
         began = time.monotonic()
-        with ThreadPoolExecutor(AT_ONCE) as threads:
-            kinds = collections.Counter(threads.map(one, range(runs), [seed] * runs))
+        with mishaps.servers, ThreadPoolExecutor(AT_ONCE) as threads:
+            kinds = collections.Counter(threads.map(lambda n: one(n, seed, only), range(runs)))
         time.sleep(2)
         sfw.prune(force=True)
         print(f"{runs} runs in {time.monotonic() - began:.0f} s: {dict(kinds)}")
@@ -140,4 +145,4 @@ def main(runs: int = 3000, seed: int = 1) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*map(int, sys.argv[1:3]), *sys.argv[3:])

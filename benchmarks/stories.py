@@ -13,7 +13,9 @@ from pathlib import Path
 import psutil
 from common import SFW, call, find
 from mcp import Client, StdioServerParameters
+from mishaps import build, full_disk, pull, token
 from serve import post, serving
+from workday import workday
 
 import sfw_sandbox as sfw
 
@@ -30,17 +32,6 @@ with sfw.Sandbox() as box, sfw.Pool(size=1) as pool:
         os._exit(code)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
     assert box.run(["true"]).ok and pool.run(["true"]).ok
-"""
-FULL_DISK = """
-mount -t tmpfs -o size=8m,mode=700 tmpfs "$SFW_SANDBOX_STATE_DIR"
-$0 create --id=a --cow
-$0 exec a -- sh -c 'head -c 1M /dev/urandom >work'
-cat /dev/zero >"$SFW_SANDBOX_STATE_DIR/filler" || true
-$0 rm --force a && exit 1
-$0 run -- true && exit 2
-rm "$SFW_SANDBOX_STATE_DIR/filler"
-$0 rm --force a
-$0 apply a
 """
 
 
@@ -116,7 +107,7 @@ def mcp(directory: Path, chance: random.Random) -> None:
                 call(SFW, "kill", "-sKILL", directory.name)
                 sfw.Run(directory.name).wait(120)
             reply = await client.call_tool("read_file", {"path": "a"})
-            assert reply.content[-1].text == "kept", reply
+            assert reply.content[-1].text == "1\tkept", reply
             if (process := find(argv[1], psutil.Process().children())) and chance.random() < 0.5:
                 process.kill()
 
@@ -131,14 +122,6 @@ def forking(directory: Path, chance: random.Random) -> None:
     call(sys.executable, "-c", FORKING, cwd=directory)
 
 
-def full_disk(directory: Path, chance: random.Random) -> None:
-    state = Path(f"{os.environ['SFW_SANDBOX_STATE_DIR']}-{directory.name}")
-    state.mkdir()
-    env = os.environ | {"SFW_SANDBOX_STATE_DIR": str(state)}
-    call("unshare", "-Urm", "sh", "-ec", FULL_DISK, SFW, cwd=directory, env=env, **QUIET)
-    assert (directory / "work").stat().st_size == 1 << 20
-
-
 # With how often each comes, beside the soak's other cases.
 STORIES = {
     job: 3,
@@ -149,5 +132,9 @@ STORIES = {
     http: 1,
     mcp: 1,
     forking: 1,
-    full_disk: 1,
+    workday: 7,
+    token: 2,
+    pull: 1,
+    build: 1,
+    full_disk: 3,
 }
