@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _CLONE_NEWIPC, _CLONE_NEWNS, _MNT_DETACH = 0x08000000, 0x20000, 2
 _DIRECTORY = 0o04
+_IN_MODIFY, _IN_ATTRIB = 2, 4
 _SHM_INFO, _MSG_INFO, _SEM_INFO = 14, 12, 19
 # What a job can set without privileges, and a later one would find or inherit.
 _SETTINGS = (
@@ -41,7 +42,9 @@ class Wiper:
         for top in (b"/dev", *setup["scratch"], *([] if uppers else [own["path"]])):
             self._note(top)
         self._queues = -1
-        self._kernel_files = _kernel_files(b"/proc")
+        self._settings = _open_settings()
+        self._kernel_events = libc.call("inotify_init1", posix.O_NONBLOCK | posix.O_CLOEXEC)
+        _watch_kernel_files(self._kernel_events, b"/proc")
         self._new = self._fingerprint()
 
     def _note(self, path: bytes) -> None:
@@ -57,15 +60,8 @@ class Wiper:
 
     def _fingerprint(self) -> list[object]:
         found: list[object] = [posix.getpriority(posix.PRIO_PROCESS, 0), posix.sched_getaffinity(0)]
-        for name in _SETTINGS:
-            try:
-                with open("/proc/" + name, "rb", 0) as setting:
-                    found.append(setting.read(256))
-            except OSError:
-                found.append(None)
-        for path in self._kernel_files:
-            status = posix.lstat(path)
-            found += [status.st_mode, status.st_uid, status.st_gid, status.st_mtime_ns]
+        found += [posix.pread(setting, 256, 0) for setting in self._settings]
+        found.append(_has_events(self._kernel_events))
         for path in (*self._directories, *self._others):
             status = posix.lstat(path)
             found.append(status.st_dev)
@@ -129,14 +125,25 @@ def _has_ipc_objects() -> bool:
     return any(memory[:4] + queues[:4] + semaphores[28:32])
 
 
-def _kernel_files(path: bytes) -> list[bytes]:
+def _open_settings() -> list[int]:
+    paths = ["/proc/" + name for name in _SETTINGS]
+    return [posix.open(path, posix.O_RDONLY) for path in paths if posix.access(path, posix.R_OK)]
+
+
+def _watch_kernel_files(events: int, directory: bytes) -> None:
     """Those that belong to no process. A job can change their modes and times."""
-    found = [path]
-    with posix.scandir(path) as listing:
+    libc.call("inotify_add_watch", events, directory, _IN_MODIFY | _IN_ATTRIB)
+    with posix.scandir(directory) as listing:
         for entry in listing:
-            if not entry.is_symlink() and not entry.name.isdigit():
-                found += _kernel_files(entry.path) if entry.is_dir() else [entry.path]
-    return found
+            if entry.is_dir(follow_symlinks=False) and not entry.name.isdigit():
+                _watch_kernel_files(events, entry.path)
+
+
+def _has_events(events: int) -> bool:
+    try:
+        return bool(posix.read(events, 4096))
+    except BlockingIOError:
+        return False
 
 
 def _attributes(path: bytes) -> list[str]:

@@ -86,6 +86,7 @@ LOOK = """
 stat -c '%n %F %a' /dev/null /dev/net/* /dev/zero /proc/meminfo
 ls -A /dev /dev/net; readlink /dev/stdin
 stat -c %Y /dev/zero /tmp /dev/shm | grep -c ^1000$; nice; nproc
+stat -c %a /proc
 cat /proc/self/oom_score_adj /proc/sys/net/ipv4/ip_local_port_range
 python3 -c "
 import os
@@ -99,6 +100,7 @@ MESSES = [
     "touch /dev/net/secret",
     "chmod 600 /dev/zero",
     "chmod 0 /proc/meminfo",
+    "chmod 700 /proc",
     "touch -d @1000 /dev/zero",
     "touch -d @1000 /tmp /dev/shm",
     "python3 -c \"import os; os.setxattr('/tmp', 'user.a', b'secret')\"",
@@ -116,6 +118,12 @@ def test_reuse_leaves_nothing(project):
             assert (messy.id, messy.stdout != clean.stdout) == (clean.id, True), mess
             clean = pool.run(["sh", "-c", LOOK])
             assert clean.stdout == first.stdout, mess
+
+
+def test_a_job_that_only_reads_the_kernels_files_leaves_the_sandbox_in_use(project):
+    script = "for n in $(seq 20); do sleep 1 & done; ls -lR /proc/[0-9]* /proc/sys; cat /proc/stat"
+    with sfw_sandbox.Pool(size=1, reuse=5) as pool:
+        assert pool.run(["sh", "-c", script]).id == pool.run(["true"]).id
 
 
 def test_reuse_does_not_charge_a_job_for_the_last_ones_memory(project):
