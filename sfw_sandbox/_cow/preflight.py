@@ -5,7 +5,7 @@ import re
 import stat
 
 from .._config.errors import ConflictError, SandboxError, printable
-from .._sys import paths
+from .._sys import host, paths
 from .blobs import Blobs
 from .changeset import GIT_HISTORY, Change, Node, in_order, is_directory
 from .hosttree import HostTree
@@ -89,7 +89,7 @@ class Preflight:
 
     def refuse_obstacles(self, directory: str) -> None:
         _refuse(self.obstacles(), "is in the way on the host", "move it away")
-        mount_points = _mount_points()
+        mount_points = {place for place, _ in host.mounts_of("self")}
         found = [
             change.path
             for change in self.pending
@@ -177,13 +177,6 @@ def _is_halfway(change: Change, now: Node | None) -> bool:
 
 def _is_ours(status: os.stat_result | None) -> bool:
     return status is not None and os.geteuid() in (0, status.st_uid)
-
-
-def _mount_points() -> set[str]:
-    with open("/proc/self/mountinfo", "rb") as table:
-        fields = [line.split(b" ")[4] for line in table]
-    octal = re.compile(rb"\\([0-7]{3})")
-    return {os.fsdecode(octal.sub(lambda code: bytes([int(code[1], 8)]), f)) for f in fields}
 
 
 def listed(found: list[str]) -> str:

@@ -8,7 +8,6 @@ from .._sys import host, paths
 from .mounter import Mounter
 
 _MOST_LOOKS = 3
-_LARGEST_TABLE = 64 << 20
 
 
 class Gofer:
@@ -41,25 +40,20 @@ class Gofer:
         runsc 20240729 leaves them writable, and truncates a file before it refuses to open it.
         The keys are places in the gofer's root. A mount below one follows the nearest.
         """
-        if not (table := host.read_bytes(f"{self._process}/mountinfo", _LARGEST_TABLE)):
+        try:
+            mounts = host.mounts_of(self._pid)
+        except OSError:
             return False
         places = set()
-        for fields in (line.split(b" ") for line in table.split(b"\n") if line):
-            place = _unescaped(fields[4])
+        for place, can_write in mounts:
             rules = (
                 is_writable[at] for at in (place, *paths.ancestors(place)) if at in is_writable
             )
-            if fields[5].startswith(b"rw") and not next(rules, True):
+            if can_write and not next(rules, True):
                 places.add(place)
         if not places:
-            return True
+            return bool(mounts)
         return (mounter or Mounter(self._python)).order(self._pid, {}, sorted(places))
-
-
-def _unescaped(field: bytes) -> str:
-    """In a table of mounts, each backslash starts a byte in octal."""
-    first, *rest = field.split(b"\\")
-    return os.fsdecode(first + b"".join(bytes([int(part[:3], 8)]) + part[3:] for part in rest))
 
 
 class OpenFiles:

@@ -122,3 +122,16 @@ def identity(path: str | int, *, by_content: bool = False) -> tuple[int, ...]:
     except OSError:
         return ()
     return (status.st_dev, status.st_ino, status.st_ctime_ns if by_content else 0)
+
+
+def mounts_of(process: int | str) -> list[tuple[str, bool]]:
+    """The place of each mount that a process has, and whether it is writable. Raises OSError."""
+    with open(f"/proc/{process}/mountinfo", "rb") as table:
+        rows = [line.split(b" ") for line in table]
+    return [(_unescaped(row[4]), row[5].startswith(b"rw")) for row in rows]
+
+
+def _unescaped(field: bytes) -> str:
+    """In a table of mounts, each backslash starts a byte in octal."""
+    first, *rest = field.split(b"\\")
+    return os.fsdecode(first + b"".join(bytes([int(part[:3], 8)]) + part[3:] for part in rest))
