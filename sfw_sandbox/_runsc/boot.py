@@ -112,7 +112,7 @@ class RunscProcess:
             messages.send_packet(self._channel, marshal.dumps(setup))  # type: ignore[arg-type]
         except (BrokenPipeError, ConnectionResetError):
             return  # runsc has failed already, and `ready` will say why.
-        if 0 < (self.boot.runsc.date or 0) <= _UNSEALED_UNTIL:
+        if self.boot.runsc.is_no_later_than(_UNSEALED_UNTIL):
             # Started now, it is ready by the time that the sandbox is.
             self._mounter = Mounter(self.boot.process.python)
             self._helpers.callback(self._mounter.close)

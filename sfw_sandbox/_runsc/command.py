@@ -27,7 +27,7 @@ class RunscCommand:
     def __init__(self, boot: BootSpec) -> None:
         self._boot = boot
         # The short cuts rest on runsc's internals, so no build newer than those tested gets them.
-        is_tested = 0 < (boot.runsc.date or 0) <= NEWEST_TESTED
+        is_tested = boot.runsc.is_no_later_than(NEWEST_TESTED)
         self._unshare = unshare_words() if is_tested or boot.process.has_chosen_memory else []
         binds = boot.image.workers_mounts if boot.image else boot.binds()
         cached = [b.source for b in binds if b.is_cached and self._unshare and is_tested]

@@ -48,6 +48,10 @@ class Runsc(Value):
                 return int(word)
         return None
 
+    def is_no_later_than(self, date: int) -> bool:
+        """False for a build that has no date."""
+        return 0 < (self.date or 0) <= date
+
     @property
     def is_supported(self) -> bool:
         """Any other build must pass the worker's probe at each boot."""

@@ -57,7 +57,7 @@ def inspect(path: str) -> Runsc:
         answers = _ask(path)
         cache.store("runsc", path, stamp, answers)
     runsc = Runsc(path, answers[0], answers[1], [stamp, program.stamp()])
-    if runsc.date and runsc.date <= _BROKEN_UNTIL:
+    if runsc.is_no_later_than(_BROKEN_UNTIL):
         raise SandboxError(
             f"runsc {runsc.version} at {path} is too old ({SUPPORTED_FROM} or later is needed)"
         )

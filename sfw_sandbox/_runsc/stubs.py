@@ -19,7 +19,7 @@ _SPINS_UNTIL = 20240729
 class Stubs:
     def __init__(self, handle: Handle) -> None:
         self._meter = handle.meter
-        self._do_spin = 0 < (handle.boot.runsc.date or 0) <= _SPINS_UNTIL
+        self._do_spin = handle.boot.runsc.is_no_later_than(_SPINS_UNTIL)
         self._seen: set[int] = set()
 
     def make_patient(self) -> None:
