@@ -39,8 +39,8 @@ def _has_the_latest(usual: str, project: str | None) -> bool:
 
     caller = caller_for(Config(project=project))
     last = resumes.last("mcp", caller.cwd, usual)
-    if not last or shells.running(shells.project_of(caller)):
+    if not last or shells.running(top := shells.project_of(caller)):
         return False
-    own_shells = [record.id for record in shells.all_of(shells.project_of(caller))]
+    own_shells = [record.id for record in shells.all_of(top)]
     is_latest = all(began < last.started_at for began, _ in stored.runs_in(caller.cwd, own_shells))
     return is_latest and _is_a_servers(usual, last.id)

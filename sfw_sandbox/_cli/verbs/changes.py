@@ -26,7 +26,8 @@ _PIECE = 1 << 16
 
 
 def _changes(run_id: str | None, project: str | None) -> Changes:
-    serverstate.follow(run_id, project)
+    if run_id is None:  # An id has been followed already, as it was parsed.
+        serverstate.follow(None, project)
     return Changes(run_id, project=project)
 
 
