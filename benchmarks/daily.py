@@ -114,6 +114,5 @@ for part in (go, cargo, *((npm, uv) if ALLOWED else ()), summary):
     if is_wanted and (part is summary or shutil.which(part.__name__)):
         print(part.__name__, flush=True)
         with scratch_project() as project:
-            os.environ["XDG_CACHE_HOME"] = str(project.parent / "cache")
             part()
             call(SFW, "cache", "rm", "--all")

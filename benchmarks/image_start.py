@@ -14,7 +14,6 @@ from common import RUNSC, SFW, call, command, medians, scratch_project, show
 def main() -> None:
     layout, rounds = os.path.abspath(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 25
     with scratch_project() as project:
-        os.environ["XDG_DATA_HOME"] = str(project.with_name("data"))
         os.environ["SFW_SANDBOX_RUNSC"] = RUNSC[0]
         call(SFW, "image", "import", layout, "bench")
         for flags in ([], ["--cow"]):

@@ -16,7 +16,7 @@ from pathlib import Path
 from common import call
 from place import Place
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+# isort: split
 import images
 from origin import TOKEN, origin
 

@@ -6,7 +6,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from common import RUNSC, SFW
+from common import SFW
 
 # Long enough for a busy machine, so that only a hang reaches it.
 PATIENCE = 300
@@ -22,7 +22,6 @@ class Place:
         self.project.mkdir()
         self.env = os.environ | {
             "SFW_SANDBOX_STATE_DIR": str(self.state),
-            "SFW_SANDBOX_RUNSC": RUNSC[0],
             "XDG_DATA_HOME": str(self.data),
             "XDG_CACHE_HOME": str(self._cache),
         }

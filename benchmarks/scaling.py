@@ -1,16 +1,21 @@
 """Time and the launcher's peak memory at a usual size and at ten times that.
 
-Fails if either grows faster than the job. Usage: python benchmarks/scaling.py
+Fails if either grows faster than the job. Usage: python benchmarks/scaling.py [CASE]...
 """
 
 import json
 import os
-import subprocess
 import sys
-import time
+from contextlib import ExitStack
 from pathlib import Path
 
-from common import SFW, scratch_project
+from common import call, over_mcp, scratch_project, watched
+
+# isort: split
+import images
+from origin import TOKEN, origin
+
+servers = ExitStack()
 
 
 def output(project: Path, size: int) -> list[list[str]]:
@@ -43,7 +48,6 @@ def stacked_files(project: Path, size: int) -> list[list[str]]:
 
 
 def cached_files(project: Path, size: int) -> list[list[str]]:
-    os.environ["XDG_CACHE_HOME"] = str(project.parent / "cache")
     fill = ["run", "--cache", "--", "sh", "-c", f"cd; seq {size} | xargs touch"]
     return [fill, ["run", "--cache", "--", "true"], ["cache", "list"], ["cache", "rm"]]
 
@@ -82,40 +86,103 @@ def connections(project: Path, size: int) -> list[list[str]]:
 
 
 def mcp_calls(project: Path, size: int) -> list[list[str]]:
-    script = f"""import asyncio, os, mcp
-async def talk():
-    server = mcp.StdioServerParameters(command={SFW!r}, args=["mcp"], env=dict(os.environ))
-    async with mcp.Client(server) as client:
-        for n in range({size}):
-            reply = await client.call_tool("write_file", dict(path=str(n), content=""))
-            assert not reply.is_error
-asyncio.run(talk())"""
-    return [["-c", script]]
+    return over_mcp(f'[("write_file", dict(path=str(n), content="")) for n in range({size})]')
+
+
+def mcp_edit(project: Path, size: int) -> list[list[str]]:
+    (project / "text").write_text("".join(f"line {n}\n" for n in range(size)))
+    return over_mcp(
+        '[("edit_file", dict(path="text", old="line 7\\n", new="")), ("show_changes", {})]'
+    )
+
+
+def secrets(project: Path, size: int) -> list[list[str]]:
+    for n in range(size):
+        (project / str(n)).mkdir()
+        (project / str(n) / ".env").write_text("KEY=made-up\n")
+    return [["run", "--cow", "--", "sh", "-c", '[ -z "$(cat */.env)" ]']]
+
+
+def token_requests(project: Path, size: int) -> list[list[str]]:
+    api = servers.enter_context(origin(project.parent))
+    os.environ.update(KEY=TOKEN, SSL_CERT_FILE=str(api.certificate))
+    curl = f'curl -fsS -H "Authorization: Bearer $KEY" {api.url}/hello#[1-{size}]'
+    return [["run", f"--secret=KEY@{api.place}", "--", "sh", "-c", curl]]
+
+
+def shell_jobs(project: Path, size: int) -> list[list[str]]:
+    return [
+        *(["shell", "--", "touch", str(n)] for n in range(size)),
+        ["shell", "--stop"],
+        ["apply"],
+    ]
+
+
+def merged_files(project: Path, size: int) -> list[list[str]]:
+    for n in range(size):
+        (project / str(n)).write_text("a\nb\nc\nd\ne\n")
+    on_the_host = ["-c", "import os; os.system('sed -i s/e/host/ *')"]
+    return [["run", "--cow", "--", "sh", "-c", "sed -i s/a/inside/ *"], on_the_host, ["apply"]]
+
+
+def git_commits(project: Path, size: int) -> list[list[str]]:
+    commit = "git -c user.name=a -c user.email=a@example.com commit -q --allow-empty -m"
+    call("sh", "-c", f"git init -q; {commit} first")
+    script = f"for n in $(seq {size}); do echo $n >$n; git add $n; {commit} $n; done"
+    return [["run", "--cow", "--", "sh", "-ec", script], ["apply"]]
+
+
+def imported(project: Path, *layers: bytes) -> list[str]:
+    return ["image", "import", str(images.busybox_layout(project.with_name("oci"), *layers)), "a"]
+
+
+def image_files(project: Path, size: int) -> list[list[str]]:
+    layer = images.layer(*(images.file(f"d{n // 100}/{n}", str(n), uid=n % 2) for n in range(size)))
+    return [imported(project, layer), ["run", "--image=a", "true"], ["image", "rm", "a"]]
+
+
+def image_layers(project: Path, size: int) -> list[list[str]]:
+    layers = (images.layer(*(images.file(f"{k}/{n}") for n in range(50))) for k in range(size))
+    return [imported(project, *layers), ["run", "--image=a", "true"]]
+
+
+def build_steps(project: Path, size: int) -> list[list[str]]:
+    (project / "Dockerfile").write_text("FROM a\n" + "RUN date +%N >>/log\n" * size)
+    return [imported(project), ["image", "build", "-t", "b", "."]]
+
+
+def copied_files(project: Path, size: int) -> list[list[str]]:
+    for n in range(size):
+        (project / str(n)).write_text(str(n))
+    (project / "Dockerfile").write_text("FROM a\nCOPY . /app\n")
+    return [imported(project), *[["image", "build", "-t", "b", "."]] * 2]
+
+
+def committed(project: Path, size: int) -> list[list[str]]:
+    fill = ["exec", "box", "sh", "-c", f"cd /var; for n in $(seq {size}); do echo $n >$n; done"]
+    create = ["create", "--id=box", "--image=a"]
+    return [imported(project), create, fill, ["commit", "box", "b"], ["rm", "--force", "box"]]
 
 
 def measure(commands: list[list[str]]) -> tuple[float, float]:
-    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-    began, peak = time.perf_counter(), 0.0
-    for words in commands:
-        program = sys.executable if words[0] == "-c" else SFW
-        with subprocess.Popen([program, *words], **quiet) as process:
-            while process.poll() is None:
-                # Not the kernel's own total for children, which would count runsc too.
-                status = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2]
-                peak = max(peak, int(status.split()[0]) / 1024 if status else 0)
-                time.sleep(0.02)
-        assert process.returncode == 0, words[:3]
-    return time.perf_counter() - began, peak
+    outcomes = [watched(words) for words in commands]
+    assert not (failed := [each for each in outcomes if each.exit_code]), failed
+    return sum(each.seconds for each in outcomes), max(each.peak_mib for each in outcomes)
 
 
 if __name__ == "__main__":
     cases = {output: 500, mounts: 20, jobs: 200, changed_files: 2000, diff: 100}
     cases |= {stacked_files: 2000, cached_files: 2000, traced_opens: 5000, fetched_files: 900}
-    cases |= {session_calls: 500, live_jobs: 5, connections: 200, mcp_calls: 30}
+    cases |= {session_calls: 500, live_jobs: 5, connections: 200, mcp_calls: 30, mcp_edit: 100_000}
+    cases |= {secrets: 40, token_requests: 200, shell_jobs: 10, merged_files: 200, git_commits: 10}
+    cases |= {image_files: 5000, image_layers: 20, build_steps: 4, copied_files: 2000}
+    cases |= {committed: 2000}
     for case, usual in cases.items():
+        if sys.argv[1:] and case.__name__ not in sys.argv:
+            continue
         figures = []
         for size in (usual, usual * 10):
-            with scratch_project() as folder:
+            with scratch_project() as folder, servers:
                 figures.append(measure(case(folder, size)))
                 os.chdir("/")
         (seconds, peak), (more_seconds, more_peak) = figures

@@ -129,7 +129,6 @@ def main(runs: int = 3000, seed: int = 1, *only: str) -> None:
     gc.disable()  # Nothing may depend on it to let go of a descriptor.
     logging.getLogger("sfw_sandbox").disabled = True  # Notices would bury a failure.
     with scratch_project() as project:
-        os.environ["XDG_CACHE_HOME"] = str(project.parent / "cache")
         earlier, descriptors = set(psutil.process_iter()), psutil.Process().num_fds()
         began = time.monotonic()
         with mishaps.servers, ThreadPoolExecutor(AT_ONCE) as threads:
