@@ -120,7 +120,8 @@ def leftovers(base: Path, earlier: set[psutil.Process], runsc: str) -> list[obje
         with suppress(psutil.Error):
             # gVisor's stubs have no command line, and unmap even their program.
             ours = str(base) in str(process.cmdline()) or process.name() in ("exe", runsc)
-            if ours and process.status() != psutil.STATUS_ZOMBIE:
+            alive = process.status() != psutil.STATUS_ZOMBIE
+            if ours and alive and process.uids().real == os.getuid():
                 found.append((process, process.cmdline()))
     return found
 
