@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .._image.tarstream import END_OF_TAR
 import hashlib
 import json
 import os
@@ -20,7 +21,7 @@ from .._image.store import Transaction
 from .._image.stored import Layer
 from .actions import Copy, MakeDirectory, Run
 from .copying import Selection
-from .placing import END_OF_TAR, LayerWriter
+from .placing import LayerWriter
 from .sources import Source
 from .stack import Files, Stack
 from .stages import PROXIES

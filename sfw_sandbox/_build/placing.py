@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .._image.tarstream import END_OF_TAR, WHITEOUT
 import posixpath
 import stat
 import tarfile
@@ -14,7 +15,6 @@ from .._sys import paths
 from .dockerfile import quoted
 from .sources import Amount, Entry, checked_length, resolved
 
-END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
 _TYPES = {
     stat.S_IFREG: tarfile.REGTYPE,
     stat.S_IFDIR: tarfile.DIRTYPE,
@@ -72,7 +72,7 @@ class LayerWriter:
         parent, name = posixpath.split(checked_length(path))
         if path.count("/") > bounds.DEEPEST:
             raise bounds.too_large(f"the depth of {quoted(path)}", bounds.DEEPEST)
-        if name.startswith(".wh."):
+        if name.startswith(WHITEOUT):
             raise SandboxError(
                 f"a layer takes {quoted(name)} for a deletion; rename it, or list it in "
                 ".dockerignore"

@@ -15,6 +15,7 @@ from . import compression, documents, names, stored
 from .importing import NAME_KEYS, blob_name
 from .layers import Progress
 from .stored import Image
+from .tarstream import END_OF_TAR
 
 
 def export(name: str, target: HostPath | None, progress: Progress) -> Image:
@@ -126,4 +127,4 @@ def _archive(
         if found.hexdigest() != digest[7:]:
             raise documents.mismatch(digest)
         yield bytes(-size % tarfile.BLOCKSIZE)
-    yield bytes(2 * tarfile.BLOCKSIZE)
+    yield END_OF_TAR

@@ -12,8 +12,7 @@ from .nodes import IMPLIED_MODE, Directory, HardLink, Node
 from .reader import Root
 from .tarstream import Member, TarStream
 
-_WHITEOUT = b".wh."
-_OPAQUE = b".wh..wh..opq"
+_WHITEOUT, _OPAQUE = tarstream.WHITEOUT.encode(), tarstream.OPAQUE.encode()
 _KINDS = {
     tarstream.FILE: stat.S_IFREG,
     tarstream.SYMLINK: stat.S_IFLNK,

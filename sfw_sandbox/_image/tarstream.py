@@ -16,6 +16,9 @@ from .bounds import damaged, quoted
 from .compression import CHUNK
 
 FILE, HARD_LINK, SYMLINK, DEVICE, DIRECTORY, FIFO = b"0", b"1", b"2", b"3", b"5", b"6"
+# In a layer, the start of a name that removes a file, and the name that empties its directory.
+WHITEOUT, OPAQUE = ".wh.", ".wh..wh..opq"
+END_OF_TAR = bytes(1024)
 _KINDS = {kind: kind for kind in (FILE, HARD_LINK, SYMLINK, DEVICE, DIRECTORY, FIFO)}
 _KINDS |= {b"\0": FILE, b"7": FILE, b"S": FILE, b"4": DEVICE}
 _LONG = {b"L": b"path", b"K": b"linkpath"}

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from .._config.errors import SandboxError, printable
 from .._image import bounds, stored
+from .._image.tarstream import END_OF_TAR, OPAQUE, WHITEOUT
 from .._net.scrubbing import Scrubber
 from .._runsc.answers import Caps, file_error
 from .._runsc.lease import Lease
@@ -17,7 +18,6 @@ from .._wire.accounts import LARGEST_ID
 from .._wire.messages import ProtocolError
 from . import tasks
 
-_WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 # The writer counts against the bounds of an image instead.
 _NO_CAPS = Caps(None, None)
 _TYPES = {
@@ -61,20 +61,20 @@ class _Writer:
                 self._owner = entry.size, entry.time
             else:
                 self._write(entry, reader)
-        self._sink.write(bytes(2 * tarfile.BLOCKSIZE))
+        self._sink.write(END_OF_TAR)
 
     def _write(self, entry: entries.Entry, reader: entries.Reader) -> None:
         name = self._text(entry.name)
         directory, leaf = os.path.split(name)
         if not name or entry.kind not in (*_TYPES, entries.REMOVED):
             raise ProtocolError("an unexpected entry")
-        if leaf.startswith(_WHITEOUT):
+        if leaf.startswith(WHITEOUT):
             raise SandboxError(
                 f"no image can hold /{printable(name)}, since in a layer such a name means a "
                 "removal; rename it"
             )
         if entry.kind == entries.REMOVED:
-            self._put(tarfile.TarInfo(os.path.join(directory, _WHITEOUT + leaf)))
+            self._put(tarfile.TarInfo(os.path.join(directory, WHITEOUT + leaf)))
             return
         member = tarfile.TarInfo(name)
         member.type, member.mode, member.mtime = _TYPES[entry.kind], entry.mode, entry.time // 10**9
@@ -89,7 +89,7 @@ class _Writer:
         if entry.kind == entries.FILE:
             self._put_content(reader, entry.size)
         elif entry.kind == entries.REPLACED:
-            self._put(tarfile.TarInfo(f"{name}/{_OPAQUE}"))
+            self._put(tarfile.TarInfo(f"{name}/{OPAQUE}"))
 
     def _text(self, name: bytes) -> str:
         return Scrubber(self._ours).whole(name).decode(errors="surrogateescape")
