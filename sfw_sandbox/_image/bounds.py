@@ -34,6 +34,11 @@ def too_large(what: str, bound: int | str) -> TooLargeError:
     return TooLargeError(f"{what} is over the limit of {bound}; use a smaller image")
 
 
+def check_total(size: int) -> None:
+    if size > MOST_BYTES:
+        raise too_large("the image's size", in_units(MOST_BYTES))
+
+
 def in_units(count: int) -> str:
     return f"{count / (1 << 30):.4g} GiB" if count >= 1 << 30 else f"{count / (1 << 20):.4g} MiB"
 
@@ -59,8 +64,7 @@ class Room:
 
     def take(self, count: int, holes: int = 0) -> None:
         self._taken += count + holes
-        if self._taken > MOST_BYTES:
-            raise too_large("the image's size", in_units(MOST_BYTES))
+        check_total(self._taken)
         self._unchecked -= count
         if self._unchecked < 0:
             free = free_bytes(self._directory)

@@ -193,8 +193,7 @@ def _manifest(document: dict[str, Any], digests: list[str]) -> Manifest:
             "the image has a foreign layer, to be fetched from an address of its own choice; use "
             "an image that holds all of its layers"
         )
-    if sum(layer.size for layer in layers) > bounds.MOST_BYTES:
-        raise bounds.too_large("the image's size", bounds.in_units(bounds.MOST_BYTES))
+    bounds.check_total(sum(layer.size for layer in layers))
     return Manifest(config, layers, digests)
 
 

@@ -124,8 +124,7 @@ class Tree(Flattener):
         is_checked = layer.digest == layer.diff_id
         for chunk in compression.decompressed(file, layer.media_type.partition("+")[2], what):
             self._unpacked += len(chunk)
-            if self._unpacked > bounds.MOST_BYTES:
-                raise bounds.too_large("the image's size", bounds.in_units(bounds.MOST_BYTES))
+            bounds.check_total(self._unpacked)
             if not is_checked:
                 found.update(chunk)
             yield chunk

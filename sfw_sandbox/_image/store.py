@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from .._config.errors import SandboxError, describe
+from .._config.errors import SandboxError, describe_failure
 from .._sys import files
 from .._sys.forking import FileLock
 from . import collecting, documents, layers as blobs, names, stored
@@ -38,8 +38,7 @@ def transaction() -> Iterator["Transaction"]:
         keeps_blobs = True
         raise
     except OSError as error:
-        cause = describe(error)
-        raise SandboxError(f"{cause}; check the path, its rights and the free space") from None
+        raise SandboxError(describe_failure(error)) from None
     finally:
         (collecting.sweep if keeps_blobs else collecting.collect)(store)
 

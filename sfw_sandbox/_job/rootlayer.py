@@ -49,6 +49,7 @@ class _Writer:
         self._sink = sink
         self._ours = ours
         self._owner = 0, 0
+        # The sink counts only what it has been given, and a huge sparse file would fill the disk.
         self._room = bounds.Room(stored.directory())
 
     def write_all(self, reader: entries.Reader) -> None:
