@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator
 
 from .._config.errors import SandboxError
+from .._wire.accounts import LARGEST_ID
 from . import bounds, erofs, metadata, tarstream, variants
 from .bounds import quoted
 from .nodes import IMPLIED_MODE, Directory, HardLink, Node
@@ -20,7 +21,6 @@ _KINDS = {
     # It replaces what had its name, and is left out when the root is written.
     tarstream.DEVICE: stat.S_IFCHR,
 }
-_NO_ID = (1 << 32) - 1
 _LATEST = (1 << 63) - 1
 # Of the parts of one path, with those of its symlinks.
 _MOST_STEPS = 4 * bounds.DEEPEST
@@ -116,7 +116,7 @@ class Flattener:
 
     def _make(self, member: Member, old: Node | HardLink | None, tar: TarStream) -> Node | HardLink:
         _, kind, mode, uid, gid, mtime_ns, size, link, extents = member
-        if not (0 <= uid < _NO_ID and 0 <= gid < _NO_ID):
+        if not (0 <= uid <= LARGEST_ID and 0 <= gid <= LARGEST_ID):
             raise _EntryError("has an owner or group that Linux cannot hold")
         if not 0 <= mtime_ns <= _LATEST:
             mtime_ns = 0

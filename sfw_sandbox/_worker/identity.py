@@ -8,9 +8,10 @@ one and takes another as its real and saved one, so jobs can neither signal nor 
 import posix
 
 from .._wire import libc
+from .._wire.accounts import LARGEST_ID
 
 _CLONE_NEWUSER = 0x10000000
-_WORKER, _NOBODY, _LARGEST_ID = 65533, 65534, 2**32 - 2
+_WORKER, _NOBODY = 65533, 65534
 _WRITE_MAPS = 'read _; printf %s "$0" >/proc/1/uid_map; printf %s "$1" >/proc/1/gid_map'
 
 
@@ -73,7 +74,7 @@ def exchange_with_root(uid: int, gid: int) -> None:
 
 
 def _exchanged(own: int) -> bytes:
-    ranges = {(0, own, 1), (own, 0, 1), (1, 1, own - 1), (own + 1, own + 1, _LARGEST_ID - own)}
+    ranges = {(0, own, 1), (own, 0, 1), (1, 1, own - 1), (own + 1, own + 1, LARGEST_ID - own)}
     return b"".join(b"%d %d %d\n" % each for each in sorted(ranges) if each[2] > 0)
 
 
