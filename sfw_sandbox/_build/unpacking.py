@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .._sys.chunks import as_file
 import io
 import os
 import stat
@@ -34,31 +35,15 @@ class Member(NamedTuple):
     content: Iterator[bytes]
 
 
-class _Joined(io.RawIOBase):
-    """Chunks as a file."""
-
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._rest = chunks, memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._rest = self._rest or memoryview(next(self._chunks, b""))
-        count = min(len(buffer), len(self._rest))
-        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
-        return count
-
-
 def _opened(name: str, content: Iterator[bytes]) -> tarstream.TarStream:
-    file: io.BufferedReader = io.BufferedReader(_Joined(content))
+    file = as_file(content)
     kind, what = compression.kind_of(file.peek(16)), f"the archive {quoted(name)}"
     return tarstream.TarStream(compression.decompressed(file, kind, what), what)
 
 
 def is_archive(content: Iterator[bytes]) -> bool:
     """As in Docker, its content decides and not its name: it must start with a tar's header."""
-    file: io.BufferedReader = io.BufferedReader(_Joined(content))
+    file = as_file(content)
     # It is no reason to take a file for plain that the package to read it is missing.
     compression.module_for(compression.kind_of(file.peek(16)))
     try:

@@ -7,8 +7,8 @@ import itertools
 import os
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any
 
+from .._sys.chunks import as_file
 from . import linediff
 from .changeset import Change, Node
 from .linediff import Edit
@@ -54,22 +54,7 @@ class _Side:
         self.git_id = git_id.hexdigest().encode() if self.mode else b"0" * 40
 
     def open(self) -> io.BufferedReader:
-        return io.BufferedReader(_ChunkReader(self.chunks()))
-
-
-class _ChunkReader(io.RawIOBase):
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = filter(None, chunks)
-        self._current = io.BytesIO()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if count := self._current.readinto(buffer):
-            return count
-        self._current = io.BytesIO(next(self._chunks, b""))
-        return self._current.readinto(buffer)
+        return as_file(self.chunks())
 
 
 def lines(change: Change, prefix: str, content: Content, *, binary: bool) -> Iterator[bytes]:
@@ -131,7 +116,7 @@ def _quoted(name: bytes) -> bytes:
 def _binary(side: _Side) -> Iterator[bytes]:
     yield b"GIT binary patch\n"
     yield b"literal %d\n" % side.size
-    packed = io.BufferedReader(_ChunkReader(_compressed(side.chunks())))
+    packed = as_file(_compressed(side.chunks()))
     while piece := packed.read(_BINARY_LINE):
         length = len(piece) + (ord("A") - 1 if len(piece) <= 26 else ord("a") - 27)
         yield bytes([length]) + base64.b85encode(piece, pad=True) + b"\n"
