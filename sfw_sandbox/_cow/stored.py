@@ -14,9 +14,10 @@ from .journal import Journal
 from .storage import Storage
 
 
-def runs_in(directory: str, shells: Container[str] = ()) -> list[tuple[float, str]]:
-    """The start and id of each `--cow` run there. The `shells` count wherever they started."""
-    found = []
+def _runs_in(
+    directory: str, shells: Container[str], last: unchanged.UnchangedRun | None
+) -> list[tuple[float, str]]:
+    found = [(last.created_at, last.id)] if last else []
     for record in Registry().records():
         with suppress(DamagedRecordError, UnknownIdError):
             fields = record.read()
@@ -25,15 +26,18 @@ def runs_in(directory: str, shells: Container[str] = ()) -> list[tuple[float, st
             is_here = directory in (fields.get("directory"), fields.get("project"))
             if fields.get("cow") and (is_here or record.id in shells):
                 found.append((fields["created_at"], record.id))
-    if last := unchanged.latest(directory):
-        found.append((last.created_at, last.id))
     return found
+
+
+def runs_in(directory: str, shells: Container[str] = ()) -> list[tuple[float, str]]:
+    """The start and id of each `--cow` run there. The `shells` count wherever they started."""
+    return _runs_in(directory, shells, unchanged.latest(directory))
 
 
 def latest(directory: str, shells: Container[str] = ()) -> str:
     """The id of the last of those."""
-    found, last = runs_in(directory, shells), unchanged.latest(directory)
-    if not found:
+    last = unchanged.latest(directory)
+    if not (found := _runs_in(directory, shells, last)):
         raise UnknownIdError(
             f"there is no change set for {directory}; run with --cow, or give an id"
         )
