@@ -182,14 +182,13 @@ class ChangeSet(NamedTuple):
             or not is_directory(change.old or change.new)
         ]
 
-    def encode(self) -> bytes:
+    def encode(self, **more: object) -> bytes:
         lists = {name: [_plain(change) for change in getattr(self, name)] for name in LISTS}
-        return json.dumps({**self._asdict(), **lists}).encode() + b"\n"
+        return json.dumps({**self._asdict(), **lists, **more}).encode() + b"\n"
 
     def encode_update(self, paths: Iterable[str]) -> bytes:
         """A line to add to a listing. Of its changes, this set holds just those at `paths`."""
-        lists = {name: [_plain(change) for change in getattr(self, name)] for name in LISTS}
-        return json.dumps({**self._asdict(), **lists, "paths": list(paths)}).encode() + b"\n"
+        return self.encode(paths=list(paths))
 
 
 def _latest(data: bytes) -> Any:

@@ -4,13 +4,11 @@ On the host, they would make git overlook the user's own edits to those files.
 """
 
 import os
-from collections.abc import Iterable
 
 from .._fs.gitindex import LARGEST, Index
 from .._fs.masks import INDEX, Mask
 from .._runsc.plan import Workspace
-
-Chunks = Iterable[bytes | memoryview]
+from .blobs import Chunks
 
 
 class IndexMarks:

@@ -16,6 +16,7 @@ from .blobs import Blobs
 from .changeset import GIT_INDEX, SPECIAL_FILE, Change, Node, essence, is_directory, maker
 from .collect import Collector
 from .journal import Contents
+from .preflight import above
 from .seen import Staleness
 
 # Originals are kept for a diff and a merge once the host has moved on; but deleting a huge tree
@@ -216,10 +217,9 @@ class Work:
 
     def tidied_above(self, path: str) -> list[str]:
         """Directories that git has removed only because they were empty."""
-        above = [directory[1:] for directory in paths.ancestors("/" + path)]
         return [
             change.path
-            for change in map(self.changes.get, above)
+            for change in map(self.changes.get, above(path))
             if change and not change.new and _GIT_TIDIES.fullmatch(change.path)
         ]
 
