@@ -56,6 +56,11 @@ class Caller:
         project = self.project
         return project is not None and any(paths.within(step, project) for step in steps)
 
+    def passes_through_project(self, path: str) -> bool:
+        """Whether the project holds what a path leads to, or any symlink on the way."""
+        real, links = paths.trace(path)
+        return self.in_project(real, *links)
+
     @property
     def config_home(self) -> str:
         return self.environ.get("XDG_CONFIG_HOME") or self.home + "/.config"

@@ -17,7 +17,7 @@ def _program() -> str:
     """The system's, or else one on PATH that is not the project's."""
     search = [os.defpath, *filter(os.path.isabs, os.get_exec_path())]
     for found in filter(None, (shutil.which("git", path=directory) for directory in search)):
-        if found.startswith(("/usr/", "/bin/")) or not Caller().in_project(found):
+        if found.startswith(("/usr/", "/bin/")) or not Caller().passes_through_project(found):
             return found
     raise SandboxError("git is not installed on the host; install it")
 

@@ -114,10 +114,9 @@ class GitSettings:
 
     def _program(self) -> str | None:
         for directory in filter(os.path.isabs, self._caller.environ.get("PATH", "").split(":")):
-            if os.access(path := directory + "/git", os.X_OK):
-                real, links = paths.trace(path)
-                if not self._caller.in_project(real, *links):
-                    return path
+            path = directory + "/git"
+            if os.access(path, os.X_OK) and not self._caller.passes_through_project(path):
+                return path
         return None
 
     def _ask(self, program: str, path: str) -> list[Entry] | None:

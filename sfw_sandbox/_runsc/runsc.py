@@ -7,7 +7,6 @@ import os
 from .._config.caller import Caller
 from .._config.errors import SandboxError, SetupError, describe
 from .._fs import cache, state
-from .._sys import paths
 from .._sys.host import identity
 from . import program
 from .plan import SUPPORTED_FROM, Runsc
@@ -29,10 +28,9 @@ def candidates(caller: Caller) -> list[str]:
     for directory in caller.environ.get("PATH", "").split(":"):
         # A runsc in the project, say in an active venv, would be the untrusted code itself.
         path = directory + "/runsc"
-        if os.path.isabs(directory) and os.path.exists(path):
-            real, links = paths.trace(path)
-            if not caller.in_project(real, *links):
-                found.append(path)
+        is_there = os.path.isabs(directory) and os.path.exists(path)
+        if is_there and not caller.passes_through_project(path):
+            found.append(path)
     return [path for path in found if os.path.exists(path)]
 
 

@@ -7,6 +7,7 @@ import pytest
 from harness import assert_refused
 
 import sfw_sandbox as sfw
+from sfw_sandbox._cow import owngit
 
 COW = sfw.Config(cow=True)
 
@@ -187,3 +188,14 @@ def test_bad_objects_are_refused(repository, harm):
     with pytest.raises(sfw.SandboxError, match="--no-commits"):
         sfw.Changes().apply()
     assert host("git log --all --format=%s; git status -s; git fsck --no-dangling") == ["first"]
+
+
+def test_a_link_on_path_does_not_lead_to_the_projects_git(project, tmp_path, monkeypatch):
+    for directory in (project / "bin", tmp_path / "bin"):
+        directory.mkdir()
+        (directory / "git").write_text(f"#!/bin/sh\necho '{directory}'\n")
+        (directory / "git").chmod(0o755)
+    (tmp_path / "link").symlink_to(project / "bin")
+    monkeypatch.setattr("os.defpath", str(tmp_path / "no-system"))
+    monkeypatch.setenv("PATH", f"{tmp_path}/link:{tmp_path}/bin")
+    assert owngit.run(str(tmp_path), "version").stdout.decode() == f"{tmp_path}/bin\n"
