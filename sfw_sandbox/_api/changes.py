@@ -49,7 +49,7 @@ class Changes:
     def __init__(self, id: str | None = None, *, project: StrPath | None = None) -> None:
         caller = caller_for(Config(project=project))
         self._record = Registry().record(_meant(caller) if id is None else id)
-        self.id = self._record.id
+        self.id, self._project = self._record.id, caller.cwd
         self._storage = Storage(self._record.path)
         self._set, listing = stored.borrow(self._record, client.save_changes, caller.cwd)
         if listing:
@@ -203,7 +203,7 @@ class Changes:
         """
         if self.incomplete and not self._record.is_live():
             Journal(self._record.path).accept_snapshot()
-        return Changes(self.id)
+        return Changes(self.id, project=self._project)
 
     @property
     def outdated(self) -> list[str]:
@@ -224,7 +224,7 @@ class Changes:
         if self.incomplete or self._record.is_live():
             raise SandboxError(f"{self.id} is incomplete or still running; use a finished set")
         rest = self._set._replace(changes=self._standing().carried())
-        return Changes(stacking.store_without(self._record, rest, outdated))
+        return Changes(stacking.store_without(self._record, rest, outdated), project=self._project)
 
     def mark_reviewed(self, only: Sequence[str] = (), *, exclude: Sequence[str] = ()) -> None:
         """Remember that a person has seen this set, or this part of it, as `diff` does."""

@@ -309,3 +309,9 @@ def test_another_build_runs_no_job_in_a_sandbox_but_saves_its_work(own_sfw):
     assert "work" in own_sfw("diff", "box").stdout
     own_sfw("rm", "--force", "box")
     assert own_sfw.json("apply", "--json")["applied"] == ["work"]
+
+
+def test_a_set_keeps_the_project_that_it_was_opened_for(project, monkeypatch):
+    result = sfw_sandbox.run(["true"], sfw_sandbox.Config(cow=True))
+    monkeypatch.chdir(project.parent)
+    assert sfw_sandbox.Changes(project=project).accept_snapshot().id == result.id
