@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .._image.documents import ARCHITECTURES
 import re
 from collections.abc import Mapping
 
@@ -29,7 +30,7 @@ _EXPANDED = (
     "VOLUME",
     "STOPSIGNAL",
 )
-_SAME_MACHINE = {"x86_64": "amd64", "amd64/v1": "amd64", "aarch64": "arm64", "arm64/v8": "arm64"}
+_SAME_MACHINE = ARCHITECTURES | {"amd64/v1": "amd64", "arm64/v8": "arm64"}
 
 # An earlier stage by its number, or an image by its name.
 Origin = int | str

@@ -22,7 +22,7 @@ INDEXES = (INDEX, _DOCKER + "distribution.manifest.list.v2+json")
 MANIFESTS = (MANIFEST, _DOCKER + "distribution.manifest.v2+json")
 _CONFIGS = (CONFIG, _DOCKER + "container.image.v1+json")
 _LAYERS = (LAYER, _OCI + "layer.nondistributable.v1.tar", _DOCKER + "image.rootfs.")
-_ARCHITECTURES = {"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64"}
+ARCHITECTURES = {"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64"}
 _DEEPEST_INDEX = 4
 
 
@@ -50,7 +50,7 @@ def encode(document: object) -> bytes:
 
 def architecture() -> str:
     machine = os.uname().machine
-    return _ARCHITECTURES.get(machine, machine)
+    return ARCHITECTURES.get(machine, machine)
 
 
 def with_layers(config: dict[str, Any], diff_ids: list[str]) -> bytes:
@@ -158,7 +158,7 @@ def for_this_machine(entries: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 def _platform_name(platform: dict[str, Any]) -> str:
     machine = optional(platform, "architecture", str)
-    return f"{optional(platform, 'os', str)}/{_ARCHITECTURES.get(machine, machine)}"
+    return f"{optional(platform, 'os', str)}/{ARCHITECTURES.get(machine, machine)}"
 
 
 def _is_ours(platform: dict[str, Any]) -> bool:

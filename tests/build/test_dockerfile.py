@@ -281,3 +281,8 @@ def test_a_mode_changes_as_with_chmod(tmp_path, change):
         subprocess.run(["chmod", change, path], check=True, umask=0)
         assert path.stat().st_mode == expected
     tmp_path.chmod(0o700)
+
+
+@pytest.mark.parametrize("machine", ["amd64", "amd64/v1", "x86_64", "x86-64"])
+def test_a_platform_may_be_spelled_as_in_an_image(machine):
+    assert recipe(f"FROM --platform=linux/{machine} a").stages[0].base == "a"
