@@ -2,13 +2,15 @@
 
 import posix
 
+from . import members
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
 
 def _jobs() -> list[bytes]:
-    return [b"/proc/" + pid for pid in posix.listdir(b"/proc") if pid.isdigit() and pid != b"1"]
+    return [b"/proc/%d" % pid for pid in members.processes()]
 
 
 def _targets(process: bytes) -> "Iterator[bytes]":

@@ -17,7 +17,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .._wire.shapes import ImageSetup
 
-_MNT_DETACH = 2
 _PR_SET_MM, _PR_SET_MM_EXE_FILE = 35, 13
 _PIVOT_ROOT = {"x86_64": 155, "aarch64": 41}
 _IMAGE, _NEW_ROOT, _STAGE = (
@@ -46,7 +45,7 @@ class Image:
         self._place_files()
         self._mount_all()
         self._fix_ways()
-        libc.call("umount2", self._old, _MNT_DETACH)
+        mounts.detach(self._old)
         posix.rmdir(self._old)
         _forget_program()
 

@@ -7,6 +7,7 @@ from .._wire import messages
 from .._wire.signals import signal
 from . import members, spawn
 from .loop import Loop
+from .mounts import DIRECTORY
 from .streams import Streams
 
 TYPE_CHECKING = False
@@ -325,7 +326,8 @@ def _holds_something(directory: bytes | None) -> int:
         return 0
     try:
         with posix.scandir(directory) as entries:
-            return int(next(entries, None) is not None or posix.lstat(directory).st_mode >> 12 != 4)
+            is_filled = next(entries, None) is not None
+            return int(is_filled or posix.lstat(directory).st_mode >> 12 != DIRECTORY)
     except FileNotFoundError:
         return int(posix.access(directory, posix.F_OK, follow_symlinks=False))
     except OSError:

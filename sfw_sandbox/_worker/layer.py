@@ -12,7 +12,7 @@ from .._wire.entries import Entry
 from .._wire.packing import failure
 from .._wire.sparse import filled_ranges
 from .._wire.unpacking import TEMPORARY_PREFIX
-from .mounts import DIRECTORY, FILE, LINK
+from .mounts import DEVICE, DIRECTORY, FILE, LINK
 from .overlay import Places, joined
 
 TYPE_CHECKING = False
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
     from .overlay import Overlays
 
-_DEVICE = 0o02
 _CHUNK = 256 * 1024
 _CLOSE_WRITE, _IGNORED = 0x8, 0x8000
 # MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE and DELETE.
@@ -42,7 +41,7 @@ class _Known:
 
 
 def _stamp(status: posix.stat_result | None) -> tuple[int, ...]:
-    if status is None or (status.st_mode >> 12 == _DEVICE and not status.st_rdev):
+    if status is None or (status.st_mode >> 12 == DEVICE and not status.st_rdev):
         return _WHITEOUT
     if status.st_mode >> 12 == DIRECTORY:
         return status.st_ino, status.st_mode

@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from .._wire.shapes import Setup
 
 _MS_RDONLY, _MS_NOSUID, _MS_NODEV, _MS_BIND, _MS_REC = 1, 2, 4, 4096, 16384
-_CLONE_NEWNS = 0x20000
+_CLONE_NEWNS, _MNT_DETACH = 0x20000, 2
 # The types in a mode.
-FILE, DIRECTORY, LINK = 0o10, 0o04, 0o12
+FIFO, DEVICE, DIRECTORY, FILE, LINK = 0o01, 0o02, 0o04, 0o10, 0o12
 _LARGEST_COPY = 32 << 20
 
 
@@ -24,6 +24,10 @@ def bind(source: bytes, destination: bytes) -> None:
 def bind_all(source: bytes, destination: bytes) -> None:
     """With every mount below it, and so with its guards."""
     libc.call("mount", source, destination, None, _MS_BIND | _MS_REC, None)
+
+
+def detach(place: bytes) -> None:
+    libc.call("umount2", place, _MNT_DETACH)
 
 
 def scratch(place: bytes, size: int) -> None:

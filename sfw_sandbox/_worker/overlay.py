@@ -3,13 +3,12 @@
 import errno
 import posix
 
-from .._wire import layout, libc
+from .._wire import layout
 from .._wire.unpacking import Tree
 from .._wire.writing import make_directories
 from . import mounts
 from .mounts import DIRECTORY, FILE, LINK
 
-_MNT_DETACH = 2
 _BASE = layout.UPPER_LAYER.encode()
 
 
@@ -37,7 +36,7 @@ class Overlays:
             self.middles[name] = posix.open(middle, posix.O_PATH)
             self.uppers[name] = self._mount(self.middles[name], base + b"/upper", directory)
             # It has none of the masks that are mounts, so no path may lead to it.
-            libc.call("umount2", middle, _MNT_DETACH)
+            mounts.detach(middle)
         for path, fd in kept.items():
             mounts.bind(b"/proc/self/fd/%d" % fd, path)
             posix.close(fd)

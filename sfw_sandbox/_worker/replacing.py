@@ -6,12 +6,12 @@ import posix
 from .._wire.signals import signal
 from .._wire.unpacking import TEMPORARY_PREFIX
 from .._wire.writing import write_all
+from .mounts import FILE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-_REGULAR = 0o10
 _MOST_LINKS = 40
 
 
@@ -26,7 +26,7 @@ def write(path: bytes, chunks: "Iterable[bytes]", mode: int | None) -> None:
         _replace(_behind_links(path), chunks, mode)
         return
     status = posix.fstat(fd)
-    if status.st_mode >> 12 != _REGULAR:
+    if status.st_mode >> 12 != FILE:
         for chunk in chunks:
             write_all(fd, chunk)
     elif _is_replaceable(target := _behind_links(path), status):

@@ -13,6 +13,7 @@ from .._wire.packing import Packer
 from .._wire.signals import signal
 from .._wire.writing import in_bulk, make_directories, write_all
 from . import privileges, spawn
+from .mounts import DIRECTORY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -153,7 +154,7 @@ def _input_of(size: int) -> "Iterator[bytes]":
 
 def _remove(path: bytes, recursive: bool, is_own: bool = False) -> None:
     """`is_own` is for a job's private directory, which goes even if a part of it is read-only."""
-    if posix.lstat(path).st_mode >> 12 != 0o04:
+    if posix.lstat(path).st_mode >> 12 != DIRECTORY:
         posix.unlink(path)
         return
     if recursive:

@@ -20,7 +20,6 @@ _TCGETS, _TCSETS, _TIOCSWINSZ, _TIOCGPTN, _TIOCSPTLCK = (
     0x80045430,
     0x40045431,
 )
-_CLONE_NEWNS = 0x20000
 # Offsets and bits in the kernel's `struct termios`.
 _SIZE, _LOCAL_FLAGS, _VINTR, _VQUIT, _VERASE, _VKILL, _VSUSP = 36, 12, 17, 18, 19, 20, 27
 _ISIG, _ICANON, _ECHO = 1, 2, 8
@@ -65,7 +64,7 @@ class Terminal:
             posix.unlink("/dev/tty")
             posix.symlink(self.path, "/dev/tty")
         else:
-            libc.call("unshare", _CLONE_NEWNS)
+            mounts.take_namespace()
             mounts.bind(self.path.encode(), b"/dev/tty")
 
     def _signal_foreground_on_request(self) -> int:

@@ -6,13 +6,12 @@ import posix
 from .._wire import entries, layout
 from .._wire.entries import Entry
 from .._wire.packing import with_content
-from .mounts import DIRECTORY, FILE, LINK
+from .mounts import DEVICE, DIRECTORY, FIFO, FILE, LINK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-_FIFO, _DEVICE = 0o01, 0o02
 _OPEN = posix.O_RDONLY | posix.O_NOFOLLOW | posix.O_NONBLOCK
 _NETWORK_FILES = frozenset(path[1:].encode() for path in layout.NETWORK_FILES)
 
@@ -79,7 +78,7 @@ class Upper:
             change = Change(name, upper, status, _status(leaf, lower))
             if change.kind == DIRECTORY:
                 yield from self._descend(change, lower, skips_deep)
-            elif change.kind != _DEVICE or change.before:  # gVisor marks every removal.
+            elif change.kind != DEVICE or change.before:  # gVisor marks every removal.
                 yield change
 
     def _descend(self, change: Change, lower: int | None, skips_deep: bool) -> "Iterator[Change]":
@@ -203,7 +202,7 @@ def _encoded(change: Change, sent: dict[int, bytes]) -> "Iterator[bytes]":
         owner, entry = _header(change, entries.FILE, status.st_size)
         yield owner
         yield from with_content(entry, fd)
-    elif change.kind == _FIFO:
+    elif change.kind == FIFO:
         yield _whole(change, entries.SPECIAL)
     elif change.before:
         yield _whole(change, entries.REMOVED)

@@ -16,8 +16,7 @@ if TYPE_CHECKING:
     from .standby import Standby
     from .upper import Upper
 
-_CLONE_NEWIPC, _CLONE_NEWNS, _MNT_DETACH = 0x08000000, 0x20000, 2
-_DIRECTORY = 0o04
+_CLONE_NEWIPC, _CLONE_NEWNS = 0x08000000, 0x20000
 _IN_MODIFY, _IN_ATTRIB = 2, 4
 _SHM_INFO, _MSG_INFO, _SEM_INFO = 14, 12, 19
 # What a job can set without privileges, and a later one would find or inherit.
@@ -51,7 +50,7 @@ class Wiper:
         status = posix.lstat(path)
         if path in self._directories:
             return  # One tmpfs lies within another.
-        if path in self._mounts or status.st_mode >> 12 != _DIRECTORY:
+        if path in self._mounts or status.st_mode >> 12 != mounts.DIRECTORY:
             self._others.append(path)
             return
         self._directories[path] = (status.st_dev, status.st_ino), status.st_mode & 0o7777
@@ -85,7 +84,7 @@ class Wiper:
         if self._queues >= 0:
             posix.close(self._queues)
         self._queues = posix.open("/dev/shm", posix.O_RDONLY)
-        libc.call("umount2", b"/dev/shm", _MNT_DETACH)
+        mounts.detach(b"/dev/shm")
 
     def wipe(self, standby: "Standby | None") -> None:
         """Raises OSError unless the sandbox is as good as new."""
@@ -157,7 +156,7 @@ def _attributes(path: bytes) -> list[str]:
 def _remove(path: bytes, device: int, depth: int) -> None:
     status = posix.lstat(path)
     # A job can move a mount by renaming a directory above it. The host's files are not scratch.
-    if status.st_mode >> 12 != _DIRECTORY:
+    if status.st_mode >> 12 != mounts.DIRECTORY:
         posix.unlink(path)  # This fails for a mount.
         return
     if status.st_dev != device or depth > 200:
