@@ -82,6 +82,11 @@ def explain(cause: str, runsc: str, root: str = "") -> tuple[str, str]:
         return f"gVisor needs user namespaces, but {reason}{said}", fix
     if cause.startswith("probe:"):
         return f"this runsc is too old{said}", "run `sfw-sandbox setup`"
+    if "unable to remap stdios" in cause:
+        return (
+            "runsc cannot boot with this many mounts, as it takes only about 230",
+            "mount or hide a directory that holds several of them",
+        )
     if "no space left" in cause.lower():
         return f"the sandbox did not boot{said}", f"free some space for {state.path()}"
     return (

@@ -7,7 +7,7 @@ import resource
 
 from .._config import limits as limit_rules
 from .._config.units import MIB
-from .._fs.mounts import FIRST_MOUNTS, Scratch
+from .._fs.mounts import FIRST_MOUNTS, Bind, Scratch
 from .._sys import paths
 from .._wire import layout
 from . import program, seccomp
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # In the bundle: the directory of the file that holds the upper layer.
 LAYER = "layer"
+# runsc needs a descriptor for each bind, and does not boot once it holds about 250.
+_MOST_MOUNTS = 200
 _CAPABILITIES = {"KILL": 5, "SETUID": 7, "SETPCAP": 8}
 # For writing the id maps of the jobs' user namespace, after which the worker drops them.
 _MAPPING_CAPABILITIES = ("SETGID", "SETFCAP")
@@ -110,16 +112,32 @@ def own_paths(boot: BootSpec) -> dict[str, str]:
     return {mount.destination: layout.MASK % number for number, mount in enumerate(boot.mounts)}
 
 
+def _late_masks(boot: BootSpec) -> set[str]:
+    """The places of the hidden files that runsc has no room for. `MaskWatcher` covers them."""
+    excess = len(boot.mounts) - _MOST_MOUNTS
+    if excess <= 0:
+        return set()
+    view = boot.view()
+    fitting = [
+        mask.destination
+        for mask in (boot.masks() if boot.guards.hiding.is_watched else ())
+        if mask.keeps_out and not mask.is_directory
+        if isinstance(outer := view.above(mask.destination), Bind) and not outer.is_cached
+    ]
+    return set(fitting[-excess:])
+
+
 def oci_spec(
     boot: BootSpec, directory: str, sandbox_id: str, command: RunscCommand
 ) -> dict[str, Any]:
     own, size = own_paths(boot), boot.process.limits.tmp_mib * MIB
     unstaged = (*first_mounts(boot), *(boot.image.workers_mounts if boot.image else ()))
+    left_out = {*command.in_root, *(boot.stage + place for place in _late_masks(boot))}
     mounts = [
         {"destination": place, **mount.oci(f"{directory}/root{own.get(mount.destination)}", size)}
         for stage, listed in (("", unstaged), (boot.stage, boot.mounts))
         for mount in listed
-        if (place := stage + mount.destination) not in command.in_root
+        if (place := stage + mount.destination) not in left_out
     ]
     if boot.image:
         erofs = {"type": "erofs", "source": boot.image.path, "options": ["ro"]}
