@@ -199,3 +199,17 @@ def test_a_link_on_path_does_not_lead_to_the_projects_git(project, tmp_path, mon
     monkeypatch.setattr("os.defpath", str(tmp_path / "no-system"))
     monkeypatch.setenv("PATH", f"{tmp_path}/link:{tmp_path}/bin")
     assert owngit.run(str(tmp_path), "version").stdout.decode() == f"{tmp_path}/bin\n"
+
+
+def test_commits_that_were_set_aside_merge_as_the_message_says(own_sfw):
+    own_sfw.write(own_sfw.home / ".gitconfig", "[user]\nname=Test\nemail=test@example.com\n")
+    own_sfw.bash("seq 20 >f; git init -qb main; git add .; git commit -m first")
+    job = "sed -i 1d f; echo new >new; git add .; git commit -m inside; sed -i /10/d f"
+    own_sfw.sh(job, "--cow")
+    own_sfw.bash("sed -i /20/d f; git commit -am host")
+    merge = own_sfw("apply").stdout.split("`")[-2]
+    assert own_sfw.bash(f"git add new && {merge}").returncode == 0
+    assert own_sfw.bash("git log --no-merges --format=%s | sort; git status -s").stdout == (
+        "first\nhost\ninside\n M f\n"
+    )
+    assert own_sfw.bash("cat f").stdout.split() == [str(n) for n in range(2, 20) if n != 10]

@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -204,8 +205,13 @@ def _brought(branch: str, count: int) -> str:
     if re.fullmatch(r"sandbox/[^/]+/stash(-\d+)?", branch):
         return f"Brought a stash; take it with `git stash apply {branch}`"
     said = f"Brought {count} {'commit' if count == 1 else 'commits'} to {branch}"
-    why = ", since no branch of yours can simply move there; merge it, or pick from it"
-    return said + why if branch.startswith("sandbox/") else said
+    if not branch.startswith("sandbox/"):
+        return said
+    # Git merges only into clean files, and these may hold the same work already.
+    return (
+        f"{said}, since no branch of yours can simply move there; to merge it, `git add` any new "
+        f"files that it brought, and run `git merge --autostash {shlex.quote(branch)}`"
+    )
 
 
 _NOT_FOUND = 127
