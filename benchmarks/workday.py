@@ -24,8 +24,9 @@ GIT = (
     "GIT_COMMITTER_EMAIL=a@example.com GIT_AUTHOR_DATE='1700000000 +0000' "
     "GIT_COMMITTER_DATE='1700000000 +0000'\n"
 )
+# Their sizes differ, since git inside knows a file only by its size and its second.
 FIRST = """git init -q -b main; echo .env >.gitignore; seq 40 >shared; mkdir -p a/deep b
-echo 1 >a/deep/x; echo 2 >b/y; echo 3 >c; echo 4 >d; git add .; git commit -qm first"""
+echo 1 >a/deep/x; echo 22 >b/y; echo 333 >c; echo 4444 >d; git add .; git commit -qm first"""
 # Each is for a name in $n, which may be a file, a directory, a link or nothing, and a word in $w.
 CHANGES = (
     'rm -rf "$n"; echo $w >"$n"',
