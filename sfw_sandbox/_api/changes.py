@@ -26,11 +26,14 @@ from .._daemon import client
 from .._fs import git, state
 from .._store import shells
 from .._store.registry import Registry
+from .._wire import layout
 
 _TAKEN_BACK = "it was applied before, and has changed on the host since; --force writes it again"
 
 
 def _meant(caller: Caller) -> str:
+    if layout.is_in_a_sandbox():
+        raise SandboxError("this is inside a sandbox; review its work in a terminal on the host")
     project = shells.project_of(caller)
     if (shell := shells.running(project)) and shell.read().get("cow"):
         return shell.id

@@ -58,6 +58,11 @@ def _attach(record: Record, config: Config, caller: Caller) -> Attached:
         other.append("secrets")
     if fields.get("base") and config._given().get("continue_") is False:
         other.append("continue_")
+    if other == ["allow_net"]:
+        raise SandboxError(
+            "this project's shell runs with other settings for --allow-net; leave that out to join "
+            "it, and add a host with `sfw-sandbox allow HOST`"
+        )
     if other:
         flags = ", ".join(f"--{TABLE[name].key}" for name in other)
         raise SandboxError(

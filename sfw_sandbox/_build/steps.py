@@ -41,6 +41,7 @@ def run_step(
     image = Image("", root, {"config": settings | {"WorkingDir": workdir}}, [])
     allowed = {name: value for name, value in config._given().items() if name in _FOR_STEPS}
     plan = prepare(Config(cwd=False, **allowed), image=image)
+    plan = plan.replace(advice=plan.advice.replace(may_trace=False))
     with Cold(plan).acquire() as lease:
         if scripts:
             place_files(lease, {path: (text, 0o755) for path, text in scripts.items()}, user)

@@ -66,7 +66,7 @@ class _Verbs(click.Group):
 def group(context: click.Context) -> int:
     """Run untrusted commands under gVisor, with no Docker, root or daemon.
 
-    Start with `sfw-sandbox setup`, then `sfw-sandbox run -- CMD`.
+    In a project, put `sfw-sandbox run --` before a command. If runsc is missing, `setup` gets it.
     """
     if context.invoked_subcommand is None:
         click.echo(context.get_help(), err=True)
@@ -81,7 +81,9 @@ def invoke(words: list[str]) -> int:
     except click.ClickException as error:
         verb = words[0] if words and words[0] in VERBS else ""
         problem = " ".join(error.format_message().split()).rstrip(".")
-        message = f"{problem}; see `{f'sfw-sandbox {verb}'.strip()} --help`"
+        context = error.ctx if isinstance(error, click.UsageError) else None
+        command = context.command_path if context else f"sfw-sandbox {verb}".strip()
+        message = f"{problem}; see `{command} --help`"
         _report_usage_error(verb, words[1:], message)
         raise SandboxError(message) from None
     except click.Abort:

@@ -190,7 +190,7 @@ class _SupervisorsView(Attachment):
             return result
         if result.ok:
             return result
-        message = f"the sandbox {self._record.id} ended: {verdict.message or 'it was killed'}"
+        message = f"the sandbox {self._record.id} ended: {verdict.message or 'it was stopped'}"
         return result.replace(**verdict.replace(message=message)._asdict())
 
     def _final_verdict(self) -> Verdict:

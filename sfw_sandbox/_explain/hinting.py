@@ -48,7 +48,7 @@ class Hints(Attachment):
         if masks and not result.ok and result.status in ("exited", "signaled"):
             from . import keptout
 
-            found += keptout.ways_to_show(plan, masks, f"{program} {output}")
+            found += keptout.ways_to_show(plan, masks, program or output, has_run=not program)
         kept_out = sorted(mask.hides for mask in masks) or None
         return result.replace(hints=list(dict.fromkeys(found)), kept_out=kept_out)
 

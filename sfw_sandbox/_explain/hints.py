@@ -99,6 +99,8 @@ def for_failure(
         output += "\nCannot allocate memory"
     if _NEEDS_ROOT.search(output) and (hint := _about_root(plan, output)):
         return [hint]
+    if (program or _MISSING.search(output)) and (hint := _about_images_directory(plan)):
+        return [printable(hint)]
     reader = _Reader(plan, program, output)
     found = [*reader.about_files(), *_about_limits(plan, output), *_about_logins(plan, output)]
     if result.denied_hosts:  # The proxy has said what to do.
@@ -106,7 +108,8 @@ def for_failure(
     found += networkhints.about_names(plan, output)
     found += [advice for pattern, advice in _WAYS_ROUND if pattern.search(output)][:1]
     found = found or _about_settings(plan, output)
-    if not (found or is_explained or plan.boot.process.is_traced) and _MAY_BE_OURS.search(output):
+    may_trace = plan.advice.may_trace and not plan.boot.process.is_traced
+    if may_trace and not (found or is_explained) and _MAY_BE_OURS.search(output):
         found.append("if this works outside the sandbox, add --trace to see what it was refused")
     return [printable(hint) for hint in dict.fromkeys(found)]
 
@@ -121,6 +124,15 @@ def _about_root(plan: Plan, output: str) -> str | None:
         )
     is_root = plan.job.user.partition(":")[0] in ("", "0", "root")
     return None if is_root else "that needs root, and this job has another user; add --user root"
+
+
+def _about_images_directory(plan: Plan) -> str | None:
+    image, job = plan.boot.image, plan.job
+    if not image or list(job.argv) != [*image.entrypoint, *image.command]:
+        return None
+    if image.workdirs[0] in ("/", job.workdir) or not plan.boot.view().shows(job.workdir):
+        return None
+    return f"the image's command started in your project, not in {image.workdirs[0]}; add --no-cwd"
 
 
 def _is_tight(plan: Plan) -> bool:

@@ -30,11 +30,11 @@ def summary(plan: Plan, masks: Iterable[Mask]) -> list[str]:
     return [printable(f"kept out: {', '.join(names[:_MOST_LISTED])}{more}")] if names else []
 
 
-def ways_to_show(plan: Plan, masks: list[Mask], output: str) -> list[str]:
+def ways_to_show(plan: Plan, masks: list[Mask], output: str, *, has_run: bool) -> list[str]:
     """A hint for a command that failed: the files that its output names, or else the project's."""
     own = {mask.hides: name for name, mask in _in_project(plan, masks).items()}
     named = [m.hides for m in masks if m.is_found and os.path.basename(m.hides) in output]
-    names = [own.get(path, path) for path in named or own]
+    names = [own.get(path, path) for path in named or (own if has_run else ())]
     flags = " ".join(f"--show {shlex.quote(name)}" for name in names[:_MOST_LISTED])
     hint = f"secrets were kept out; if the command needs them and may read them, add {flags}"
     return [printable(hint)] if names else []

@@ -40,7 +40,7 @@ def import_from(source: HostPath | None, name: str, progress: Progress) -> Image
             where = quoted(source.real) if source else "stdin"
             raise SandboxError(
                 f"{where} has no index.json or manifest.json of an image; give an "
-                "OCI layout, or the output of `docker save`"
+                "OCI layout or the output of `docker save`, or ADD a plain tar to FROM scratch"
             )
         diff_ids = documents.check_config(config, len(wanted))
         image = work.stored_image(documents.digest_of(config))

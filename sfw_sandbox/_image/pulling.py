@@ -27,7 +27,12 @@ def ensure(
             f"the image {name} is not stored, and --pull is never; run `sfw-sandbox image pull "
             f"{name}`"
         )
-    return pull(name, progress or no_progress, rules)
+    try:
+        return pull(name, progress or no_progress, rules)
+    except store.UnfinishedError as error:
+        if policy == "always":
+            raise
+        raise store.UnfinishedError(f"the image {name} is not stored: {error}") from None
 
 
 def pull(name: str, progress: Progress, rules: Sequence[Rule] | None = None) -> Image:

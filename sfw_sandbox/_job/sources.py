@@ -6,8 +6,6 @@ and `Attached` (_daemon/attached.py) joins a long-lived one.
 
 from __future__ import annotations
 
-import os
-
 from .._config.caller import Caller
 from .._config.config import caller_for, checked_config
 from .._config.errors import SandboxError
@@ -43,7 +41,7 @@ def prepare(
     image: Image | None = None,
 ) -> Plan:
     """`image` is for one that has no name, such as that of a build's step."""
-    if os.path.exists(layout.MARKER) and not os.access(layout.MARKER, os.W_OK):
+    if layout.is_in_a_sandbox():
         raise SandboxError(
             "already inside a sandbox, and gVisor does not nest; run the command directly"
         )

@@ -19,15 +19,17 @@ def how_to_allow(run_id: str | None) -> str:
 def with_hosts(result: Result, status: Mapping[str, Any], run_id: str | None) -> Result:
     denied, contacted = status.get("denied_hosts"), status.get("contacted_hosts")
     hints, fix = [], how_to_allow(run_id)
+    rules = [netrules.parse_rule(text) for text in status.get("allow_net", ())]
     for place in denied or ():
         name, _, port = place.rpartition(":")
+        if netrules.has_rule_for(rules, name.strip("[]"), int(port)):
+            continue  # It has been allowed since.
         if int(port) != netrules.LOOKED_UP:
             hints.append(f"{place} was refused; to allow it, {fix} {shlex.quote(place)}")
         elif not result.ok:  # Many programs look a name up, and do without.
             hints.append(f"{name} does not resolve inside; to allow it, {fix} {name}")
     del hints[_MOST_DENIAL_HINTS:]
-    hosts = [netrules.parse_rule(text).host for text in status.get("allow_net", ())]
-    if contacted and netrules.ANY_PUBLIC in hosts:
+    if contacted and any(rule.host == netrules.ANY_PUBLIC for rule in rules):
         flags = (f"--allow-net {shlex.quote(rule)}" for rule in netrules.rules_for(contacted))
         hints.append(f"to allow only what this run reached, replace '*' with: {' '.join(flags)}")
     hints += () if result.ok else status.get("network_hints", ())

@@ -174,6 +174,13 @@ def allows(rules: Sequence[Rule], host: str, port: int) -> bool:
     return any(port in rule.ports and _names(rule, host) for rule in rules)
 
 
+def has_rule_for(rules: Sequence[Rule], host: str, port: int) -> bool:
+    """As `allows`, but `port` may be `LOOKED_UP`."""
+    if port == LOOKED_UP:
+        return any(_names(rule, host) for rule in rules)
+    return allows(rules, host, port)
+
+
 def checked_addresses(
     rules: Sequence[Rule], host: str, port: int, resolve: Callable[[str], Sequence[str]]
 ) -> list[str]:

@@ -373,6 +373,8 @@ class Advice(Value):
     left_out: Mapping[str, list[str]] = {}
     # The allowed places for which the user has a login that is not used.
     unused_logins: Sequence[str] = ()
+    # Whether the user could add `--trace`.
+    may_trace: bool = True
 
 
 class Plan(Value):

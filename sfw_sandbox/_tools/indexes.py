@@ -32,7 +32,8 @@ class Indexes:
         # The tool whose settings are being read.
         self.tool = ""
         self.is_online = allows is not None
-        self._refused: list[str] = []
+        # Each place that is not allowed, with a tool that wants it.
+        self._refused: dict[str, str] = {}
         self._remarks: list[str] = []
         # The hosts of those that passed, with and without their ports.
         self.passed: set[str] = set()
@@ -40,8 +41,10 @@ class Indexes:
     def remarks(self) -> list[str]:
         found = list(self._remarks)
         if self._refused:
-            flags = " ".join(f"--allow-net {rule}" for rule in netrules.rules_for(self._refused))
-            found.append(f"your package indexes were left out; to use them, add {flags}")
+            rules = netrules.rules_for(list(self._refused))
+            flags = " ".join(f"--allow-net {rule}" for rule in rules)
+            tools = " and ".join(dict.fromkeys(self._refused.values()))
+            found.append(f"your indexes for {tools} were left out; to use them, add {flags}")
         return list(dict.fromkeys(map(printable, found)))
 
     def remark(self, remark: str) -> None:
@@ -77,7 +80,7 @@ class Indexes:
             return prefix + _NOWHERE
         self._logins.add_from_address(self.tool, match[1])
         if not self._allows(name, port):
-            self._refused.append(netrules.authority(name, port))
+            self._refused.setdefault(netrules.authority(name, port), self.tool)
             return None
         place = parts.netloc.rpartition("@")[2]
         self.passed |= {name, place}

@@ -33,6 +33,10 @@ DIALLER = "127.0.0.54"
 NAMES_NETWORK, NAMES_PORT = bytes([127, 128]), 61081
 
 
+def is_in_a_sandbox() -> bool:
+    return posix.access(MARKER, posix.F_OK) and not posix.access(MARKER, posix.W_OK)
+
+
 def marker_matches(sandbox_id: bytes) -> bool:
     """Whether the read-only marker of a sandbox is here and holds this id."""
     try:

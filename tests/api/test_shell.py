@@ -70,8 +70,9 @@ def test_other_options_are_refused_and_none_join(own_sfw):
         own_sfw, "echo $A $B; pwd", *flags, "--tmpfs=.", "-eB=2", cwd=own_sfw.project / "sub"
     )
     assert again.stdout.split() == ["1", "2", f"{own_sfw.project}/sub"]
-    for flag in ("-m800", "--allow-net=example.org", "--no-cow", "--ro=/opt", "--trace"):
+    for flag in ("-m800", "--no-cow", "--ro=/opt", "--trace"):
         assert_refused(inside(own_sfw, "echo ran", flag), "other settings", "shell --stop")
+    assert_refused(inside(own_sfw, "echo ran", "--allow-net=example.org"), "allow HOST")
     assert inside(own_sfw, "sleep 99", "-t0.2").returncode == 124
     assert own_sfw.json("shell", "--json", "true")["limits"]["timeout"] is None
 

@@ -79,6 +79,7 @@ def test_a_failed_step_names_its_line_and_keeps_the_steps_before_it(sfw, make):
     assert (failed.returncode, json.loads(failed.stdout)["exit_code"]) == (3, 3)
     assert failed.stderr == "why\nsfw-sandbox: Dockerfile:4: RUN exited with status 3\n"
     assert [image["name"] for image in sfw.json("image", "list", "--json")] == ["box:latest"]
+    assert "--trace" not in json.dumps(json.loads(make("RUN missing", "--json").stdout))
     done = make(first + "RUN test ! -e /half && test ! -e /bin/vi")
     assert done.returncode == 0 and "echo first (cached)\n" in done.stderr
     assert "\nfirst\n" in make("", "--no-cache").stderr

@@ -75,6 +75,7 @@ def test_run_inside_a_sandbox_is_refused(sfw):
     venv = os.path.dirname(os.path.dirname(sfw.program))
     mounts = ["--ro", venv, *(["--ro", ROOT] if sfw.uid is None else [])]
     assert_refused(sfw("run", *mounts, sfw.program, "run", "true"), "already inside")
+    assert_refused(sfw("run", *mounts, sfw.program, "diff"), "terminal on the host")
 
 
 def test_dry_run_shows_names_and_runs_nothing(own_sfw):

@@ -1,4 +1,7 @@
 import pytest
+from harness import assert_refused
+from imaged import store_busybox
+from images import file
 from servers import Files, serving
 
 from sfw_sandbox import Result
@@ -53,3 +56,22 @@ def test_a_venv_without_bytecode(own_sfw):
     assert hinted(own_sfw, "--cow", *run) == hinted(own_sfw, "true") == ""
     own_sfw.host(*run)
     assert hinted(own_sfw, *run) == ""
+
+
+def test_a_missing_program_is_not_blamed_on_a_secret(own_sfw):
+    own_sfw.write(".env", "K=made-up\n")
+    assert "--show" not in hinted(own_sfw, "no-such-program")
+    assert "--show .env" in hinted(own_sfw, "false")
+
+
+def test_an_images_own_command_may_want_its_own_directory(own_sfw):
+    image = store_busybox(own_sfw, file("app/a"), WorkingDir="/app", Cmd=["cat", "a"])
+    assert hinted(own_sfw, image).endswith("not in /app; add --no-cwd")
+    assert own_sfw("run", image, "--no-cwd").returncode == 0
+    assert "--no-cwd" not in hinted(own_sfw, image, "cat", "b")
+
+
+def test_too_many_mounts_are_named_as_the_cause(own_sfw):
+    flags = [f"--ro={own_sfw.folder(str(n))}:/data/{n}" for n in range(300)]
+    assert_refused(own_sfw("run", *flags, "true"), "this many mounts")
+    assert own_sfw("run", *flags[:200], "true").returncode == 0

@@ -1,6 +1,7 @@
 """Changing the allow-list of a sandbox that is running."""
 
 import json
+import subprocess
 
 import pytest
 from harness import assert_refused, eventually
@@ -64,3 +65,14 @@ def test_a_mistake_changes_nothing(own_sfw):
     own_sfw("kill", "b")
     own_sfw("wait", "b")
     assert_refused(own_sfw("allow", "b", "example.org"), "not running")
+
+
+def test_a_host_that_was_allowed_meanwhile_gets_no_hint(own_sfw):
+    own_sfw("create", "--id=b")
+    script = "getent hosts a.example.com b.example.com; echo tried; read line; false"
+    with own_sfw.start("exec", "--report=r", "b", "sh", "-c", script, stdin=subprocess.PIPE) as job:
+        assert job.stdout.readline() == b"tried\n"
+        own_sfw("allow", "b", "a.example.com")
+        job.communicate(b"\n")
+    (hint,) = json.loads((own_sfw.project / "r").read_text())["hints"]
+    assert hint.endswith("allow b b.example.com")
