@@ -126,16 +126,24 @@ class Saver:
         if is_final and not work.left_out and all(map(GIT_INDEX.fullmatch, work.changes)):
             # New times alone are no work to review, but `apply` still sets them.
             found = self._set_of(work.touched)._replace(changes=[], put_back=())
-            storage.commit(found if found.touched else None)
+            self._rewrite(found if found.touched else None)
             return None
         if is_final or (work.unsaved and storage.wants_rewriting):
             found = self._set_of({*work.changes, *work.put_back, *work.touched})
             if work.unsaved or storage.appended_bytes or not storage.is_written:
-                storage.commit(found)
+                self._rewrite(found)
         elif work.unsaved:
             storage.append(self._set_of(work.unsaved).encode_update(work.unsaved))
         work.unsaved = set()
         return found.cut_off(found.incomplete) if found and found.incomplete else found
+
+    def _rewrite(self, found: ChangeSet | None) -> None:
+        """If the stored listing has it all, this only tidies up, and nobody must wait for room."""
+        try:
+            self._storage.commit(found)
+        except OSError:
+            if self.work.unsaved or not self._storage.is_written:
+                raise
 
     def _set_of(self, wanted: Iterable[str]) -> ChangeSet:
         work, top, wanted = self.work, self._workspace.directory, list(wanted)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from contextlib import suppress
 
 from .._config.errors import SandboxError, UnknownIdError
@@ -29,7 +30,7 @@ def remove(registry: Registry, record: Record, *, force: bool, keeps_changes: bo
             live = record.is_live()
         if live and not force:
             raise SandboxError(f"{record.id} is still running; kill it first, or add --force")
-        _stop(record, client.SAVING_PATIENCE if has_changes else client.PATIENCE)
+        _stop(record, has_changes=has_changes)
     if (live or has_changes or keeps_changes) and record.holds_final_changes():
         return False
     registry.delete(record)
@@ -38,7 +39,7 @@ def remove(registry: Registry, record: Record, *, force: bool, keeps_changes: bo
 
 def close(record: Record) -> None:
     """End a sandbox, and keep its record."""
-    _stop(record, client.SAVING_PATIENCE if _secure_changes(record) else client.PATIENCE)
+    _stop(record, has_changes=_secure_changes(record))
 
 
 def _secure_changes(record: Record) -> bool:
@@ -57,25 +58,47 @@ def _secure_changes(record: Record) -> bool:
         with suppress(UnknownIdError):
             client.save_changes(record)
     except SandboxError as error:
-        raise SandboxError(
-            f"{error}. It is still running: try again, or give up the unsaved changes with "
-            f"`sfw-sandbox kill -s KILL {record.id}`"
-        ) from None
+        raise _not_saved(record, f"{error}. It is still running: try again") from None
     return True
 
 
-def _stop(record: Record, patience: float) -> None:
+def _not_saved(record: Record, why: str) -> SandboxError:
+    return SandboxError(
+        f"{why}, or give up the unsaved changes with `sfw-sandbox kill -s KILL {record.id}`"
+    )
+
+
+def _stop(record: Record, *, has_changes: bool) -> None:
     """Return when the record is final."""
     if (pidfd := _open_daemon(record)) is None:
         return
     try:
         for number in (signal.SIGTERM, signal.SIGCONT):
             system.signal_pidfd(pidfd, number)
-        if not system.readable(pidfd, patience):
+        if has_changes:
+            has_ended = _ends_after_saving(record, pidfd)
+        else:
+            has_ended = system.readable(pidfd, client.PATIENCE)
+        if not has_ended:
             system.signal_pidfd(pidfd, signal.SIGKILL)
             system.readable(pidfd, client.PATIENCE)
     finally:
         os.close(pidfd)
+
+
+def _ends_after_saving(record: Record, pidfd: int) -> bool:
+    """Raises if the last work does not fit, since the supervisor then stays until it does."""
+    deadline = time.monotonic() + client.SAVING_PATIENCE
+    while not system.readable(pidfd, 1):
+        if time.monotonic() > deadline:
+            return False
+        try:
+            trouble = client.progress(record).get("message")
+        except SandboxError:
+            continue
+        if trouble:
+            raise _not_saved(record, f"{record.id} is ending, but {trouble}; free some space")
+    return True
 
 
 def _open_daemon(record: Record) -> int | None:

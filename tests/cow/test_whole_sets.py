@@ -217,6 +217,37 @@ def test_a_failed_save_is_told_at_once_and_the_sandbox_stays_until_it_is_safe(ow
     assert "sfw-sandbox kill -s KILL box" in done.stderr
 
 
+def test_a_shell_whose_work_is_saved_stops_on_a_full_disk(own_sfw):
+    script = """
+        sfw-sandbox shell touch a; sfw-sandbox shell touch b
+        cat /dev/zero >"$SFW_SANDBOX_STATE_DIR/filler"
+        timeout 60 sfw-sandbox shell --stop; echo $?
+        rm "$SFW_SANDBOX_STATE_DIR/filler"; sfw-sandbox apply >/dev/null; ls
+    """
+    assert on_a_small_disk(own_sfw, script).stdout.split() == ["0", "a", "b"]
+
+
+def test_the_wait_for_an_end_says_so_when_the_last_writes_do_not_fit(own_sfw):
+    # The disk fills between the save that `rm` asks for and the last one.
+    own_sfw.write(
+        "../remove.py",
+        """import sfw_sandbox
+from sfw_sandbox._daemon import client
+client.save_changes = lambda record: None
+sfw_sandbox.Run("box").remove(force=True)""",
+    )
+    script = f"""
+        sfw-sandbox create --id box --cow --disk 1g
+        sfw-sandbox exec box sh -c 'head -c 5M /dev/urandom >big'
+        timeout 60 {own_sfw.python} ../remove.py; echo $?
+        mount -o remount,size=20m "$SFW_SANDBOX_STATE_DIR"; sfw-sandbox wait box
+        sfw-sandbox apply >/dev/null; wc -c <big
+    """
+    done = on_a_small_disk(own_sfw, script)
+    assert done.stdout.split() == ["box", "1", str(5 << 20)], done.stderr
+    assert "box is ending, but its changes are not saved" in done.stderr
+
+
 def test_a_sandbox_whose_work_does_not_fit_can_be_given_up(own_sfw):
     script = """
         sfw-sandbox create --id box --cow --disk 1g
