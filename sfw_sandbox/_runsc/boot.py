@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import marshal
 import os
 import select
@@ -33,7 +32,6 @@ if TYPE_CHECKING:
 
 BOOT_SECONDS = 30.0
 _TEARDOWN_SECONDS = 10.0
-_F_SETSIG = 10
 # The latest build that is known to need `Gofer.seal`. Every build is checked for the need.
 _UNSEALED_UNTIL = 20240729
 
@@ -146,9 +144,7 @@ class RunscProcess:
         watched, self._lifeline = forking.private_pipe()
         try:
             self._pid = system.spawn(command, {}, channel, log, watched)
-            fcntl.fcntl(watched, fcntl.F_SETOWN, self._pid)
-            fcntl.fcntl(watched, _F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
+            system.signal_on_activity(watched, self._pid, signal.SIGKILL)
         finally:
             os.close(watched)
 

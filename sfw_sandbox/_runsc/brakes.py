@@ -14,10 +14,10 @@ import os
 import resource
 import sys
 
-from .._sys import forking, host
+from .._sys import forking, host, system
 from .._wire.signals import signal
 
-_F_SETSIG, _F_SETOWN_EX, _F_OWNER_TID = 10, 15, 0
+_F_SETOWN_EX, _F_OWNER_TID = 15, 0
 _F_NOTIFY, _DN_CREATE, _DN_MULTISHOT = 1026, 0x4, 0x80000000
 _MOST_DESCRIPTORS = 256
 
@@ -55,7 +55,7 @@ class Brakes:
                 return False
             self._descriptors[key] = fd
             fcntl.fcntl(fd, _F_SETOWN_EX, owner)
-            fcntl.fcntl(fd, _F_SETSIG, signal.SIGSTOP)
+            fcntl.fcntl(fd, system.F_SETSIG, signal.SIGSTOP)
             fcntl.fcntl(fd, _F_NOTIFY, _DN_CREATE | _DN_MULTISHOT)
         except OSError:
             return False  # The signal to the process still comes.

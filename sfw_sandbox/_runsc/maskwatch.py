@@ -92,7 +92,7 @@ class MaskWatcher:
         self._handle, self._sentry = handle, sentry
         self._gofer = Gofer(gofer, self._boot.process.python, self._boot.stage)
         self._brakes = Brakes(sentry)
-        self._lookout.tripwire.signal_on_event(sentry, signal.SIGSTOP)
+        system.signal_on_activity(self._lookout.tripwire.fd, sentry, signal.SIGSTOP)
         self._add(self._arrivals)
         self.catch_up(is_before_job=False)
         self._task = system.Task(self._watch)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import fcntl
 import os
 import sys
 import time
@@ -22,7 +21,6 @@ DEPARTURE = ATTRIB | _DELETE_SELF | _MOVE_SELF
 MOST_WATCHES = 4096
 # A survey of many directories must leave the CPU to the command.
 _SURVEY_SECONDS, _SECONDS_PER_OFFER = 1.0, 0.001
-_F_SETSIG = 10
 _HEADER = 16
 
 # A path, what happened to it, and the number that pairs the two halves of a rename.
@@ -52,12 +50,6 @@ class Watches:
     def needs_survey(self, *, is_urgent: bool) -> bool:
         is_due = is_urgent or time.monotonic() >= self._next_survey
         return self._has_missed_events or (self.is_partial and is_due)
-
-    def signal_on_event(self, pid: int, number: int) -> None:
-        """The kernel then sends the signal within the very call that makes the change."""
-        fcntl.fcntl(self.fd, fcntl.F_SETOWN, pid)
-        fcntl.fcntl(self.fd, _F_SETSIG, number)
-        fcntl.fcntl(self.fd, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
 
     def offer(self, path: str, events: int) -> None:
         """Watch a path if there is room."""

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     Arguments = ParamSpec("Arguments")
 
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
+F_SETSIG = 10
 # The signals that a job in the foreground gets in our place.
 FORWARDED = (
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT),
@@ -68,6 +69,13 @@ def signal_pidfd(pidfd: int, number: int) -> None:
             libc.call("syscall", _PIDFD_SEND_SIGNAL, pidfd, number, 0, 0)
     except ProcessLookupError:
         return
+
+
+def signal_on_activity(fd: int, pid: int, number: int) -> None:
+    """The kernel then sends the signal within the very call that causes the activity."""
+    fcntl.fcntl(fd, fcntl.F_SETOWN, pid)
+    fcntl.fcntl(fd, F_SETSIG, number)
+    fcntl.fcntl(fd, fcntl.F_SETFL, fcntl.fcntl(fd, fcntl.F_GETFL) | os.O_ASYNC)
 
 
 def spawn(command: list[str], env: dict[str, str], stdin: int, log: str, *more: int) -> int:
