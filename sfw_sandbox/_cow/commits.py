@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from .._config.errors import SandboxError, printable
-from .._fs import gitindex
+from .._fs import git, gitindex
 from .._sys import host
 from . import owngit
 from .blobs import Blobs
@@ -167,8 +167,7 @@ class History:
             yield
 
     def _begin(self, directory: str, head: str, files: dict[str, str]) -> None:
-        settings = host.read_text(self._common + "/config").replace(" ", "").lower()
-        kind = "sha256" if "objectformat=sha256" in settings else "sha1"
+        kind = git.object_format(self._common)
         files |= {"HEAD": head, "config": _SETTINGS.format(format=kind)}
         if shallow := host.read_text(self._common + "/shallow", _LARGEST_LIST):
             files["shallow"] = shallow

@@ -63,6 +63,16 @@ def directories_of(entry: str) -> tuple[list[str], dict[str, str]]:
     return found, links
 
 
+def common_directory(directory: str) -> str:
+    """The git directory that this one shares with other worktrees, or else itself."""
+    return directories_of(directory)[0][-1]
+
+
+def object_format(common: str) -> str:
+    settings = host.read_text(common + "/config").replace(" ", "").lower()
+    return "sha256" if "objectformat=sha256" in settings else "sha1"
+
+
 def entries_around(root: str) -> list[str]:
     """Each `.git` above a tree, which may lead into it, and each in its top levels."""
     above = [

@@ -147,8 +147,7 @@ class Index:
 
     def _entries(self) -> dict[bytes, int]:
         if self._offsets is None:
-            common = git.directories_of(self._directory)[0][-1]
-            if "objectformat=sha256" in host.read_text(common + "/config").replace(" ", "").lower():
+            if git.object_format(git.common_directory(self._directory)) == "sha256":
                 self._algorithm, self._id_size = "sha256", 32
             try:
                 self._offsets = dict(self._parse()) if self._data.startswith(b"DIRC") else {}

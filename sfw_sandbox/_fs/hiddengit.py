@@ -46,7 +46,7 @@ def _index_mask(directory: str, tracked: Iterable[str]) -> Mask:
 
 
 def _exclude_mask(directory: str, untracked: Iterable[str]) -> Mask:
-    common = git.directories_of(directory)[0][-1]
+    common = git.common_directory(directory)
     mask = Mask.of(paths.trace(common + "/info/exclude")[0], "git's list of what to ignore")
     return mask.replace(form=EXCLUDE, names=tuple(untracked))
 
@@ -129,7 +129,7 @@ class HiddenFromGit:
 
     def _outrank_own_ignore_file(self, directory: str, untracked: list[str]) -> None:
         """A repository that names its own takes no notice of ours."""
-        common = git.directories_of(directory)[0][-1]
+        common = git.common_directory(directory)
         if "excludesfile" in host.read_text(common + "/config").lower():
             mask = _exclude_mask(directory, untracked)
             if _can_be_masked(self._view, mask):
