@@ -7,11 +7,10 @@ from .._config.caller import Caller
 from .._config.config import Config, Mount, checked_config
 from .._config.errors import SandboxError, printable
 from .._fs.toolchains import program_path
+from .._runsc.program import PACKAGE
 from .._sys import paths
 from .._wire import layout
 from .foreground import Foreground
-
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
 def is_sandboxed() -> bool:
@@ -56,7 +55,7 @@ def _with_own_code(config: Config) -> Config:
     extra = [directory for directory in directories if not paths.within_any(directory, prefixes)]
     # Editable installs can load packages from directories that are not on the import path.
     main = sys.modules["__main__"]
-    own = [_PACKAGE, getattr(main, "__file__", _PACKAGE)]
+    own = [PACKAGE, getattr(main, "__file__", PACKAGE)]
     for name, module in list(sys.modules.items()):
         if "." not in name and isinstance(where := vars(module).get("__path__"), list):
             own += [path for path in where if os.path.exists(path)]

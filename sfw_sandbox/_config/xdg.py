@@ -27,8 +27,12 @@ def profiles() -> str:
     return directory("XDG_CONFIG_HOME", ".config") + "/profiles"
 
 
+def data() -> str:
+    return directory("XDG_DATA_HOME", ".local/share")
+
+
 def images() -> str:
-    return directory("XDG_DATA_HOME", ".local/share") + "/images"
+    return data() + "/images"
 
 
 def caches() -> str:

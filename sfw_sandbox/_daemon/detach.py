@@ -7,6 +7,7 @@ import sys
 
 from .._config.errors import SandboxError, describe
 from .._fs import state
+from .._runsc.program import PACKAGE
 from .._store.connection import Connection
 from .._sys import forking, system
 from .._sys.cpython import sockets
@@ -22,7 +23,6 @@ _START = (
     "__import__(sys.argv[1],fromlist=['main']).main()"
 )
 _KEPT_VARIABLES = ("LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH")
-_PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
 def start(module: str, libraries: Sequence[str] = ()) -> Connection:
@@ -31,7 +31,7 @@ def start(module: str, libraries: Sequence[str] = ()) -> Connection:
     Isolated mode keeps it from importing anything out of the untrusted working directory.
     """
     state_path = state.directory()
-    paths = [_PACKAGES]
+    paths = [os.path.dirname(PACKAGE)]
     for name in libraries:
         import importlib.util
 

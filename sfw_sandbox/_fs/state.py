@@ -17,10 +17,6 @@ _IN_HOME = "XDG_STATE_HOME", ".local/state"
 _FIX = f"set {VARIABLE} to a directory that only you can use"
 
 
-def data_directory() -> str:
-    return xdg.directory("XDG_DATA_HOME", ".local/share")
-
-
 def path() -> str:
     chosen = os.environ.get(VARIABLE, "").strip()
     return os.path.abspath(chosen) if chosen else xdg.directory(*_IN_HOME)

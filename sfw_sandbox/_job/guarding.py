@@ -11,6 +11,7 @@ from .._fs.hostpath import Untrusted
 from .._fs.masking import Masking
 from .._fs.mounts import USER
 from .._fs.stores import credential_stores
+from .._runsc.program import PACKAGE
 from .._sys import paths
 
 TYPE_CHECKING = False
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
     from .._config.config import Config
     from .._fs.view import View
     from .._runsc.plan import Workspace
-
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
 def secret_places(caller: Caller) -> dict[str, str]:
@@ -84,7 +83,7 @@ class Guarding:
         for link in replaceable:
             self.notices.append(f"warning: git relies on {link}, which the command can replace")
         self.notices += ownfiles.check_links(view)
-        self.notices += ownfiles.protect_programs(view, (sys.prefix, _PACKAGE, python, runsc))
+        self.notices += ownfiles.protect_programs(view, (sys.prefix, PACKAGE, python, runsc))
         guards.pin_ancestors(view, self.covers)
 
     def _searched_trees(self) -> list[str]:

@@ -13,7 +13,7 @@ import sys
 from .._fs import cache
 from .._wire import layout
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 START = (
     f"import marshal;m=marshal.loads(open({layout.PROGRAM!r},'rb',0).read());"
@@ -26,7 +26,7 @@ def _sources() -> list[str]:
     inside = [
         f"{part}/{name}"
         for part in ("_wire", "_worker")
-        for name in sorted(os.listdir(f"{_PACKAGE}/{part}"))
+        for name in sorted(os.listdir(f"{PACKAGE}/{part}"))
         if name.endswith(".py")
     ]
     return ["__init__.py", "__main__.py", *inside]
@@ -35,21 +35,21 @@ def _sources() -> list[str]:
 def stamp() -> list[object]:
     """Changes whenever the worker would. Taken once, since an upgrade does not change us."""
     if not _stamp:
-        statuses = [os.stat(f"{_PACKAGE}/{name}") for name in _sources()]
+        statuses = [os.stat(f"{PACKAGE}/{name}") for name in _sources()]
         _stamp[:] = [sys.hexversion, *((status.st_ino, status.st_ctime_ns) for status in statuses)]
     return _stamp
 
 
 def compiled() -> bytes:
     current = stamp()
-    program: bytes | None = cache.load("worker", _PACKAGE, current)
+    program: bytes | None = cache.load("worker", PACKAGE, current)
     if program is None:
         modules = {}
         for name in _sources():
             module = f"sfw_sandbox/{name}".removesuffix(".py").removesuffix("/__init__")
-            with open(f"{_PACKAGE}/{name}", "rb") as file:
+            with open(f"{PACKAGE}/{name}", "rb") as file:
                 code = compile(file.read(), name, "exec", dont_inherit=True, optimize=2)
             modules[module.replace("/", ".")] = marshal.dumps(code)
         program = marshal.dumps(modules)
-        cache.store("worker", _PACKAGE, current, program)
+        cache.store("worker", PACKAGE, current, program)
     return program

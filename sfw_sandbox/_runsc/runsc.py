@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 
+from .._config import xdg
 from .._config.caller import Caller
 from .._config.errors import SandboxError, SetupError, describe
-from .._fs import cache, state
+from .._fs import cache
 from .._sys.host import identity
 from . import program
 from .plan import SUPPORTED_FROM, Runsc
@@ -18,7 +19,7 @@ _SETUP = "run `sfw-sandbox setup`"
 
 
 def installed_path() -> str:
-    return state.data_directory() + "/runtime/current/runsc"
+    return xdg.data() + "/runtime/current/runsc"
 
 
 def candidates(caller: Caller) -> list[str]:
