@@ -120,7 +120,7 @@ def loopback_ports(rules: Sequence[Rule]) -> list[tuple[str, int]]:
         if is_loopback(rule.host) and ":" not in rule.host
         for port in rule.ports
     }
-    return sorted(each for each in found if each[1] not in (layout.PROXY_PORT, layout.NAMES_PORT))
+    return sorted(each for each in found if each[1] not in layout.OWN_PORTS)
 
 
 def aliases(host: str) -> tuple[str, ...]:

@@ -64,6 +64,6 @@ def _port(digits: str, least: int) -> int:
 
 
 def _inside(digits: str) -> int:
-    if int(digits) in (layout.PROXY_PORT, layout.NAMES_PORT):
+    if int(digits) in layout.OWN_PORTS:
         raise SandboxError(f"port {digits} inside is the sandbox's own; use another")
     return _port(digits, 1)

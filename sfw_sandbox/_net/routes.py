@@ -59,7 +59,7 @@ class Routes:
     def open(self, target: Target, client: Duplex) -> Route:
         host, port = target.host, target.port
         inner = netrules.address_inside(host)
-        is_ours = port in (layout.PROXY_PORT, layout.NAMES_PORT)
+        is_ours = port in layout.OWN_PORTS
         if inner and not is_ours and (inside := self._tunnels.dial(inner, port, CONNECT_SECONDS)):
             return Route(inside, is_inside=True)
         if inner and not netrules.is_loopback(host):

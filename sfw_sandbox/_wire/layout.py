@@ -31,6 +31,7 @@ RESOLVER = "127.0.0.53"
 DIALLER = "127.0.0.54"
 # Each allowed name gets an address with these first two bytes, all of whose ports lead to this one.
 NAMES_NETWORK, NAMES_PORT = bytes([127, 128]), 61081
+OWN_PORTS = (PROXY_PORT, NAMES_PORT)
 
 
 def marker_matches(sandbox_id: bytes) -> bool:
