@@ -13,9 +13,8 @@ from .._build.stages import Recipe
 from .._config import checks
 from .._config.config import Config, checked_config
 from .._config.errors import SandboxError
-from .._config.types import Notifier, StrPath
+from .._config.types import Notifier, Progress, StrPath
 from .._image import documents, names, store
-from .._image.layers import Progress
 from .._sys import system
 from .images import entry_for
 

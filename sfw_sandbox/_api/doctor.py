@@ -8,6 +8,7 @@ import psutil
 from .._config.caller import Caller
 from .._config.config import Config
 from .._config.errors import SandboxError, SetupError
+from .._config.types import Progress
 from .._config.units import MIB
 from .._fs import state
 from .._job.commands import Command, JobOptions
@@ -17,7 +18,6 @@ from .._runsc import runsc as runtimes
 from .._runsc.boot import BootError, NamespaceError
 from .._runsc.install import Request, install
 from .._runsc.plan import NEWEST_TESTED, Runsc
-from .._runsc.upstream import Progress
 
 _SCRIPT = "ls -l / >/dev/null && echo ok >/tmp/probe && ! touch /usr/probe && cat /tmp/probe"
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from .._config.checks import path_text
 from .._config.errors import SandboxError
-from .._config.types import StrPath
+from .._config.types import Progress, StrPath
 from .._fs.hostpath import HostPath, Untrusted
 from .._image import collecting, names, stored
-from .._image.layers import Progress, no_progress
+from .._image.layers import no_progress
 
 
 def pull_image(name: str, *, progress: Progress | None = None) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .._config.types import Progress
 import itertools
 from collections.abc import Collection
 from functools import partial
@@ -11,7 +12,6 @@ from .._config.config import Config
 from .._config.errors import SandboxError, printable, shortened
 from .._config.types import Notifier
 from .._image import names, pulling
-from .._image.layers import Progress
 from .._image.store import Transaction
 from .._image.stored import Image, Layer
 from .._net.netrules import parse_rule

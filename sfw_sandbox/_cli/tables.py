@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from .._config.errors import printable
+from .._config.types import Progress
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -81,9 +82,7 @@ def _draw(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 @contextmanager
-def progress(
-    *, in_bytes: bool, enabled: bool = True
-) -> Iterator[Callable[[str, int, int | None], None]]:
+def progress(*, in_bytes: bool, enabled: bool = True) -> Iterator[Progress]:
     """A function to tell what is happening, how much is done, and of how much."""
     if not enabled or not os.isatty(2):
         yield lambda what, done, total: None

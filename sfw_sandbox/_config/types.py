@@ -13,6 +13,8 @@ Variables = Mapping[str, str] | Sequence[str]
 Placed = Mapping[str, str | bytes | tuple[str | bytes, int]]
 Observer = Callable[[bytes], object]
 Notifier = Callable[[str], object]
+# Told what is happening, and how many bytes are done of how many.
+Progress = Callable[[str, int, int | None], None]
 # Data that `marshal` takes.
 Plain = dict[str, Any]
 # A port inside, then a host and a port outside.

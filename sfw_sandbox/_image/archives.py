@@ -9,11 +9,12 @@ import stat
 from collections.abc import Iterator
 from typing import Any, Protocol
 
+from .._config.types import Progress
 from .._fs.hostpath import open_resolved
 from .._sys import paths
 from . import bounds, compression, documents, tarstream
 from .bounds import damaged, quoted
-from .layers import Progress, Sink
+from .layers import Sink
 from .store import Transaction
 
 

@@ -9,11 +9,11 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from .._config.errors import SandboxError
+from .._config.types import Progress
 from .._fs import state
 from .._fs.hostpath import HostPath, open_directory
 from . import compression, documents, names, stored
 from .importing import NAME_KEYS, blob_name
-from .layers import Progress
 from .stored import Image
 from .tarstream import END_OF_TAR
 

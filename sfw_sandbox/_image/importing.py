@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._config.errors import SandboxError
+from .._config.types import Progress
 from .._fs.hostpath import HostPath
 from . import archives, documents, names, store
 from .bounds import quoted
 from .documents import Descriptor, expect, optional
-from .layers import Progress
 from .stored import Image
 
 NAME_KEYS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")

@@ -9,13 +9,11 @@ from contextlib import closing
 from typing import Any
 
 from .._config.errors import SandboxError
+from .._config.types import Progress
 from .._wire.writing import write_all
 from . import bounds, compression, documents
 from .flattening import Flattener
 from .stored import Layer
-
-# Told what is happening, and how many bytes are done of how many.
-Progress = Callable[[str, int, int | None], None]
 
 _WORTH_A_THREAD = 512 << 10
 

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from .._config.errors import SandboxError
+from .._config.types import Progress
 from .._net.netrules import Rule
 from . import bounds, documents, names, store, stored
-from .layers import Progress, no_progress
+from .layers import no_progress
 from .registry import Repository
 from .stored import Image
 

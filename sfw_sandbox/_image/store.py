@@ -9,10 +9,11 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from .._config.errors import SandboxError, describe_failure
+from .._config.types import Progress
 from .._sys import files
 from .._sys.forking import FileLock
 from . import collecting, documents, layers as blobs, names, stored
-from .layers import Progress, Sink, Tree, no_progress
+from .layers import Sink, Tree, no_progress
 from .stored import Image, Layer
 
 

@@ -10,8 +10,8 @@ import subprocess
 from pathlib import Path
 
 from .._config.errors import SandboxError
+from .._config.types import Progress
 from .._sys import host
-from .upstream import Progress
 
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 _TIMEOUT = 600

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from .._config.caller import Caller
 from .._config.errors import SandboxError, describe
+from .._config.types import Progress
 from .._sys.files import remove
 from . import apt, runsc, upstream
 from .plan import Runsc
-from .upstream import Progress
 
 # Boots a build, and raises SandboxError if that fails. If the machine is at fault and not the
 # build, it returns the error instead.

@@ -9,14 +9,11 @@ import tarfile
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 from .._config.errors import SandboxError
+from .._config.types import Progress
 from .plan import NEWEST_TESTED, SUPPORTED_FROM
-
-# Told what is happening and, during a download, the bytes so far and in all.
-Progress = Callable[[str, int, int | None], None]
 
 URL_VARIABLE = "SFW_SANDBOX_RELEASE_URL"
 _RELEASES = "https://storage.googleapis.com/gvisor/releases/release"

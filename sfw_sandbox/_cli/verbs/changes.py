@@ -17,6 +17,7 @@ import click
 from ... import Changes
 from ..._api import serverstate
 from ..._config.errors import ConflictError, SandboxError, printable
+from ..._config.result import NOT_FOUND
 from .. import options, printing, summaryview, tables
 
 _COLOURS = {"added": "green", "deleted": "red", "changed": "yellow"}
@@ -208,9 +209,6 @@ def _brought(branch: str, count: int) -> str:
     return said + why if branch.startswith("sandbox/") else said
 
 
-_NOT_FOUND = 127
-
-
 def show(pieces: Iterable[str]) -> None:
     """As git does it: PAGER is shell text, and an empty one turns paging off."""
     command = os.environ.get("PAGER", "command -v less >/dev/null && exec less || exec cat")
@@ -235,5 +233,5 @@ def show(pieces: Iterable[str]) -> None:
             pager.stdin.writelines(pieces)
     finally:
         signal.signal(signal.SIGINT, handler)
-    if pager.wait() == _NOT_FOUND:
+    if pager.wait() == NOT_FOUND:
         raise SandboxError(f"cannot start the pager {command}; correct PAGER, or set it to cat")
