@@ -10,7 +10,7 @@ from .._fs import environment, home, places, system, terminfo
 from .._fs.companions import Companions
 from .._fs.mounts import SYSTEM, Scratch
 from .._fs.toolchains import Toolchains
-from .._runsc.plan import HostRoot
+from .._runsc.roots import HostRoot
 from .._wire import layout
 
 TYPE_CHECKING = False
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from .._config.config import Config
     from .._fs.home import Home
     from .._fs.view import View
-    from .._runsc.plan import BootSpec, JobSpec, Root
+    from .._runsc.plan import BootSpec, JobSpec
+    from .._runsc.roots import Root
 
     class System(Protocol):
         """What the planner asks of either kind of root, in this order. See imagesystem.py too.

@@ -22,7 +22,8 @@ from .._fs.toolchains import Toolchains
 from .._fs.view import View
 from .._image import stored
 from .._image.reader import Root as ImageFiles
-from .._runsc.plan import BootSpec, HostRoot, ImageRoot, JobSpec, Root
+from .._runsc.plan import BootSpec, JobSpec
+from .._runsc.roots import HostRoot, ImageRoot, Root
 from .._sys import host, paths
 from .._wire import layout
 

@@ -24,11 +24,11 @@ from .._runsc.plan import (
     NetworkSpec,
     Plan,
     ProcessSpec,
-    Root,
     Runsc,
     Stamp,
     Workspace,
 )
+from .._runsc.roots import Root
 from .._sys import host, paths
 from .._sys.host import identity
 from .._tools.toolcache import without_network

@@ -21,7 +21,7 @@ ON_THE_WAY = {
     "_explain": "hinting",
     "_tools": "toolcache toolsettings",
     "_runsc": "boot brakes bundle cancellation command gofer handle lease lookout "
-    "maskwatch meter mounter moves plan program runsc seccomp spec",
+    "maskwatch meter mounter moves plan program roots runsc seccomp spec",
     "_fs": "cache companions ecosystems environment git gitconfig gitindex guards hiddengit "
     "hiding home hostpath terminfo "
     "installed masking masks mounts named ownfiles places remembered search secretnames "
