@@ -43,7 +43,7 @@ def batched(job: dict[str, object]) -> list[str]:
     Path("jobs").write_text(json.dumps(job))
     script = """import json, subprocess, sys
 answer = json.loads(subprocess.run(sys.argv[1:], stdout=-1).stdout)
-sys.exit(answer["error"] or "".join(answer["hints"]) or None)"""
+sys.exit(answer["message"] or "".join(answer["hints"]) or None)"""
     return ["-c", script, SFW, "batch", "-j1", "jobs"]
 
 
@@ -68,8 +68,8 @@ def hidden_files(size: int) -> list[str]:
 
 
 def changed_levels(size: int) -> list[str]:
-    call(SFW, "run", "-q", "--cow", "--id=a", "mkdir", "-p", "/".join("d" * size), check=False)
-    return ["apply", "a"]
+    call(SFW, "run", "-q", "--cow", "mkdir", "-p", "/".join("d" * size), check=False)
+    return ["apply"]
 
 
 def branches(size: int) -> list[str]:

@@ -36,6 +36,8 @@ PROJECT = {
     "package-lock.json": json.dumps({"lockfileVersion": 3, "packages": {"": {}}}),
     ".npmrc": "audit=false\nfund=false\nprogress=false\nupdate-notifier=false\n",
     "tests/test_a.py": "def test():\n    pass\n",
+    "tests/test_b.py": "import unittest\nclass B(unittest.TestCase):\n    def test(self): pass\n",
+    "requirements.txt": "",
     "src/a.py": "a=1\n",
     "input.csv": "1\n",
     "solution.py": "print(input())\n",
