@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from .._config.config import Config
-from .._config.errors import SandboxError, printable, shortened
+from .._config.errors import first_few, SandboxError, printable, shortened
 from .._config.types import Notifier
 from .._image import names, pulling
 from .._image.store import Transaction
@@ -155,5 +155,4 @@ def _inherited(base: dict[str, Any], stack: Stack) -> dict[str, Any]:
 
 
 def _some(paths: Collection[str]) -> str:
-    named = ", ".join(map(quoted, list(paths)[:_MOST_NAMED]))
-    return named + (f" and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else "")
+    return first_few([quoted(path) for path in paths], _MOST_NAMED)

@@ -62,6 +62,11 @@ def shortened(text: str, most: int = 512) -> str:
     return text if len(text) <= most else text[: most - 3] + "..."
 
 
+def first_few(names: list[str], most: int) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
 def _escape(char: str) -> str:
     if 0xDC80 <= ord(char) <= 0xDCFF:  # A byte that is not UTF-8.
         return f"\\x{ord(char) - 0xDC00:02x}"

@@ -4,7 +4,7 @@ import os
 import re
 import stat
 
-from .._config.errors import ConflictError, SandboxError, printable
+from .._config.errors import ConflictError, SandboxError, first_few, printable
 from .._sys import host, paths
 from .blobs import Blobs
 from .changeset import GIT_HISTORY, Change, Node, in_order, is_directory
@@ -180,8 +180,7 @@ def _is_ours(status: os.stat_result | None) -> bool:
 
 
 def listed(found: list[str]) -> str:
-    more = f" and {len(found) - 5} more" if len(found) > 5 else ""
-    return ", ".join(map(printable, found[:5])) + more
+    return first_few([printable(path) for path in found], 5)
 
 
 def _refuse(found: list[str], what: str, fix: str) -> None:

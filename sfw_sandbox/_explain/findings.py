@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .._config.errors import printable, shortened
+from .._config.errors import first_few, printable, shortened
 from .._fs import stores
 from .._fs.masks import EMPTY, Mask
 from .._fs.mounts import Bind
@@ -115,7 +115,5 @@ def report(findings: Findings, since: float, dropped: int, plan: Plan) -> dict[s
 def _line(what: str, items: Iterable[str], advice: object = None, most: int = _MOST_SHOWN) -> str:
     if not (items := list(dict.fromkeys(items))):
         return ""
-    text = ", ".join(shortened(printable(item), _WIDEST) for item in items[:most])
-    if len(items) > most:
-        text += f" and {len(items) - most} more"
+    text = first_few([shortened(printable(item), _WIDEST) for item in items], most)
     return f"{what}: {text}" + (f" ({printable(str(advice))})" if advice else "")

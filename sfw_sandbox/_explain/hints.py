@@ -11,7 +11,7 @@ import shlex
 import signal
 from collections.abc import Iterator
 
-from .._config.errors import printable
+from .._config.errors import first_few, printable
 from .._config.result import Result
 from .._fs import ecosystems
 from .._runsc.plan import Plan
@@ -282,10 +282,9 @@ def _about_settings(plan: Plan, output: str) -> list[str]:
         if not words.intersection(programs.split()) and not re.search(failure, output):
             continue
         if names := plan.advice.left_out.get(tool):
-            more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
             found.append(
-                f"these {tool} settings of yours were left out: {', '.join(names[:_MOST_NAMED])}"
-                f"{more}; if one is needed, give it in the command or with -e"
+                f"these {tool} settings of yours were left out: {first_few(names, _MOST_NAMED)}; "
+                "if one is needed, give it in the command or with -e"
             )
         if tool == "npm" and (unset := _unset_in_npmrc(plan)):
             found.append(f"the project's .npmrc uses {unset}, which was left out; add -e {unset}")

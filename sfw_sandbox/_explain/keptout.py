@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Iterable
 
-from .._config.errors import printable
+from .._config.errors import first_few, printable
 from .._fs.masks import REDACTED, Mask
 from .._runsc.plan import Plan
 from .._sys import paths
@@ -26,8 +26,7 @@ def summary(plan: Plan, masks: Iterable[Mask]) -> list[str]:
         f"the credentials in {name}" if mask.form == REDACTED else name
         for name, mask in _in_project(plan, masks).items()
     ]
-    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return [printable(f"kept out: {', '.join(names[:_MOST_LISTED])}{more}")] if names else []
+    return [printable(f"kept out: {first_few(names, _MOST_LISTED)}")] if names else []
 
 
 def ways_to_show(plan: Plan, masks: list[Mask], output: str) -> list[str]:
