@@ -75,7 +75,8 @@ class Lower:
 
     def vouch(self, name: bytes, facts: tuple[int, ...], may_have_grown: bool) -> None:
         """Raises unless the masks let this version through: EACCES if one stands in for a file."""
-        status = self._host.status(name)
+        # At its first look, runsc 20260817 gives a renamed file the size that it had before.
+        status = self._host.status(name) and self._host.status(name)
         if not status or status.st_mode >> 12 != facts[0] >> 12:
             raise OSError(errno.ENOENT, "")
         has_grown = may_have_grown and status.st_size > facts[1]

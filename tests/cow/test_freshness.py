@@ -4,7 +4,7 @@ import subprocess
 import time
 
 import pytest
-from harness import eventually
+from harness import eventually, processes_of, role
 
 import sfw_sandbox as sfw
 from sfw_sandbox._cow import lookout
@@ -220,3 +220,16 @@ def test_more_than_can_be_followed_is_caught_up_with(project, monkeypatch, limit
             host("sleep .3; sed -i s/one/two/ d/a; rm d/gone; touch d/new")
 
     assert sfw.run(["sh", "-c", script], sfw.Config(cow=True), on_stdout=edit, timeout=20).ok
+
+
+def test_a_file_that_jobs_had_seen_under_its_temporary_name(inside, state):
+    inside("cp -p f copy; mv copy f")
+    host(": >f.new")
+    inside("cp -p f.new copy; mv copy f.new")
+    supervisor = role(processes_of(state), "sfw_sandbox._daemon.supervisor")
+    supervisor.suspend()
+    try:
+        host("echo two >f.new; mv f.new f")
+    finally:
+        supervisor.resume()
+    assert inside("cat f") == ["two"]
