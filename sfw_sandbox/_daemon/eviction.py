@@ -27,11 +27,14 @@ class _Evictor:
         self._noted = job.watchdog.memory
         self._evicted_at: float | None = None
         self._lowest_since = float("inf")
+        # By the wall clock, which the worker shares: the last look, and the one before the lowest.
+        self._looked_at = self._grown_since = 0.0
 
     def review(self, broken: Verdict | None) -> Verdict | None:
         memory, now = self._job.watchdog.memory, time.monotonic()
+        last_look, self._looked_at = self._looked_at, time.time()
         if not broken or broken.status != "memory":
-            self._evicted_at = None
+            self._evicted_at, self._grown_since = None, last_look
             if abs(memory - self._noted) >= self._step:
                 self._noted = memory
                 self._job.order("note")
@@ -40,7 +43,7 @@ class _Evictor:
             return broken
         if self._evicted_at is None or memory > self._lowest_since + _NEW_GROWTH:
             self._evicted_at, self._lowest_since = now, float("inf")
-            self._job.order("evict", self._step)
-        elif now > self._evicted_at + _DYING_SECONDS:
-            self._lowest_since = min(self._lowest_since, memory)
+            self._job.order("evict", self._step, self._grown_since)
+        elif now > self._evicted_at + _DYING_SECONDS and memory <= self._lowest_since:
+            self._lowest_since, self._grown_since = memory, last_look
         return broken if now > self._evicted_at + _PATIENCE else None

@@ -245,8 +245,8 @@ class Job:
         """This and the next come to the job that keeps a long-lived sandbox open."""
         self._history().note()
 
-    def _on_evict(self, step: int) -> None:
-        if culprit := self._history().culprit(step):
+    def _on_evict(self, step: int, grown_since: float) -> None:
+        if culprit := self._history().culprit(step, grown_since):
             for job in self._context.jobs:
                 if job._tag == culprit and not job.done:
                     job._tell("evicted")

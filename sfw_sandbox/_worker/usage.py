@@ -1,6 +1,7 @@
 """What each of several jobs uses. The host can only measure the whole sandbox."""
 
 import posix
+import time
 
 from . import members
 
@@ -21,11 +22,11 @@ def by_tag() -> dict[str, tuple[int, int]]:
         except OSError:
             continue
         if fields and (tag := members.tag_of(pid)):
-            memory, time = found.get(tag, (0, 0))
+            memory, cpu = found.get(tag, (0, 0))
             ticks = sum(map(int, fields[_TIMES]))
             found[tag] = (
                 memory + int(fields[_RESIDENT]) * _PAGE,
-                time + ticks * _MILLISECONDS_A_TICK,
+                cpu + ticks * _MILLISECONDS_A_TICK,
             )
     return found
 
@@ -37,6 +38,7 @@ class MemoryHistory:
         self._spared = spared
         self._notes: list[dict[str, int]] = []
         self._last_culprit: str | None = None
+        self._ended_at = 0.0
 
     def _now(self) -> dict[str, int]:
         return {tag: memory for tag, (memory, _) in by_tag().items() if tag != self._spared}
@@ -44,8 +46,13 @@ class MemoryHistory:
     def note(self) -> None:
         self._notes = [*self._notes[-_MOST_NOTES:], self._now()]
 
-    def culprit(self, step: int) -> str | None:
-        """The job that has brought most of the last `step` bytes or more."""
+    def culprit(self, step: int, grown_since: float) -> str | None:
+        """The job that has brought most of the last `step` bytes or more, and is to be ended now.
+
+        None if the growth, seen from that time on, may have been the last culprit's.
+        """
+        if grown_since < self._ended_at:
+            return None
         now = self._now()
         if self._last_culprit not in now:  # Or it is still on its way out.
             for note in [*reversed(self._notes), {}]:
@@ -53,4 +60,5 @@ class MemoryHistory:
                 if sum(max(grown, 0) for grown in growth.values()) >= step:
                     break
             self._last_culprit = max(growth, key=growth.__getitem__, default=None)
+        self._ended_at = time.time()
         return self._last_culprit
