@@ -52,8 +52,8 @@ def job_files(size: int) -> list[str]:
 
 
 def fetched_files(size: int) -> list[str]:
-    script = f"mkdir d; cd d; seq {size - 1} | xargs touch"
-    return batched({"argv": ["sh", "-c", script], "fetch": ["d"]})
+    script = f"mkdir /tmp/d; cd /tmp/d; seq {size - 1} | xargs touch"
+    return batched({"argv": ["sh", "-c", script], "fetch": ["/tmp/d"]})
 
 
 def token(size: int) -> list[str]:
@@ -120,7 +120,7 @@ def built(dockerfile: str) -> list[str]:
 
 
 def dockerfile(size: int) -> list[str]:
-    return built(filled("FROM a\nLABEL \\\n", "a=b \\\n", size - 4) + "c=d\n")
+    return built(filled("FROM a\n", "LABEL " + "a=b \\\n" * 1000 + "c=d\n", size))
 
 
 def instructions(size: int) -> list[str]:

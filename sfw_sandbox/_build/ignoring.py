@@ -4,6 +4,7 @@ a file in an ignored directory. The last pattern that matches a path or a direct
 
 from __future__ import annotations
 
+import functools
 import posixpath
 import re
 from collections.abc import Iterable
@@ -16,6 +17,9 @@ from .dockerfile import checked_text, lines_of, located
 MOST_PATTERNS = 2000
 MOST_TEXT = 64 << 10
 _ANY_DEPTH = "**"
+# Each pair is a rule's number and a part's. A test also has that part.
+_Pending = frozenset[tuple[int, int]]
+_Test = tuple[re.Pattern[str], int, int]
 
 
 class _Rule(NamedTuple):
@@ -33,7 +37,7 @@ class Standing(NamedTuple):
     """
 
     decided_by: int
-    pending: frozenset[tuple[int, int]]
+    pending: _Pending
 
 
 class IgnoreRules:
@@ -52,21 +56,30 @@ class IgnoreRules:
                             f"there are over {MOST_PATTERNS} patterns, or {MOST_TEXT >> 10} KiB "
                             "of them; ignore whole directories"
                         )
+        self._choices = functools.lru_cache(64)(self._choices_in)
         self.top = Standing(-1, frozenset((number, 0) for number in range(len(self._rules))))
 
     def below(self, directory: Standing, name: str) -> Standing:
-        decided_by, pending = directory.decided_by, set()
-        for number, at in directory.pending:
-            parts = self._rules[number].parts
-            while (part := parts[at]) is None:
-                pending.add((number, at))
-                at += 1
-            if part.match(name):
-                if at + 1 < len(parts):
-                    pending.add((number, at + 1))
-                else:
-                    decided_by = max(decided_by, number)
+        at_any_depth, tests = self._choices(directory.pending)
+        if not (matches := [(number, at) for part, number, at in tests if part.match(name)]):
+            return Standing(directory.decided_by, at_any_depth)
+        decided_by, pending = directory.decided_by, set(at_any_depth)
+        for number, at in matches:
+            if at + 1 < len(self._rules[number].parts):
+                pending.add((number, at + 1))
+            else:
+                decided_by = max(decided_by, number)
         return Standing(decided_by, frozenset(pair for pair in pending if pair[0] > decided_by))
+
+    def _choices_in(self, pending: _Pending) -> tuple[_Pending, list[_Test]]:
+        """What stays pending below any name in a directory, and what each name is tried against."""
+        at_any_depth, tests = set(), []
+        for number, at in pending:
+            while (part := self._rules[number].parts[at]) is None:
+                at_any_depth.add((number, at))
+                at += 1
+            tests.append((part, number, at))
+        return frozenset(at_any_depth), tests
 
     def ignores(self, standing: Standing) -> bool:
         return standing.decided_by >= 0 and not self._rules[standing.decided_by].is_exception
