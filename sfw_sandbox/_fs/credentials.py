@@ -223,10 +223,17 @@ def without_path_tokens(address: str) -> str:
         is_marked = before in _BEFORE_TOKEN and len(word) >= 8 and not word.islower()
         is_marked |= before in _BEFORE_TOKEN and len(word) >= 8 and any(map(str.isdigit, word))
         is_marked |= before == "t" and len(kept) <= 3 and len(word) > 4  # conda.
-        if is_marked or (before not in _BEFORE_COMMIT and is_token(word.removesuffix(".git"))):
+        is_public = before in _BEFORE_COMMIT or _is_package(before, word)
+        if is_marked or (not is_public and is_token(word.removesuffix(".git"))):
             segment = PLACEHOLDER + segment[len(word) :]
         kept.append(segment)
     return "/".join(kept)
+
+
+def _is_package(directory: str, name: str) -> bool:
+    """Its tool names such a file, with a version and a build that can look like a token."""
+    is_condas = directory == "noarch" or directory.startswith(("linux-", "osx-", "win-"))
+    return name.endswith((".conda", ".tar.bz2") if is_condas else ".whl")
 
 
 def _scrub_parameter(found: re.Match[str]) -> str:

@@ -222,6 +222,20 @@ def test_a_url_keeps_its_place_and_a_file_its_encoding():
         assert clean == text.format("").encode(encoding)
 
 
+@pytest.mark.parametrize(
+    "package",
+    [
+        "noarch/wheel-0.48.0-pyhd8ed1ab_0.conda",
+        "linux-64/numpy-1.26.4-py312h8c4f3d7_0.tar.bz2",
+        "files/a-1.0-py3h8c4f3d7-none-any.whl",
+    ],
+)
+def test_a_packages_name_is_no_token_though_one_before_it_is(package):
+    text = "index-url = https://example.com/{}/" + package + "\n"
+    clean = without_credentials("/p/pip.conf", text.format(TOKEN).encode())
+    assert clean == text.format("REDACTED").encode()
+
+
 def test_an_ordinary_git_config_needs_no_closer_look():
     assert not may_hold_credentials(ORDINARY_GIT.encode())
 
