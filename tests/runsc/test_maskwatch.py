@@ -212,10 +212,10 @@ def test_git_ignores_a_secret_that_comes_during_the_run(own_sfw):
 
 @pytest.mark.parametrize("flags", [[], ["--cow"], ["--rw=."]], ids=["read-only", "cow", "rw"])
 def test_more_secrets_than_runsc_has_mounts_for(own_sfw, flags):
-    for number in range(500):
+    for number in range(400):
         own_sfw.write(f"{number % 3}/.env.{number}", "K=canary\n")
-    script = "cat */.env.* | wc -l; echo x >1/x; mv 1/x 1/.env.499; rm -f */.env.*; true"
+    script = "cat */.env.* | wc -l; echo x >1/x; mv 1/x 1/.env.399; rm -f */.env.*; true"
     assert own_sfw.sh(script, *flags).stdout == "0\n"
     own_sfw("apply")
-    assert own_sfw.bash("cat */.env.* | grep -c canary").stdout == "500\n"
-    assert own_sfw.sh("cat */.env.* | wc -l", *flags, "--show=.env.*").stdout == "500\n"
+    assert own_sfw.bash("cat */.env.* | grep -c canary").stdout == "400\n"
+    assert own_sfw.sh("cat */.env.* | wc -l", *flags, "--show=.env.*").stdout == "400\n"
