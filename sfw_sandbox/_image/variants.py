@@ -71,7 +71,7 @@ def _copy_some(source: int, copy: int, at: int, count: int) -> int:
     try:
         # Some builds of Python lack the call.
         if hasattr(os, "copy_file_range"):
-            return os.copy_file_range(source, copy, count, at, at)
+            return os.copy_file_range(source, copy, count, at, at)  # noqa: TID251
     except OSError as error:
         if error.errno not in _CANNOT_COPY:
             raise

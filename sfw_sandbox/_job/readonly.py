@@ -13,14 +13,13 @@ from contextlib import ExitStack, suppress
 from .._config.units import MIB
 from .._runsc.command import MOUNT, unshare_words
 from .._sys import forking, system
-from .._wire import libc
 
 # About here, a copy begins to take longer than a mount.
 _QUICK_COPY = 16 * MIB
 # A copy takes memory that no limit counts.
 _LARGEST_COPY = 256 * MIB
-# Portable Python builds, such as conda's, have no names for memory files.
-_MFD_CLOEXEC, _MFD_ALLOW_SEALING, _F_ADD_SEALS = 1, 2, 1033
+# Portable Python builds, such as conda's, have no names for seals.
+_F_ADD_SEALS = 1033
 _SEALS = 0b1111  # Against more seals, shrinking, growing and writing.
 _MOUNT_AND_WAIT = f'{MOUNT} -n --bind -o ro,nosuid,nodev,noexec "$0" "$0" && echo >&3 && read _'
 
@@ -46,8 +45,7 @@ def _is_readable_to_its_size(fd: int, size: int) -> bool:
 
 
 def _sealed_copy(fd: int, start: int, status: os.stat_result) -> int:
-    memory_file = libc.call("memfd_create", b"input", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
-    with open(memory_file, "wb", 0) as copy:
+    with open(system.memory_file("input"), "wb", 0) as copy:
         done = min(start, status.st_size)
         while sent := os.sendfile(copy.fileno(), fd, done, status.st_size - done):
             done += sent

@@ -1,12 +1,12 @@
 """TLS on top of a `Duplex`: as the server for a client inside, and as a client of the real one."""
 
 import functools
-import os
 import ssl
 import threading
 from contextlib import suppress
 
 from .._runsc.plan import Vault
+from .._sys import system
 from . import authority, netrules
 from .duplex import Duplex
 
@@ -42,7 +42,7 @@ class Contexts:
         context.set_alpn_protocols(["http/1.1"])
         context.sni_callback = check_name
         # The library takes a key only from a file.
-        with open(os.memfd_create("key"), "wb", 0) as file:
+        with open(system.memory_file("key"), "wb", 0) as file:
             file.write(authority.issue(self._vault["certificate"], self._vault["key"], host))
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
         return context

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     Arguments = ParamSpec("Arguments")
 
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
 F_SETSIG = 10
 # The signals that a job in the foreground gets in our place.
 FORWARDED = (
@@ -48,10 +49,17 @@ def allow_many_descriptors() -> None:
 def open_pidfd(pid: int) -> int:
     """A handle that keeps naming this process even after its pid is reused."""
     if hasattr(os, "pidfd_open"):
-        return os.pidfd_open(pid)
+        return os.pidfd_open(pid)  # noqa: TID251
     from .._wire import libc  # Portable Python builds leave the pidfd calls out.
 
     return libc.call("syscall", _PIDFD_OPEN, pid, 0)
+
+
+def memory_file(name: str) -> int:
+    """A file that is on no disk, and can be sealed."""
+    from .._wire import libc  # Portable Python builds leave this call out too.
+
+    return libc.call("memfd_create", name.encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
 
 
 def pid_of(pidfd: int) -> int:

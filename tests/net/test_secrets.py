@@ -108,6 +108,11 @@ def test_the_value_is_nowhere_inside_and_in_nothing_that_is_stored(sfw, api):
         assert form not in everything
 
 
+def test_a_python_with_no_memory_files_like_condas(project, api, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    assert run(f"{CURL} {api.url}/hello", api).stdout == "welcome\n"
+
+
 def test_no_plan_or_repr_has_it(project, api):
     config = Config(secrets=[secret := Secret("OWN", [api.place], TOKEN)])
     plan = prepare(config)
