@@ -62,7 +62,8 @@ def _install(venv):
     needed = ("click", "h11", "pathspec", "psutil", "rich", "pygments", "tomli_w")
     for package in ("sfw_sandbox", *needed):
         source = Path(importlib.util.find_spec(package).origin).parent
-        shutil.copytree(source, packages / package, ignore=shutil.ignore_patterns("*.pyc"))
+        # With the bytecode, which the ordinary user could not write, and would make at each start.
+        shutil.copytree(source, packages / package, ignore=shutil.ignore_patterns("*.pyc.*"))
     # Its wheels serve every Python, but cffi's serve only one.
     for package in ("cryptography", "_cffi_backend"):
         source = Path(importlib.util.find_spec(package).origin)

@@ -20,6 +20,7 @@ NAMES = "DNS:localhost,DNS:api.example.com,DNS:other.example.com,IP:127.0.0.1"
 
 class Guarded(Files):
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True  # Or each answer waits 40 ms for an acknowledgement.
 
     def is_known(self):
         scheme, _, rest = self.headers.get("Authorization", "").partition(" ")
