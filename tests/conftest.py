@@ -11,7 +11,7 @@ from pathlib import Path
 
 import images
 import pytest
-from harness import Cli, eventually, processes_of
+from harness import ROOT, Cli, eventually, processes_of
 from hypothesis import HealthCheck, settings
 
 import sfw_sandbox
@@ -59,18 +59,13 @@ def _install(venv):
     """Copy the package onto the system's Python, and return the command."""
     subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", venv], check=True)
     (packages,) = venv.glob("lib/python3*/site-packages")
-    needed = ("click", "h11", "pathspec", "psutil", "rich", "pygments", "tomli_w")
+    needed = ("click", "cryptography", "h11", "pathspec", "psutil", "rich", "pygments", "tomli_w")
     for package in ("sfw_sandbox", *needed):
         source = Path(importlib.util.find_spec(package).origin).parent
         # With the bytecode, which the ordinary user could not write, and would make at each start.
         shutil.copytree(source, packages / package, ignore=shutil.ignore_patterns("*.pyc.*"))
-    # Its wheels serve every Python, but cffi's serve only one.
-    for package in ("cryptography", "_cffi_backend"):
-        source = Path(importlib.util.find_spec(package).origin)
-        if package == "cryptography":
-            shutil.copytree(source.parent, packages / package)
-        else:
-            shutil.copy(source, packages)
+    (cffi,) = ROOT.glob(".venv-test/system/_cffi_backend.*")
+    shutil.copy(cffi, packages)
     compiled = [packages / "sfw_sandbox", packages / "click"]
     subprocess.run([venv / "bin/python", "-m", "compileall", "-q", *compiled], check=True)
     program = venv / "bin/sfw-sandbox"

@@ -158,7 +158,11 @@ def busybox_layout(path, *more_layers, **settings):
 
 
 def debian_layout(path):
-    """A minimal Debian of the host's release, whose apt uses the host's mirror."""
+    return Path(shutil.copytree(made_debian(), path, dirs_exist_ok=True))
+
+
+def made_debian():
+    """A minimal Debian of the host's release, whose apt uses the host's mirror. It is made once."""
     sources, settings = _apt_sources(), _apt_settings()
     key = digest(f"{sources}{settings}".encode())[7:19]
     cached = ROOT / f".venv-test/images/debian-{key}"
@@ -167,7 +171,7 @@ def debian_layout(path):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (cached / "index.json").exists():
             layout(cached, [_bootstrap(sources, settings)], {"Env": [PATH], "Cmd": ["bash"]})
-    return Path(shutil.copytree(cached, path, dirs_exist_ok=True))
+    return cached
 
 
 def _release():
