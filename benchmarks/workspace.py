@@ -1,14 +1,6 @@
-"""What a person waits for while working under --cow.
+"""What a person waits for while working under --cow. Usage: workspace.py [PART]..."""
 
-Usage: workspace.py [PART]... [--other PYTHON] [--allow-net HOST]...
-
-`uv` needs uv on PATH and the hosts of your Python index. With PYTHON, the interpreter of another
-installation, it is timed against that one.
-"""
-
-import argparse
-import os
-import shutil
+import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -78,34 +70,8 @@ def status() -> None:
         show(medians({"native": command(*words), "with exec": command(*inside, *words)}, 15))
 
 
-def uv() -> None:
-    wanted = ["pandas", "matplotlib", "pytest", "requests"]
-    project = f'name = "app"\nversion = "1"\nrequires-python = ">=3.11"\ndependencies = {wanted}'
-    Path("pyproject.toml").write_text(f"[project]\n{project}\n")
-    call("uv", "lock", "-q")
-
-    def sync(program: str, name: str):
-        places = {"SFW_SANDBOX_STATE_DIR": f"../{name}-state", "XDG_CACHE_HOME": f"../{name}-cache"}
-        env = os.environ | {name: os.path.abspath(path) for name, path in places.items()}
-        flags = ["-q", "--cow", "--cache", *(f"--allow-net={host}" for host in options.allow_net)]
-        run = command(
-            program, "run", *flags, "--", "uv", "sync", "-q", "--frozen", env=env, stderr=DEVNULL
-        )
-        return lambda: (run(), shutil.rmtree(env["SFW_SANDBOX_STATE_DIR"] + "/runs"))[0]
-
-    other = options.other and str(Path(options.other).with_name("sfw-sandbox"))
-    cases = {"the other installation": sync(other, "other")} if other else {}
-    show(medians(cases | {"this one": sync(SFW, "this")}, 5))
-
-
-parser = argparse.ArgumentParser()
-parser.add_argument("parts", nargs="*")
-parser.add_argument("--other", type=os.path.abspath)
-parser.add_argument("--allow-net", action="append", default=[])
-options = parser.parse_args()
-for part in (edit, resume, status, uv):
-    can_run = part is not uv or (options.allow_net and shutil.which("uv"))
-    if can_run and (not options.parts or part.__name__ in options.parts):
+for part in (edit, resume, status):
+    if part.__name__ in sys.argv or not sys.argv[1:]:
         print(part.__name__, flush=True)
         with scratch_project():
             part()
