@@ -28,6 +28,8 @@ _EVENTS = 0x3CE
 _HEADER = 16
 _WHITEOUT, _UNSEEN = (), (0,)
 _MOST_PASSES = 4
+# ENXIO is from opening the whiteout that a removal leaves.
+_REPLACED_MEANWHILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO)
 
 
 class _Known:
@@ -239,7 +241,7 @@ class Layer:
         except OSError as error:
             siblings[leaf] = _Known(_UNSEEN)
             # If it has just been moved or replaced, an event about that is on its way.
-            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL):
+            if error.errno not in _REPLACED_MEANWHILE:
                 yield failure(name, error.errno).encode()
 
     def _send(
