@@ -1,8 +1,8 @@
 """Installs, repeated builds and the summary, each paired with the same work done natively.
 
 Usage: daily.py [PART]... [HOST]...   The hosts are those of your npm and Python package indexes.
-A mirror at a private address needs that address too.
 Without any, the installs are left out, and so is each part whose tool is not on PATH.
+A mirror at a private address needs that address too.
 """
 
 import json
