@@ -13,7 +13,7 @@ from .._sys.inotify import CLOSE_NOWRITE, CLOSE_WRITE, MODIFY, MOVED_FROM, MOVED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection, Iterator
+    from collections.abc import Callable, Collection, Iterator
 
     from .._fs.hiding import Hiding
     from .._fs.view import View
@@ -54,12 +54,14 @@ class Lookout:
     def tripped(self) -> list[str]:
         return self._changed(self.tripwire.events())
 
-    def rung(self) -> list[str]:
+    def rung(self, hold_still: Callable[[], None]) -> list[str]:
+        """`hold_still` returns once the sandbox is in the middle of no write."""
         changed = self._read_bell()
         # gVisor too closes a file just after it has emptied it, but then it goes on writing.
         filled = {p for p in self._closed if (now := host.status(p)) and now.st_size}
         self._closed = set(filled)
         if filled:
+            hold_still()  # A write shows in the file's size before its event comes.
             changed += self._read_bell()
         # It also closes one when it opens it anew. A mere reader, as we are, has left by now.
         self.saved = {path for path in filled & self._closed if self._open_since_write[path] <= 0}

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 _CHECK_SECONDS = 1.0
 _SAVE_SECONDS, _BETWEEN_SAVES = 0.02, 0.25
 _MOST_ROUNDS = 10
-_GIT_SECONDS = 2.0
+_GIT_SECONDS = _STOP_SECONDS = 2.0
 _NO_WATCH = (
     "cannot watch the hidden files, so they would not stay hidden; end some programs that watch "
     "files, or raise the sysctls fs.inotify.max_user_instances and fs.inotify.max_user_watches"
@@ -152,6 +152,10 @@ class MaskWatcher:
         self._is_frozen = True
         self._handle.signal(signal.SIGSTOP)
 
+    def _hold_still(self) -> None:
+        self._freeze()
+        meter.wait_until_still(self._sentry, _STOP_SECONDS)
+
     def _deal_with_changes(self, is_urgent: bool) -> None:
         lookout, changed = self._lookout, []
         if system.readable(lookout.tripwire.fd):
@@ -160,7 +164,7 @@ class MaskWatcher:
             if self._may_be_a_save(changed):
                 system.readable(lookout.tripwire.fd, _SAVE_SECONDS)
                 changed += lookout.tripped()
-        changed += lookout.rung()
+        changed += lookout.rung(self._hold_still)
         moved = self._moves.moved()
         self._drop_gone(moved)
         self._add(list(moved.values()))

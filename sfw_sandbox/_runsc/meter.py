@@ -31,6 +31,14 @@ def is_stopped(pid: int) -> bool:
     return _status_fields(pid)[:1] in (["T"], ["t"])
 
 
+def wait_until_still(pid: int, seconds: float) -> None:
+    """After a stop, each thread first finishes the system call that it is in."""
+    deadline = time.monotonic() + seconds
+    for thread in map(int, host.list_directory(f"/proc/{pid}/task")):
+        while _status_fields(thread)[:1] in (["R"], ["S"], ["D"]) and time.monotonic() < deadline:
+            time.sleep(0.0005)
+
+
 def open_memory_files(sentry: int, layer: str) -> list[int]:
     """The sentry's `statm`, the file that backs all memory, and any in `layer`; or nothing."""
     try:
