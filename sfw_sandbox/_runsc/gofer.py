@@ -7,8 +7,6 @@ import os
 from .._sys import host, paths
 from .mounter import Mounter
 
-_MOST_LOOKS = 3
-
 
 class Gofer:
     """`stage` comes before each place in the gofer's own root."""
@@ -58,30 +56,18 @@ class Gofer:
 
 class OpenFiles:
     """gVisor keeps a descriptor for each file that was looked up lately, and a further one for
-    each that was opened.
+    each that was opened. It often replaces the further one, which only a freeze holds in place.
     """
 
     def __init__(self, sentry: int) -> None:
         self._directory = f"/proc/{sentry}/fd"
         self._by_inode: dict[tuple[int, int], list[str]] = {}
-        self._look()
-
-    def _look(self) -> None:
-        """To read a file that it has written, gVisor opens it anew and closes the old descriptor.
-
-        So when one has gone during the look, its successor may not have been listed.
-        """
-        for _ in range(_MOST_LOOKS):
-            self._by_inode, is_steady = {}, True
-            for fd in host.list_directory(self._directory):
-                try:
-                    status = os.stat(f"{self._directory}/{fd}")
-                except OSError:
-                    is_steady = False
-                    continue
-                self._by_inode.setdefault((status.st_dev, status.st_ino), []).append(fd)
-            if is_steady:
-                return
+        for fd in host.list_directory(self._directory):
+            try:
+                status = os.stat(f"{self._directory}/{fd}")
+            except OSError:
+                continue
+            self._by_inode.setdefault((status.st_dev, status.st_ino), []).append(fd)
 
     def _descriptors(self, status: os.stat_result) -> list[str]:
         return self._by_inode.get((status.st_dev, status.st_ino), [])
@@ -93,14 +79,6 @@ class OpenFiles:
         return len(self._descriptors(status)) > 1
 
     def has_written(self, status: os.stat_result) -> bool:
-        flags = self._flags(status)
-        if None in flags:
-            self._look()
-            flags = self._flags(status)
-        return any(each and each & os.O_ACCMODE for each in flags)
-
-    def _flags(self, status: os.stat_result) -> list[int | None]:
-        """None for a descriptor that has been closed since."""
         texts = (host.read_text(f"{self._directory}info/{fd}") for fd in self._descriptors(status))
         fields = (text.partition("flags:")[2].split() for text in texts)
-        return [int(words[0], 8) if words else None for words in fields]
+        return any(int(words[0], 8) & os.O_ACCMODE for words in fields if words)

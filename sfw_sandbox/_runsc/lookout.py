@@ -13,7 +13,7 @@ from .._sys.inotify import CLOSE_NOWRITE, CLOSE_WRITE, MODIFY, MOVED_FROM, MOVED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection, Iterator
+    from collections.abc import Collection, Iterator
 
     from .._fs.hiding import Hiding
     from .._fs.view import View
@@ -27,8 +27,6 @@ class Lookout:
 
     So that is only for the hidden files, their directories, and the top of a read-only project.
     All else is watched by the `bell`. `view` has no masks.
-
-    saved: the files that were written and then closed, as of the last look at the bell.
     """
 
     def __init__(self, rules: Hiding, view: View) -> None:
@@ -40,7 +38,6 @@ class Lookout:
         bases = [base for base, _, _ in rules.hidden.patterns if view.places_of(base)]
         self._tops = list(dict.fromkeys([*rules.trees, *bases]))
         self.tripwire, self.bell = inotify.Watches(), inotify.Watches()
-        self.saved: set[str] = set()
         # For each file that was written: how many have opened it since, and not left as readers.
         self._open_since_write: dict[str, int] = {}
         self._closed: set[str] = set()
@@ -54,23 +51,7 @@ class Lookout:
     def tripped(self) -> list[str]:
         return self._changed(self.tripwire.events())
 
-    def rung(self, hold_still: Callable[[], None]) -> list[str]:
-        """`hold_still` returns once the sandbox is in the middle of no write."""
-        changed = self._read_bell()
-        # gVisor too closes a file just after it has emptied it, but then it goes on writing.
-        filled = {p for p in self._closed if (now := host.status(p)) and now.st_size}
-        self._closed = set(filled)
-        if filled:
-            hold_still()  # A write shows in the file's size before its event comes.
-            changed += self._read_bell()
-        # It also closes one when it opens it anew. A mere reader, as we are, has left by now.
-        self.saved = {path for path in filled & self._closed if self._open_since_write[path] <= 0}
-        self._closed -= filled
-        for path in self.saved:
-            del self._open_since_write[path]
-        return [*changed, *self.saved]
-
-    def _read_bell(self) -> list[str]:
+    def rung(self) -> list[str]:
         events = self.bell.events()
         for path, kinds, _ in events:
             if kinds & MODIFY:
@@ -94,6 +75,17 @@ class Lookout:
         self._arrivals.update((path, number) for path, kinds, number in events if kinds & MOVED_TO)
         return list(dict.fromkeys(path for path, kinds, _ in events if not kinds & _LOOKS))
 
+    def was_saved(self, path: str) -> bool:
+        """Whether it has just been written and then closed.
+
+        Freeze the sandbox and hear the bell first: a write shows in the size before its event.
+        """
+        # gVisor too closes a file when it opens it anew, but a mere reader has left by now.
+        if path not in self._closed or self._open_since_write[path]:
+            return False
+        # It also closes one that it has just emptied, and then it goes on writing.
+        return bool((now := host.status(path)) and now.st_size)
+
     def was_renamed(self, path: str) -> bool:
         """Whether it has just come from another name that the sandbox could see."""
         return self._arrivals.get(path) in self._departures
@@ -103,7 +95,10 @@ class Lookout:
         old_name = self._departures.get(self._arrivals.get(path, 0))
         return old_name is not None and self._rules.shown.selects(old_name)
 
-    def forget_renames(self) -> None:
+    def forget_events(self) -> None:
+        for path in [*filter(self.was_saved, self._closed)]:
+            del self._open_since_write[path]
+        self._closed.clear()
         self._departures.clear()
         self._arrivals.clear()
 
@@ -151,8 +146,12 @@ class Lookout:
         """A file that is harmless now may be given a secret in place."""
         if secretnames.kind_of(path):
             self.tripwire.offer(path, MODIFY)
-            if self.is_writable(path):
-                self.bell.offer(path, _LOOKS | MODIFY | CLOSE_WRITE)
+        if self.counts_readers(path):
+            self.bell.offer(path, _LOOKS | MODIFY | CLOSE_WRITE)
+
+    def counts_readers(self, path: str) -> bool:
+        """Read such a file only while the sandbox is frozen: the kernel merges two like events."""
+        return self.is_writable(path) and bool(secretnames.kind_of(path))
 
     def watch_hidden(self, path: str) -> bool:
         """For its replacement, or while it is gone for its return. False if no watch is left."""
@@ -195,7 +194,7 @@ class InSight:
             return False
         _, content = self._files.get(_inode(status), ("", None))
         # gVisor keeps a file open after it has written it, so whoever closed it was the host.
-        if path in self._lookout.saved and opened.has_written(status):
+        if self._lookout.was_saved(path) and opened.has_written(status):
             return False
         is_known = (
             content == _content(status)

@@ -151,9 +151,6 @@ class MaskWatcher:
         self._busy.set()
         self._is_frozen = True
         self._handle.signal(signal.SIGSTOP)
-
-    def _hold_still(self) -> None:
-        self._freeze()
         meter.wait_until_still(self._sentry, _STOP_SECONDS)
 
     def _deal_with_changes(self, is_urgent: bool) -> None:
@@ -164,12 +161,16 @@ class MaskWatcher:
             if self._may_be_a_save(changed):
                 system.readable(lookout.tripwire.fd, _SAVE_SECONDS)
                 changed += lookout.tripped()
-        changed += lookout.rung(self._hold_still)
+        changed += lookout.rung()
         moved = self._moves.moved()
         self._drop_gone(moved)
         self._add(list(moved.values()))
         judge = Judge(self._boot.guards.hiding)
         suspects = lookout.suspects_among(changed, judge, is_urgent=is_urgent)
+        if any(lookout.counts_readers(path) for path in suspects if path not in self.masks):
+            self._freeze()
+            changed += (late := lookout.rung())
+            suspects += lookout.suspects_among(late, judge, is_urgent=False)
         if arrivals := self._unknown_inside(self._judged(suspects, judge)):
             self._freeze()
             if _wait_for_git(arrivals):
@@ -181,7 +182,7 @@ class MaskWatcher:
             [m for m in self.masks.values() if m.is_found and lookout.is_writable(m.hides)]
         )
         self._in_sight.forget_gone(set(changed))
-        lookout.forget_renames()
+        lookout.forget_events()
 
     def _add(self, arrivals: list[Mask]) -> None:
         if not arrivals:
@@ -252,6 +253,7 @@ class MaskWatcher:
         """What the command itself writes is no secret from it."""
         if not any(self._lookout.is_writable(mask.hides) for mask in arrivals):
             return arrivals
+        self._freeze()
         opened = OpenFiles(self._sentry)
         return [
             mask
