@@ -11,6 +11,7 @@ import logging
 import os
 import random
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -127,6 +128,9 @@ def leftovers(base: Path, earlier: set[psutil.Process], runsc: str) -> list[obje
 
 
 def main(runs: int = 3000, seed: int = 1, *only: str) -> None:
+    # Under nohup, the jobs would inherit its deafness to a closed terminal.
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda number, frame: None)
     gc.disable()  # Nothing may depend on it to let go of a descriptor.
     logging.getLogger("sfw_sandbox").disabled = True  # Notices would bury a failure.
     with scratch_project() as project:

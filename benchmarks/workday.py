@@ -162,6 +162,7 @@ class Workday:
                 list(threads.map(lambda script: self._place(*self._words(script)), scripts))
             dropped.send_signal(self._chance.choice([1, 9]))
             os.close(ours)
+            dropped.wait(60)
         self._check_the_view()
 
     def _stop(self) -> None:
