@@ -9,7 +9,7 @@ from __future__ import annotations
 import fcntl
 import os
 
-from .cpython import RLock, sockets
+from .cpython import RLock, abandon_imports, sockets
 
 # Held from the making of a descriptor until it is listed, so that no fork falls in between.
 lock = RLock()
@@ -121,3 +121,4 @@ def _let_go_in_child() -> None:
 os.register_at_fork(
     before=lock.acquire, after_in_parent=lock.release, after_in_child=_let_go_in_child
 )
+os.register_at_fork(after_in_child=abandon_imports)

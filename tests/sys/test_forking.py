@@ -46,6 +46,34 @@ def test_a_child_keeps_no_sandbox_alive(project, state, start):
         assert list(state.glob("live/*")) == []
 
 
+@pytest.mark.parametrize(
+    "importer",
+    ["Pool(size=1)", "threading.Thread(target=__import__, args=['asyncio']).start()"],
+)
+def test_a_child_can_import_what_another_thread_was_importing(project, importer):
+    code = f"""
+        parent, paused, forked = os.getpid(), threading.Event(), threading.Event()
+        def pause(event, arguments):
+            if event == "exec" and threading.get_native_id() != parent == os.getpid():
+                if any(part in str(arguments) for part in ("sfw_sandbox/", "asyncio/locks")):
+                    paused.set(); forked.wait()
+        Pool = sfw.Pool
+        sys.addaudithook(pause)
+        kept = {importer}
+        assert paused.wait(60)
+        if not os.fork():
+            signal.alarm(60)
+            import asyncio
+            with kept or Pool(size=1) as pool:
+                code = pool.run(["sh", "-c", "exit 7"]).exit_code
+            print(code, asyncio.run(asyncio.sleep(0, 8)))
+            os._exit(0)
+        forked.set(); os.wait()
+    """
+    with caller(code) as process:
+        assert process.stdout.read() == "7 8\n"
+
+
 def test_a_child_does_not_hold_a_jobs_stdin_open(project):
     code = """
         argv = ["sh", "-c", "echo; until [ -e forked ]; do sleep 0.05; done; wc -c >&2"]
