@@ -19,6 +19,8 @@ from sfw_sandbox._config.caller import Caller
 from sfw_sandbox._runsc import runsc
 
 SFW = str(Path(sys.executable).with_name("sfw-sandbox"))
+# Long enough for a busy machine, so that only a hang reaches it.
+PATIENCE = 300
 RUNSC = [runsc.find(Caller()).path, "--rootless", "--ignore-cgroups", "--network=none"]
 DO = [*RUNSC, "do"]
 # For the tests' makers of images and servers.

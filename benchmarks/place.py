@@ -6,10 +6,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from common import SFW
-
-# Long enough for a busy machine, so that only a hang reaches it.
-PATIENCE = 300
+from common import PATIENCE, SFW
 
 
 class Place:

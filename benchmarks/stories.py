@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import psutil
-from common import SFW, call, find
+from common import PATIENCE, SFW, call, find
 from mcp import Client, StdioServerParameters
 from mishaps import build, full_disk, pull, token
 from serve import post, serving
@@ -119,7 +119,7 @@ def mcp(directory: Path, chance: random.Random) -> None:
 
 
 def forking(directory: Path, chance: random.Random) -> None:
-    call(sys.executable, "-c", FORKING, cwd=directory)
+    call(sys.executable, "-c", FORKING, cwd=directory, timeout=PATIENCE)
 
 
 # With how often each comes, beside the soak's other cases.
