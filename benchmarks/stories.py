@@ -24,8 +24,9 @@ SMALL = sfw.Config(cwd=False, limits=sfw.Limits(total_memory_mib=128))
 QUIET = {"stderr": subprocess.DEVNULL}
 
 FORKING = """
-import os, sfw_sandbox as sfw
+import os, sys, time, sfw_sandbox as sfw
 with sfw.Sandbox() as box, sfw.Pool(size=1) as pool:
+    time.sleep(float(sys.argv[1]))
     if not (child := os.fork()):
         with box, pool:
             code = box.run(["true"]).exit_code + pool.run(["sh", "-c", "exit 7"]).exit_code
@@ -119,7 +120,8 @@ def mcp(directory: Path, chance: random.Random) -> None:
 
 
 def forking(directory: Path, chance: random.Random) -> None:
-    call(sys.executable, "-c", FORKING, cwd=directory, timeout=PATIENCE)
+    delay = chance.random() ** 4  # Mostly while the pool's thread is starting a sandbox.
+    call(sys.executable, "-c", FORKING, delay, cwd=directory, timeout=PATIENCE)
 
 
 # With how often each comes, beside the soak's other cases.
