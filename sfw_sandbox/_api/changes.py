@@ -4,7 +4,6 @@ import os
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from typing import Any
 
 from .._config.caller import Caller
@@ -26,6 +25,7 @@ from .._daemon import client
 from .._fs import git, state
 from .._store import shells
 from .._store.registry import Registry
+from .._sys.lazy import LazyProperty
 from .._wire import layout
 
 _TAKEN_BACK = "it was applied before, and has changed on the host since; --force writes it again"
@@ -68,7 +68,7 @@ class Changes:
                 self._set = self._standing().with_put_back(tree)
             self._set = self._standing().with_late_secrets(tree)
 
-    @cached_property
+    @LazyProperty
     def _history(self) -> History:
         return History(self._set, self._storage.blobs)
 

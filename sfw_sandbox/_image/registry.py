@@ -1,6 +1,5 @@
 """Reading one repository of a registry, by the OCI distribution protocol."""
 
-import functools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -10,6 +9,7 @@ from urllib.parse import urlencode
 from .._config.errors import SandboxError
 from .._config.text import parse_json
 from .._net.netrules import Rule
+from .._sys.lazy import LazyProperty
 from . import bounds, documents, logins, names, transport
 from .bounds import quoted
 from .compression import CHUNK
@@ -44,7 +44,7 @@ class Repository:
         self._authorization: dict[str, str] = {}
         self._secrets: set[str] = set()
 
-    @functools.cached_property
+    @LazyProperty
     def _login(self) -> logins.Login:
         """Looked up only once the registry asks."""
         login = logins.find(self._reference)

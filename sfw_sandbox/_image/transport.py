@@ -1,7 +1,6 @@
 """HTTP for a registry: where a request may go, who gets its credentials, and when to try again."""
 
 import email.utils
-import functools
 import http.client
 import ssl
 import time
@@ -13,6 +12,7 @@ from urllib.parse import urljoin, urlsplit
 
 from .._config.errors import SandboxError
 from .._net import dialling, netrules
+from .._sys.lazy import LazyProperty
 from . import reach
 from .bounds import quoted
 from .store import UnfinishedError
@@ -169,11 +169,11 @@ class Transport:
             return reach.from_dockerfile(self._rules, origin.host, origin.port, found)
         return reach.from_registry(self._host, self._resolve(self._name), found)
 
-    @functools.cached_property
+    @LazyProperty
     def _tls(self) -> ssl.SSLContext:
         return ssl.create_default_context()
 
-    @functools.cached_property
+    @LazyProperty
     def base(self) -> str:
         """On loopback, plain HTTP unless the server turns that away as a TLS server does."""
         if self._is_local:

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from .._runsc.plan import Vault
 from .._sys import system
+from .._sys.lazy import LazyProperty
 from . import authority, netrules
 from .duplex import Duplex
 
@@ -19,7 +20,7 @@ class Contexts:
         self._vault = vault.opened()
         self.as_server = functools.lru_cache(_MOST_HOSTS)(self._as_server)
 
-    @functools.cached_property
+    @LazyProperty
     def as_client(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.set_alpn_protocols(["http/1.1"])
