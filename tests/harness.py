@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pexpect
@@ -138,10 +139,13 @@ class Cli:
 def processes_of(state):
     """Live processes of the sandboxes and supervisors that use this state folder."""
     found = []
-    for process in psutil.process_iter(["cmdline", "status"]):
-        named = any(f"{state}/" in f"{word}/" for word in process.info["cmdline"] or ())
-        if named and process.info["status"] != psutil.STATUS_ZOMBIE:
-            found.append(process)
+    # Every test ends with this, and psutil takes ten times as long over gVisor's many stubs.
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.Error), open(f"/proc/{pid}/cmdline", "rb", 0) as file:
+            words = os.fsdecode(file.read()).split("\0")[:-1]  # A zombie has none.
+            if any(f"{state}/" in f"{word}/" for word in words):
+                found.append(process := psutil.Process(pid))
+                process.info = {"cmdline": words}
     return found
 
 

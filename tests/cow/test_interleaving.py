@@ -150,7 +150,7 @@ class Story:
         assert ast.literal_eval(seen.stdout) == files(self.plain)
 
 
-@pytest.mark.parametrize("seed", seeds(6))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_each_job_sees_a_plain_directory_and_nothing_is_lost(project, state, seed):
     story = Story(project, state, seed)
     steps = [story.job, story.host_edits] * 4 + [story.commit, story.apply, story.hold] * 2

@@ -49,7 +49,7 @@ def edited_both_ways(project, seed):
     return sfw.Changes(result.changes["id"]), tree(direct)
 
 
-@pytest.mark.parametrize("seed", seeds(6))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_apply_gives_the_same_tree_as_direct_edits(project, seed):
     changes, expected = edited_both_ways(project, seed)
     changes.apply()

@@ -36,7 +36,7 @@ def test_a_run_in_the_foreground_is_saved_shown_and_gone_on_from(sfw):
 
 @pytest.mark.without_unshare
 def test_the_layer_is_outside_the_other_limits_and_has_its_own(sfw):
-    fill = "touch first; yes | head -c 150M >big; mv big moved"
+    fill = "touch first; dd if=/dev/urandom of=big bs=1M count=150; mv big moved"
     assert sfw.sh(fill, "--cow", "-m100", "--tmp-mib=8").returncode == 0
     report = sfw.report("--cow", "--disk=20m", "sh", "-c", f"{fill}; sleep 600")
     assert (report["status"], report["limits"]["disk"]) == ("disk", 20)

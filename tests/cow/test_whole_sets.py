@@ -275,7 +275,8 @@ def test_superseded_content_goes_once_nobody_holds_it(project, state):
         return {path.read_bytes()[:1] for path in state.glob("runs/*/blobs/*")}
 
     def write(letter):
-        box.run(["sh", "-c", f"yes {letter} | head -c 70M >b; mv b a"], check=True)
+        code = f"open('b', 'w').write('{letter}' * (70 << 20))"
+        box.run(["sh", "-c", 'python3 -c "$0"; mv b a', code], check=True)
 
     with sfw_sandbox.Sandbox(sfw_sandbox.Config(cow=True)) as box:
         box.files.write("a", "0\n")

@@ -129,5 +129,6 @@ def test_a_job_that_only_reads_the_kernels_files_leaves_the_sandbox_in_use(proje
 def test_reuse_does_not_charge_a_job_for_the_last_ones_memory(project):
     with sfw_sandbox.Pool(size=1, reuse=5) as pool:
         new = pool.run(["true"]).peak_memory_mib
-        assert pool.run(["sh", "-c", "head -c 300M /dev/urandom >/tmp/a"]).peak_memory_mib > 300
+        fill = ["dd", "if=/dev/zero", "of=/tmp/a", "bs=1M", "count=300"]
+        assert pool.run(fill).peak_memory_mib > 300
         assert pool.run(["true"]).peak_memory_mib < new + 32

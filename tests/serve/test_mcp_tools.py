@@ -147,7 +147,7 @@ def test_edits_come_first_and_what_git_ignores_is_folded(own_sfw):
     sfw.write(".gitignore", "build\nout\n*.o\n")
     sfw.bash("git init -q; git add -f .")
     work = (
-        "mkdir build; for i in $(seq 240); do seq 50 >build/$i; done; seq 9999 >a.lock; touch a.o;"
+        "mkdir build; seq 50 | tee $(seq -f build/%g 240) >/dev/null; seq 9999 >a.lock; touch a.o;"
         "echo wanted | tee -a src/deep/* out/tracked out/new"
     )
 
