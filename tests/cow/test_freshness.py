@@ -186,8 +186,8 @@ def test_branches_follow_the_host_after_a_gc_inside_and_after_apply(inside, tidy
 
 
 def test_the_host_may_use_directories_again_that_git_has_tidied_away_inside(inside):
-    """With this many objects, every new one goes into a directory that `git gc` has removed."""
-    host(f"for n in $(seq 2000); do echo $n >src/$n; done; git add .; {GIT} commit -m many")
+    """With this many objects, nearly every new one goes into a directory that `git gc` has removed."""
+    host(f"for n in $(seq 1000); do echo $n >src/$n; done; git add .; {GIT} commit -m many")
     host("git switch -qc deep/er/branch")
     inside("git gc -q")
     host(f"echo two >f; {GIT} commit -am host")

@@ -21,6 +21,7 @@ def run_steps(cli, given):
         **os.environ,
         **{name: cli.env[name] for name in ("SFW_SANDBOX_RUNSC", "SFW_SANDBOX_STATE_DIR")},
         "PYTHON": sys.executable,
+        "PIP_NO_COMPILE": "1",
         "GITHUB_ACTION_PATH": str(ROOT),
         "GITHUB_OUTPUT": str(cli.base / "outputs"),
         "RUNNER_TEMP": str(cli.folder(cli.base / "temp")),

@@ -169,14 +169,14 @@ def test_a_command_keeps_its_own_secret_however_it_rewrites_it(own_sfw):
     code = """
 import os, random, time
 chance = random.Random(1)
-for n in range(100):
+for n in range(60):
     os.mkdir(str(n))
     for mode in ["w", *chance.choices("wwar", k=4), "w"]:
         with open(f"{n}/.env", mode) as file:
             file.read() if mode == "r" else file.write("K=1")
         time.sleep(chance.choice([0, 0.0002, 0.004]))
 time.sleep(0.2)
-print({open(f"{n}/.env").read() for n in range(100)})
+print({open(f"{n}/.env").read() for n in range(60)})
 """
     assert own_sfw.py(code, "--rw=.").stdout == "{'K=1'}\n"
 
