@@ -186,7 +186,7 @@ def test_branches_follow_the_host_after_a_gc_inside_and_after_apply(inside, tidy
 
 
 def test_the_host_may_use_directories_again_that_git_has_tidied_away_inside(inside):
-    """With this many objects, nearly every new one goes into a directory that `git gc` has removed."""
+    """With this many objects, new ones go into directories that `git gc` has removed."""
     host(f"for n in $(seq 1000); do echo $n >src/$n; done; git add .; {GIT} commit -m many")
     host("git switch -qc deep/er/branch")
     inside("git gc -q")
