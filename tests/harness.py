@@ -139,7 +139,7 @@ class Cli:
 def processes_of(state):
     """Live processes of the sandboxes and supervisors that use this state folder."""
     found = []
-    # Every test ends with this, and psutil takes ten times as long over gVisor's many stubs.
+    # Every test ends with this, and psutil would read more of each of gVisor's many stubs.
     for pid in psutil.pids():
         with suppress(OSError, psutil.Error), open(f"/proc/{pid}/cmdline", "rb", 0) as file:
             words = os.fsdecode(file.read()).split("\0")[:-1]  # A zombie has none.
